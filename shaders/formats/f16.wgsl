@@ -1,0 +1,16 @@
+// F16: a span is eight weights.
+
+alias Span = vec4u;
+
+fn load_span(row: u32, span: u32) -> Span {
+    return load16(row + span * 16u);
+}
+
+fn quad_weights(words: Span, quad: u32) -> vec4f {
+    let pair = select(words.xy, words.zw, quad == 1u);
+    return vec4(halves(pair.x), halves(pair.y));
+}
+
+fn quad_column(span: u32, quad: u32) -> u32 {
+    return span * SPAN + quad * 4u;
+}

@@ -1,0 +1,50 @@
+// Ids to rows. A workgroup decodes THREADS quads straight into the destination. Threads run across the width and then
+// on to the next id, so that reads and writes both coalesce however narrow the table is.
+//
+// Binding 0: table.wgsl. Binding 1: Params. Binding 2: ids. Binding 3: rows_*.wgsl. Binding 4: the status word.
+
+struct Params {
+    // The rows in this piece of the table. Other dispatches serve the other ids.
+    first_byte: u32,
+    first_row: u32,
+    rows: u32,
+    // The last id that any piece holds.
+    last_id: u32,
+    first_id: u32,
+    ids: u32,
+    first_value: u32,
+    scale: f32,
+}
+
+const ID_OUT_OF_RANGE = 1u;
+
+@group(0) @binding(1) var<uniform> params: Params;
+// Never written, but wgpu lets ids and rows share a buffer only if both are bound alike.
+@group(0) @binding(2) var<storage, read_write> ids: array<u32>;
+@group(0) @binding(4) var<storage, read_write> status: atomic<u32>;
+
+@compute @workgroup_size(THREADS)
+fn main(@builtin(global_invocation_id) thread: vec3u) {
+    let position = thread.x / (SPANS * QUADS);
+    let span = thread.x % (SPANS * QUADS) / QUADS;
+    let quad = thread.x % QUADS;
+    let column = quad_column(span, quad);
+    if position >= params.ids || column >= WIDTH {
+        return;
+    }
+    let id = ids[params.first_id + position];
+    let row = id - params.first_row;
+    var weights = vec4f();
+    if row < params.rows {
+        weights = quad_weights(load_span(params.first_byte + row * ROW_BYTES, span), quad);
+        // Multiplying by one may flush subnormals.
+        if params.scale != 1.0 {
+            weights *= params.scale;
+        }
+    } else if id <= params.last_id {
+        return;
+    } else if column == 0u {
+        atomicOr(&status, ID_OUT_OF_RANGE);
+    }
+    store_quad(params.first_value + position * WIDTH, column, weights);
+}

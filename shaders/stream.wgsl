@@ -1,0 +1,79 @@
+// Small batches, bound by bandwidth. A workgroup is TEAMS teams of LANES threads. A team multiplies ROWS rows by
+// TOKENS tokens: its threads take adjacent spans, so that their loads coalesce, with one load in flight for each row.
+//
+// Bindings: table.wgsl and finish.wgsl. States are staged as [token][quad][span].
+
+const SUMS = ROWS * TOKENS;
+// One slot when a team is one thread and has nothing to add up.
+const SLOTS = select(TEAMS * LANES * SUMS, 1u, LANES == 1u);
+
+var<workgroup> partials: array<f32, SLOTS>;
+
+var<private> loaded: array<Span, ROWS>;
+var<private> tokens: array<u32, TOKENS>;
+var<private> sums: array<array<f32, ROWS>, TOKENS>;
+
+fn multiply(span: u32, quad: u32) {
+    if quad >= QUADS {
+        return;
+    }
+    var weights: array<vec4f, ROWS>;
+    for (var r = 0u; r < ROWS; r++) {
+        weights[r] = row_weights(loaded[r], span, quad);
+    }
+    for (var t = 0u; t < TOKENS; t++) {
+        let values = staged[tokens[t] + quad * SPANS + span];
+        for (var r = 0u; r < ROWS; r++) {
+            sums[t][r] += dot(weights[r], values);
+        }
+    }
+}
+
+@compute @workgroup_size(TEAMS * LANES)
+fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
+    let lane = thread % LANES;
+    let first_row = (group.y * TEAMS + thread / LANES) * ROWS;
+    let first_token = group.x * TOKENS;
+    for (var t = 0u; t < TOKENS; t++) {
+        tokens[t] = token_address(first_token + t);
+    }
+
+    for (var span = lane; span < SPANS; span += LANES) {
+        for (var r = 0u; r < ROWS; r++) {
+            loaded[r] = load_span(row_address(first_row + r), span);
+        }
+        // Unrolled by hand: compilers leave so long a loop rolled, and then decode with variable shifts.
+        multiply(span, 0u);
+        multiply(span, 1u);
+        multiply(span, 2u);
+        multiply(span, 3u);
+        multiply(span, 4u);
+        multiply(span, 5u);
+        multiply(span, 6u);
+        multiply(span, 7u);
+    }
+
+    if LANES == 1u {
+        for (var t = 0u; t < TOKENS; t++) {
+            for (var r = 0u; r < ROWS; r++) {
+                store_logit(first_row + r, first_token + t, sums[t][r]);
+            }
+        }
+    } else {
+        let reach = fold_reach();
+        for (var t = 0u; t < TOKENS; t++) {
+            for (var r = 0u; r < ROWS; r++) {
+                partials[thread * SUMS + t * ROWS + r] = fold(sums[t][r], reach);
+            }
+        }
+        workgroupBarrier();
+        // Each sum is finished by a thread of its own, which takes one barrier where a tree takes several.
+        for (var i = lane; i < SUMS; i += LANES) {
+            var total = 0.0;
+            for (var other = 0u; other < LANES; other += reach) {
+                total += partials[(thread - lane + other) * SUMS + i];
+            }
+            store_logit(first_row + i % ROWS, first_token + i / ROWS, total);
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! Measuring, for the `bookend` command and this repository's benchmarks. Not part of the stable API: the stable
+//! interface is the command and its JSON.
+
+mod bandwidth;
+pub mod random;
+pub(crate) mod reference;
+#[cfg(feature = "gpu")]
+pub mod sweep;
+
+use std::time::{Duration, Instant};
+
+pub use bandwidth::read_bandwidth;
+use random::Random;
+use serde::Serialize;
+
+use crate::error::{Result, ensure};
+use crate::{DeviceKind, Engine, Format, Model, Vocabulary};
+
+/// Calls go on until this much time and [`LEAST_SAMPLES`] have both been reached.
+const CASE_TIME: Duration = Duration::from_millis(400);
+const LEAST_SAMPLES: usize = 3;
+const MOST_SAMPLES: usize = 1000;
+/// The most values that a case may write: 4 GiB.
+const MOST_VALUES: u128 = 1 << 30;
+
+/// An operation to time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Op {
+    /// [`Vocabulary::embed`] on uniformly random ids.
+    Embed,
+    /// [`Vocabulary::project`] on Gaussian states.
+    Project,
+}
+
+/// The times of one case.
+#[derive(Clone, Debug, Serialize)]
+pub struct Measurement {
+    /// What was timed.
+    pub op: Op,
+    /// The device's name.
+    pub device: String,
+    /// Tells a software adapter from a GPU.
+    pub device_kind: DeviceKind,
+    /// The table's format.
+    pub format: &'static str,
+    /// The table's rows.
+    pub rows: usize,
+    /// The table's width.
+    pub width: usize,
+    /// Tokens in a call.
+    pub batch: usize,
+    /// The public call, from host input to host result.
+    pub median_ms: f64,
+    /// The fastest call.
+    pub min_ms: f64,
+    /// The calls timed.
+    pub samples: usize,
+    /// The shaders alone, by the GPU's clock.
+    pub kernel_ms: Option<f64>,
+    /// Table bytes that a call must read, over `median_ms`.
+    pub gb_per_s: f64,
+}
+
+/// A tied model over a random table.
+pub fn random_model(format: Format, rows: usize, width: usize) -> Result<Model> {
+    let table = random::table(format, rows, width, 1)?;
+    Model::from_tables(Some(crate::Embedding::new(table.clone())), Some(crate::Head::new(table)))
+}
+
+/// Checks an operation's answer, then times it.
+pub fn measure(vocab: &Vocabulary, op: Op, batch: usize) -> Result<Measurement> {
+    let model = vocab.model();
+    let table = if op == Op::Embed { model.embedding()?.table() } else { model.head()?.table() };
+    let (rows, width) = (table.rows(), table.width());
+    let values = batch as u128 * if op == Op::Embed { width } else { rows.max(width) } as u128;
+    ensure!(
+        values <= MOST_VALUES,
+        Unsupported,
+        "a batch of {batch} needs {values} values, past the benchmark's limit of {MOST_VALUES}"
+    );
+    let mut random = Random::new(2);
+    let (wall, kernel_ms, rows_read);
+    if op == Op::Embed {
+        let (mut ids, mut out) = (random.ids(batch, rows), vec![0.0; batch * width]);
+        vocab.embed(&ids, &mut out)?;
+        reference::check_rows(model.embedding()?, &ids, &out)?;
+        wall = sample(|| {
+            // New ids each time, or the cache would serve every call.
+            ids = random.ids(batch, rows);
+            timed(|| vocab.embed(&ids, &mut out))
+        })?;
+        kernel_ms = kernel_time(vocab, Input::Ids(&ids))?;
+        rows_read = batch;
+    } else {
+        let (hidden, mut out) = (random.normals(batch * width), vec![0.0; batch * rows]);
+        vocab.project(&hidden, &mut out)?;
+        reference::check_logits(model.head()?, &hidden, &out)?;
+        wall = sample(|| timed(|| vocab.project(&hidden, &mut out)))?;
+        kernel_ms = kernel_time(vocab, Input::Hidden(&hidden))?;
+        rows_read = rows;
+    }
+    // After a fault, the times would be the CPU's under the GPU's name.
+    vocab.fault().map_or(Ok(()), |fault| Err(fault.clone()))?;
+    let device = &vocab.placement().device;
+    Ok(Measurement {
+        op,
+        device: device.name.clone(),
+        device_kind: device.kind,
+        format: table.format().name(),
+        rows,
+        width,
+        batch,
+        median_ms: median(&wall),
+        min_ms: wall[0],
+        samples: wall.len(),
+        kernel_ms,
+        gb_per_s: table.size() as f64 / rows as f64 * rows_read as f64 / median(&wall) / 1e6,
+    })
+}
+
+/// The threads that an engine's CPU kernels use.
+pub fn threads(engine: &Engine) -> usize {
+    engine.cpu.threads.count()
+}
+
+#[cfg_attr(not(feature = "gpu"), expect(dead_code))]
+enum Input<'a> {
+    Ids(&'a [u32]),
+    Hidden(&'a [f32]),
+}
+
+#[cfg(feature = "gpu")]
+fn kernel_time(vocab: &Vocabulary, input: Input<'_>) -> Result<Option<f64>> {
+    let Some(on_gpu) = &vocab.on_gpu else { return Ok(None) };
+    let Some(timer) = crate::gpu::timer::Timer::new(&on_gpu.gpu) else { return Ok(None) };
+    let times = match (input, &on_gpu.embedding, &on_gpu.head) {
+        (Input::Ids(ids), Some(embedding), _) => sample(|| pollster::block_on(timer.gather(embedding, ids)))?,
+        (Input::Hidden(hidden), _, Some(head)) => sample(|| pollster::block_on(timer.project(head, hidden)))?,
+        _ => return Ok(None),
+    };
+    Ok(Some(median(&times)))
+}
+
+#[cfg(not(feature = "gpu"))]
+fn kernel_time(_: &Vocabulary, _: Input<'_>) -> Result<Option<f64>> {
+    Ok(None)
+}
+
+fn timed(call: impl FnOnce() -> Result<()>) -> Result<f64> {
+    let start = Instant::now();
+    call()?;
+    Ok(start.elapsed().as_secs_f64() * 1e3)
+}
+
+/// The milliseconds that `call` reports over a short while, sorted.
+fn sample(mut call: impl FnMut() -> Result<f64>) -> Result<Vec<f64>> {
+    let (start, mut times) = (Instant::now(), Vec::new());
+    while times.len() < LEAST_SAMPLES || (start.elapsed() < CASE_TIME && times.len() < MOST_SAMPLES) {
+        times.push(call()?);
+    }
+    times.sort_by(f64::total_cmp);
+    Ok(times)
+}
+
+fn median(sorted: &[f64]) -> f64 {
+    (sorted[sorted.len() / 2] + sorted[(sorted.len() - 1) / 2]) / 2.0
+}

@@ -1,0 +1,67 @@
+//! Seeded random inputs.
+
+use rayon::prelude::*;
+
+use crate::error::{Result, error};
+use crate::table::Layout;
+use crate::{Format, Table};
+
+/// The usual size of a trained weight.
+const WEIGHT_SIZE: f32 = 0.05;
+
+/// SplitMix64. Its stream never changes, so seeded tests and benchmarks stay the same.
+#[derive(Clone, Debug)]
+pub struct Random(u64);
+
+impl Random {
+    /// Starts the stream of a seed.
+    pub fn new(seed: u64) -> Self {
+        Random(Random(seed).bits())
+    }
+
+    fn bits(&mut self) -> u64 {
+        self.0 = self.0.wrapping_add(0x9E37_79B9_7F4A_7C15);
+        let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xBF58_476D_1CE4_E5B9);
+        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94D0_49BB_1331_11EB);
+        mixed ^ mixed >> 31
+    }
+
+    /// Close to a standard Gaussian: the sum of four uniform values.
+    fn normal(&mut self) -> f32 {
+        let sum: i32 = bytemuck::must_cast::<_, [i16; 4]>(self.bits()).map(i32::from).iter().sum();
+        sum as f32 * (0.75f32.sqrt() / 32768.0)
+    }
+
+    /// Values close to standard Gaussians.
+    pub fn normals(&mut self, count: usize) -> Vec<f32> {
+        (0..count).map(|_| self.normal()).collect()
+    }
+
+    /// Uniform ids below `rows`.
+    pub fn ids(&mut self, count: usize, rows: usize) -> Vec<u32> {
+        (0..count).map(|_| (self.bits() % rows as u64) as u32).collect()
+    }
+}
+
+/// The bytes of a table with random codes and scales, and finite weights.
+pub fn bytes(format: Format, rows: usize, width: usize, seed: u64) -> Result<Vec<u8>> {
+    let layout = Layout::new(format, rows as u64, width as u64)?;
+    let mut bytes = Vec::new();
+    let len = usize::try_from(layout.bytes()).ok().filter(|&len| bytes.try_reserve_exact(len).is_ok());
+    bytes.resize(len.ok_or_else(|| error!(Unsupported, "there is no memory for a table of {layout}"))?, 0);
+    bytes.par_chunks_mut(layout.row_bytes()).enumerate().for_each(|(row, bytes)| {
+        let mut random = Random::new(seed << 32 | row as u64);
+        for word in bytes.chunks_mut(8) {
+            word.copy_from_slice(&random.bits().to_le_bytes()[..word.len()]);
+        }
+        for block in bytes.chunks_exact_mut(format.block_bytes()) {
+            (format.spec().tame)(block, random.normal() * WEIGHT_SIZE);
+        }
+    });
+    Ok(bytes)
+}
+
+/// A table over [`bytes`].
+pub fn table(format: Format, rows: usize, width: usize, seed: u64) -> Result<Table> {
+    Table::from_bytes(bytes(format, rows, width, seed)?, format, rows, width)
+}

@@ -1,0 +1,198 @@
+//! The command line.
+
+use std::path::{Path, PathBuf};
+
+use bookend::{Device, Format, Loader, Model, Options};
+use clap::{Args, Parser, ValueEnum};
+
+use crate::progress;
+
+const MODEL_HELP: &str = "A .safetensors or .gguf file, a shard, an index file, a model folder or a Hugging Face id";
+
+/// The two ends of a language model: ids to vectors, and hidden states to logits.
+#[derive(Parser)]
+#[command(name = "bookend", version)]
+pub enum Command {
+    /// List the devices, best first
+    Devices {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show a model's tables, scales and placement
+    Inspect(Inspect),
+    /// Gather the embedding rows of token ids
+    Embed(Embed),
+    /// Project hidden states to logits
+    Project(Project),
+    /// Time the operations, on a model or on random tables
+    Bench(Bench),
+}
+
+#[derive(Args)]
+pub struct Inspect {
+    #[arg(help = MODEL_HELP)]
+    pub model: PathBuf,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub load: Load,
+    #[command(flatten)]
+    pub hardware: Hardware,
+}
+
+#[derive(Args)]
+pub struct Embed {
+    #[arg(help = MODEL_HELP)]
+    pub model: PathBuf,
+    /// Ids such as 5,17,9, or a .npy file of integers
+    #[arg(long, allow_hyphen_values = true)]
+    pub ids: PathBuf,
+    /// Where to write the rows, as f32 [ids, width]
+    #[arg(long, value_name = "ROWS.npy")]
+    pub out: PathBuf,
+    #[command(flatten)]
+    pub load: Load,
+    #[command(flatten)]
+    pub hardware: Hardware,
+}
+
+#[derive(Args)]
+pub struct Project {
+    #[arg(help = MODEL_HELP)]
+    pub model: PathBuf,
+    /// States after the final norm: f16, f32 or f64, [width] or [n, width]
+    #[arg(long, value_name = "HIDDEN.npy")]
+    pub hidden: PathBuf,
+    /// Where to write the logits, as f32 [rows] or [n, rows]
+    #[arg(long, value_name = "LOGITS.npy")]
+    pub out: PathBuf,
+    /// Never round hidden states, even for a block-quantised table
+    #[arg(long)]
+    pub exact: bool,
+    #[command(flatten)]
+    pub load: Load,
+    #[command(flatten)]
+    pub hardware: Hardware,
+}
+
+#[derive(Args)]
+pub struct Bench {
+    #[arg(help = MODEL_HELP, conflicts_with_all = ["shape", "format"])]
+    pub model: Option<PathBuf>,
+    /// The shape of the random tables [default: 128256x2048; on a software adapter, 4096x2048]
+    #[arg(long, value_name = "ROWSxWIDTH", value_parser = shape)]
+    pub shape: Option<(usize, usize)>,
+    /// The operations to time
+    #[arg(long, value_delimiter = ',', default_value = "embed,project")]
+    pub op: Vec<Op>,
+    /// The formats of the random tables [default: those of f16,bf16,q8_0,q6_k,q4_k,q4_0 that fit the width]
+    #[arg(long, value_delimiter = ',')]
+    pub format: Vec<Format>,
+    /// Tokens in a call
+    #[arg(long, value_delimiter = ',', default_value = "1,8,64", value_parser = clap::value_parser!(u32).range(1..))]
+    pub batch: Vec<u32>,
+    /// Never round hidden states, even for a block-quantised table
+    #[arg(long)]
+    pub exact: bool,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub load: Load,
+    #[command(flatten)]
+    pub hardware: Hardware,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Op {
+    Embed,
+    Project,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Loading")]
+pub struct Load {
+    /// Take the embedding from this tensor
+    #[arg(long, value_name = "TENSOR")]
+    embedding_name: Option<String>,
+    /// Take the head from this tensor
+    #[arg(long, value_name = "TENSOR")]
+    head_name: Option<String>,
+    /// Take the head's bias from this tensor
+    #[arg(long, value_name = "TENSOR")]
+    bias_name: Option<String>,
+}
+
+impl Load {
+    pub fn open(&self, model: &Path) -> bookend::Result<Model> {
+        let mut loader = Loader::new().progress(progress::bar());
+        if let Some(name) = &self.embedding_name {
+            loader = loader.embedding_name(name);
+        }
+        if let Some(name) = &self.head_name {
+            loader = loader.head_name(name);
+        }
+        if let Some(name) = &self.bias_name {
+            loader = loader.bias_name(name);
+        }
+        loader.open(model)
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Hardware")]
+pub struct Hardware {
+    /// auto, cpu, gpu, or an index or part of a name from `bookend devices`
+    #[arg(long, default_value = "auto")]
+    pub device: Device,
+    /// Threads for the CPU kernels [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
+    /// The largest GPU binding, in bytes or such as 64MiB
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    max_binding: Option<u64>,
+}
+
+impl Hardware {
+    pub fn options(&self, exact: bool) -> Options {
+        let mut options = Options::default().device(self.device.clone());
+        if let Some(threads) = self.threads {
+            options = options.threads(threads.into());
+        }
+        if let Some(bytes) = self.max_binding {
+            options = options.max_binding(bytes);
+        }
+        if exact { options.precision(bookend::Precision::Exact) } else { options }
+    }
+}
+
+fn shape(text: &str) -> Result<(usize, usize), &'static str> {
+    let parts = text
+        .split_once(['x', 'X'])
+        .and_then(|(rows, width)| Some((rows.trim().parse().ok()?, width.trim().parse().ok()?)));
+    parts.filter(|&(rows, width)| rows > 0 && width > 0).ok_or("expected ROWSxWIDTH, such as 128256x2048")
+}
+
+fn size(text: &str) -> Result<u64, &'static str> {
+    const EXPECTED: &str = "expected bytes, or a size such as 64MiB or 1.5GB";
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let unit: u64 = match unit.to_lowercase().as_str() {
+        "" | "b" => 1,
+        "k" | "kib" => 1 << 10,
+        "m" | "mib" => 1 << 20,
+        "g" | "gib" => 1 << 30,
+        "kb" => 1_000,
+        "mb" => 1_000_000,
+        "gb" => 1_000_000_000,
+        _ => return Err(EXPECTED),
+    };
+    number
+        .trim()
+        .parse()
+        .ok()
+        .filter(|&number: &f64| number >= 0.0)
+        .map(|number| (number * unit as f64) as u64)
+        .ok_or(EXPECTED)
+}

@@ -1,0 +1,90 @@
+//! `devices` and `inspect`.
+
+use std::io::{self, Write};
+
+use bookend::{Engine, Table};
+use indicatif::HumanBytes;
+use serde_json::{Value, json};
+
+use crate::args::Inspect;
+use crate::{Outcome, print_json};
+
+pub fn devices(json: bool) -> Outcome {
+    let devices = bookend::devices();
+    if json {
+        let entries =
+            devices.iter().enumerate().map(|(index, device)| merged(json!(device), json!({ "index": index })));
+        return print_json(&json!({ "schema": 1, "devices": entries.collect::<Vec<_>>() }));
+    }
+    let mut out = io::stdout();
+    for (index, device) in devices.iter().enumerate() {
+        writeln!(out, "{index}  {device}")?;
+        if let Some(bytes) = device.max_binding {
+            let subgroups = if device.subgroups { ", subgroups" } else { "" };
+            writeln!(out, "   {}, bindings up to {}{subgroups}", device.driver, HumanBytes(bytes))?;
+        }
+    }
+    Ok(())
+}
+
+pub fn inspect(args: &Inspect) -> Outcome {
+    let model = args.load.open(&args.model)?;
+    let placement = Engine::new(args.hardware.options(false))?.plan(&model)?;
+    let (embedding, head) = (model.embedding().ok(), model.head().ok());
+    if args.json {
+        let embedding = embedding.map(|end| merged(table_json(end.table()), json!({ "scale": end.scale() })));
+        let head = head.map(|end| {
+            let extras = json!({ "scale": end.scale(), "bias": end.bias().is_some(), "soft_cap": end.soft_cap() });
+            merged(table_json(end.table()), extras)
+        });
+        return print_json(&json!({
+            "schema": 1,
+            "family": model.family(),
+            "tied": model.is_tied(),
+            "bytes": model.size(),
+            "embedding": embedding,
+            "head": head,
+            "placement": placement,
+            "warnings": model.warnings(),
+        }));
+    }
+    let mut out = io::stdout();
+    writeln!(out, "family     {}", model.family().unwrap_or("unknown").escape_debug())?;
+    writeln!(out, "tables     {}, {}", if model.is_tied() { "tied" } else { "untied" }, HumanBytes(model.size()))?;
+    if let Some(embedding) = embedding {
+        writeln!(out, "embedding  {}, scale {}", table_text(embedding.table()), embedding.scale())?;
+    }
+    if let Some(head) = head {
+        let bias = if head.bias().is_some() { "a bias" } else { "no bias" };
+        let cap = head.soft_cap().map_or("no soft-cap".into(), |cap| format!("soft-cap {cap}"));
+        writeln!(out, "head       {}, scale {}, {bias}, {cap}", table_text(head.table()), head.scale())?;
+    }
+    writeln!(out, "device     {}", placement.device)?;
+    for reason in &placement.reasons {
+        writeln!(out, "           - {reason}")?;
+    }
+    Ok(())
+}
+
+fn table_json(table: &Table) -> Value {
+    json!({
+        "tensor": table.name(),
+        "format": table.format().name(),
+        "rows": table.rows(),
+        "width": table.width(),
+        "bytes": table.size(),
+    })
+}
+
+fn table_text(table: &Table) -> String {
+    let name = table.name().unwrap_or_default().escape_debug();
+    format!("{name}: {} x {}, {}, {}", table.rows(), table.width(), table.format(), HumanBytes(table.size()))
+}
+
+/// The keys of two objects together.
+pub fn merged(mut first: Value, second: Value) -> Value {
+    if let (Some(first), Value::Object(second)) = (first.as_object_mut(), second) {
+        first.extend(second);
+    }
+    first
+}

@@ -1,0 +1,51 @@
+//! The `bookend` command: a thin client of the library.
+
+mod args;
+mod bench;
+mod describe;
+mod npy;
+mod progress;
+mod run;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use args::Command;
+use clap::Parser;
+
+/// Whatever goes wrong is printed, and ends the command with status 1.
+type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
+
+fn main() -> ExitCode {
+    let command = Command::parse();
+    env_logger::Builder::from_env(env_logger::Env::default().default_filter_or("bookend=warn"))
+        .format(|out, record| match record.level() {
+            log::Level::Warn => writeln!(out, "warning: {}", record.args()),
+            level => writeln!(out, "{}: {}", level.as_str().to_lowercase(), record.args()),
+        })
+        .init();
+    let outcome = match command {
+        Command::Devices { json } => describe::devices(json),
+        Command::Inspect(args) => describe::inspect(&args),
+        Command::Embed(args) => run::embed(&args),
+        Command::Project(args) => run::project(&args),
+        Command::Bench(args) => bench::bench(&args),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        // The reader, such as `head`, has what it wanted.
+        Err(error)
+            if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            _ = writeln!(io::stderr(), "error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn print_json(value: &serde_json::Value) -> Outcome {
+    Ok(writeln!(io::stdout(), "{value:#}")?)
+}

@@ -1,0 +1,89 @@
+//! `embed` and `project`.
+
+use std::path::Path;
+
+use bookend::{Engine, Model, Vocabulary};
+
+use crate::Outcome;
+use crate::args::{Embed, Project};
+use crate::npy::{self, Array};
+
+/// The values computed and written at a time, so that memory does not grow with the output: 32 MiB.
+const STEP_VALUES: usize = 8 << 20;
+
+pub fn embed(args: &Embed) -> Outcome {
+    let ids = read_ids(&args.ids)?;
+    let model = args.load.open(&args.model)?;
+    let embedding = model.embedding()?;
+    let (rows, width) = (embedding.table().rows(), embedding.table().width());
+    let in_range = |(position, &id): (usize, &i128)| match u32::try_from(id) {
+        Ok(id) if (id as usize) < rows => Ok(id),
+        _ if id < 0 => Err(format!("token id {id} at position {position} is negative")),
+        _ => Err(format!("token id {id} at position {position} is past the table's {rows} rows")),
+    };
+    let checked = ids.values.iter().enumerate().map(in_range).collect::<Result<Vec<_>, _>>()?;
+    let output = npy::Output::create(&args.out, &[&ids.shape[..], &[width]].concat())?;
+    let vocab = Engine::new(args.hardware.options(false))?.load(&Model::from_tables(Some(embedding.clone()), None)?)?;
+    write_in_steps(output, &checked, 1, width, |ids, rows| vocab.embed(ids, rows))
+}
+
+pub fn project(args: &Project) -> Outcome {
+    let model = args.load.open(&args.model)?;
+    let hidden = read_hidden(&args.hidden, model.width())?;
+    let head = Model::from_tables(None, Some(model.head()?.clone()))?;
+    let output = npy::Output::create(&args.out, &[&hidden.shape[..hidden.shape.len() - 1], &[head.rows()]].concat())?;
+    let vocab: Vocabulary = Engine::new(args.hardware.options(args.exact))?.load(&head)?;
+    write_in_steps(output, &hidden.values, head.width(), head.rows(), |hidden, logits| vocab.project(hidden, logits))
+}
+
+/// Maps each token's `takes` inputs to its `gives` outputs, a step at a time.
+fn write_in_steps<T>(
+    mut output: npy::Output,
+    input: &[T],
+    takes: usize,
+    gives: usize,
+    compute: impl Fn(&[T], &mut [f32]) -> bookend::Result<()>,
+) -> Outcome {
+    // A power of two is whole tiles on every device.
+    let tokens = 1 << (STEP_VALUES / gives).max(1).ilog2();
+    let mut results = Vec::new();
+    for input in input.chunks(tokens * takes) {
+        results.resize(input.len() / takes * gives, 0.0);
+        compute(input, &mut results)?;
+        output.write(&results)?;
+    }
+    output.finish()
+}
+
+fn read_ids(argument: &Path) -> Outcome<Array<i128>> {
+    let text = argument.to_string_lossy();
+    if argument.is_file() || text.to_lowercase().ends_with(".npy") {
+        return npy::read_integers(argument);
+    }
+    // A list pasted from Python has brackets and spaces.
+    let words =
+        text.trim().trim_start_matches('[').trim_end_matches(']').split([',', ' ']).filter(|word| !word.is_empty());
+    let parse = |word: &str| word.parse().map_err(|_| format!("--ids: {word:?} is neither an integer nor a .npy file"));
+    let values = words.map(parse).collect::<Result<Vec<_>, _>>()?;
+    Ok(Array { shape: vec![values.len()], values })
+}
+
+/// Finite states of the model's width.
+pub fn read_hidden(path: &Path, width: usize) -> Outcome<Array<f32>> {
+    let (hidden, name) = (npy::read_floats(path)?, path.display());
+    if hidden.shape.last() != Some(&width) {
+        let shape = &hidden.shape;
+        return Err(format!(
+            "{name}: its shape is {shape:?}, but the model's width is {width}; expected [{width}] or [n, {width}]"
+        )
+        .into());
+    }
+    if let Some(at) = hidden.values.iter().position(|value| !value.is_finite()) {
+        let (state, column, value) = (at / width, at % width, hidden.values[at]);
+        return Err(format!(
+            "{name}: hidden state {state} has {value} at column {column}; it must be finite as an f32"
+        )
+        .into());
+    }
+    Ok(hidden)
+}

@@ -1,0 +1,53 @@
+//! From dot products to final logits. `shaders/finish.wgsl` is the twin.
+
+use std::ops::Range;
+
+use crate::simd::{Simd, vectorised};
+use crate::table::Head;
+
+/// Applies the head's scale, bias and soft-cap to the products of `rows` with a state that was in units of `step`.
+pub(super) fn finish<S: Simd>(s: S, head: &Head, rows: Range<usize>, step: f32, logits: &mut [f32]) {
+    let scale = head.scale();
+    vectorised!(s, {
+        for logit in logits.iter_mut() {
+            *logit = *logit * step * scale;
+        }
+        if let Some(bias) = head.bias() {
+            for (logit, bias) in logits.iter_mut().zip(&bias[rows]) {
+                *logit += bias;
+            }
+        }
+        if let Some(cap) = head.soft_cap() {
+            for logit in logits.iter_mut() {
+                *logit = cap * tanh(*logit / cap);
+            }
+        }
+    });
+}
+
+/// From here on, tanh rounds to one in f32.
+const SATURATED: f32 = 9.1;
+
+/// Lambert's continued fraction for tanh(x / 8), and three doublings. Unlike the library's, it vectorises.
+#[inline(always)]
+fn tanh(x: f32) -> f32 {
+    let y = x * 0.125;
+    let z = y * y;
+    let mut t = y * (945.0 + z * (105.0 + z)) / (945.0 + z * (420.0 + z * 15.0));
+    for _ in 0..3 {
+        t = 2.0 * t / (1.0 + t * t);
+    }
+    if x.abs() >= SATURATED { 1f32.copysign(x) } else { t.clamp(-1.0, 1.0) }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn tanh_is_close_at_every_magnitude() {
+        for x in (-4000..1000).map(|i| 1.01f32.powi(i)).flat_map(|x| [x, -x]).chain([f32::INFINITY]) {
+            let (found, expected) = (f64::from(super::tanh(x)), f64::from(x).tanh());
+            assert!((found - expected).abs() <= 5e-7 * expected.abs(), "tanh({x}) gave {found}");
+        }
+        assert!(super::tanh(f32::NAN).is_nan());
+    }
+}

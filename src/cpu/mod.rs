@@ -1,0 +1,34 @@
+//! The CPU path: Rayon scheduling over kernels written once for every instruction set.
+#![allow(clippy::needless_range_loop, reason = "a register tile is several arrays under one index")]
+
+mod dot;
+mod finish;
+mod gather;
+mod hidden;
+mod project;
+mod stream;
+mod threads;
+mod tile;
+
+pub(crate) use threads::{Grain, Threads};
+
+use crate::simd::{Isa, with_simd};
+use crate::table::{Embedding, Head};
+
+/// An instruction set and the threads to run it on.
+pub(crate) struct Cpu {
+    pub isa: Isa,
+    pub threads: Threads,
+}
+
+impl Cpu {
+    /// Writes the rows of `ids`, which are all in range, to `rows`.
+    pub fn gather(&self, embedding: &Embedding, ids: &[u32], rows: &mut [f32]) {
+        with_simd!(self.isa, s => gather::gather(s, &self.threads, embedding, ids, rows));
+    }
+
+    /// Writes the logits of each finite state in `hidden`. Unless `exact`, block formats may round the states.
+    pub fn project(&self, head: &Head, hidden: &[f32], logits: &mut [f32], exact: bool) {
+        with_simd!(self.isa, s => project::project(s, &self.threads, head, hidden, logits, exact));
+    }
+}

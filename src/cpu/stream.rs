@@ -1,0 +1,144 @@
+//! Small batches: the table streams through registers.
+//!
+//! A core reads memory faster from several distant places than from one, so a task's rows are cut into [`STREAMS`]
+//! runs and a step takes one row from each. When the tokens do not fit the registers at once, or their states do not
+//! fit the L1 cache, a strip of steps is passed over several times while the next strip is prefetched.
+
+use std::array::from_fn;
+use std::ops::Range;
+
+use crate::simd::Simd;
+use crate::table::Rows;
+
+const STREAMS: usize = 4;
+/// Steps in a strip.
+const STRIP: usize = 6;
+/// How far ahead of a single pass to prefetch, in bytes: enough to cover the latency of memory.
+const PREFETCH_DISTANCE: usize = 1024;
+/// The bytes of hidden states in one pass: three quarters of the smallest common L1 cache.
+const HIDDEN_BUDGET: usize = 24 << 10;
+
+/// Where a kernel prefetches, in step with its reading.
+#[derive(Clone, Copy)]
+pub(super) struct Ahead {
+    /// Bytes from the start of what the kernel reads in each row, wrapping.
+    pub offset: usize,
+    /// The passes that share the prefetching. A kernel advances by its own bytes over this.
+    pub passes: usize,
+}
+
+/// A kernel that multiplies a few rows by a few tokens, with the columns along the lanes.
+pub(super) trait Dot<S: Simd> {
+    /// The packed states of one pass.
+    type Hidden: Sync;
+    /// The bytes of one value in `Hidden`.
+    const VALUE_BYTES: usize;
+    /// The numbers of tokens that a pass may have, largest first, down to one.
+    const PASSES: &[usize];
+
+    /// The products over `columns`, which start at a multiple of 256. Each is summed in the same order for any `R`.
+    fn dot<const R: usize, const B: usize>(
+        s: S,
+        table: &Rows<'_>,
+        rows: [usize; R],
+        columns: Range<usize>,
+        hidden: &Self::Hidden,
+        ahead: Ahead,
+    ) -> [[f32; B]; R];
+}
+
+/// Cuts `tokens` into passes for `D`, and packs each.
+pub(super) fn passes<S: Simd, D: Dot<S>, T>(
+    mut tokens: &[T],
+    pack: impl Fn(&[T]) -> D::Hidden,
+) -> Vec<(usize, D::Hidden)> {
+    let mut passes = Vec::new();
+    while let Some(&count) = D::PASSES.iter().find(|&&count| count <= tokens.len()) {
+        passes.push((count, pack(&tokens[..count])));
+        tokens = &tokens[count..];
+    }
+    passes
+}
+
+/// Writes the product of every row of `table` with every token to `out[token][row]`.
+pub(super) fn stream<S: Simd, D: Dot<S>>(
+    s: S,
+    table: &Rows<'_>,
+    passes: &[(usize, D::Hidden)],
+    out: &mut [&mut [f32]],
+) {
+    let Some(&(most_tokens, _)) = passes.first() else { return };
+    let (width, run) = (table.layout.width, table.layout.rows.div_ceil(STREAMS));
+    let chunks = (width * most_tokens * D::VALUE_BYTES).div_ceil(HIDDEN_BUDGET);
+    let chunk = width.div_ceil(chunks).next_multiple_of(256);
+    let distance = if passes.len() == 1 && chunk >= width { PREFETCH_DISTANCE } else { STRIP * table.row_bytes };
+    for first in (0..run).step_by(STRIP) {
+        let steps = first..run.min(first + STRIP);
+        let cursor = first * table.row_bytes + distance;
+        let mut strip = Strip { table, run, steps, chunk, cursor, passes: passes.len() };
+        let mut out = &mut *out;
+        for (tokens, hidden) in passes {
+            let (ours, rest) = out.split_at_mut(*tokens);
+            match tokens {
+                1 => strip.pass::<S, D, 4, 1>(s, hidden, ours),
+                2 => strip.pass::<S, D, 4, 2>(s, hidden, ours),
+                3 if const { has(D::PASSES, 3) } => strip.pass::<S, D, 4, 3>(s, hidden, ours),
+                4 if const { has(D::PASSES, 4) } => strip.pass::<S, D, 2, 4>(s, hidden, ours),
+                8 if const { has(D::PASSES, 8) } => strip.pass::<S, D, 1, 8>(s, hidden, ours),
+                _ => unreachable!("no kernel takes {tokens} tokens"),
+            }
+            out = rest;
+        }
+    }
+}
+
+const fn has(counts: &[usize], wanted: usize) -> bool {
+    match counts {
+        [] => false,
+        [first, rest @ ..] => *first == wanted || has(rest, wanted),
+    }
+}
+
+struct Strip<'a> {
+    table: &'a Rows<'a>,
+    /// Rows in a stream.
+    run: usize,
+    steps: Range<usize>,
+    /// Columns in one call of the kernel.
+    chunk: usize,
+    /// How far each stream has been prefetched, in bytes.
+    cursor: usize,
+    passes: usize,
+}
+
+impl Strip<'_> {
+    fn pass<S: Simd, D: Dot<S>, const R: usize, const B: usize>(
+        &mut self,
+        s: S,
+        hidden: &D::Hidden,
+        out: &mut [&mut [f32]],
+    ) {
+        let layout = self.table.layout;
+        for start in (0..layout.width).step_by(self.chunk) {
+            let columns = start..layout.width.min(start + self.chunk);
+            let advance = layout.format.bytes_of(columns.len()) / self.passes;
+            for step in self.steps.clone() {
+                let position = step * self.table.row_bytes + layout.format.bytes_of(start);
+                let ahead = Ahead { offset: self.cursor.wrapping_sub(position), passes: self.passes };
+                for stream in (0..STREAMS).step_by(R) {
+                    let rows: [usize; R] = from_fn(|r| (stream + r) * self.run + step);
+                    let within = rows.map(|row| row.min(layout.rows - 1));
+                    let sums = D::dot::<R, B>(s, self.table, within, columns.clone(), hidden, ahead);
+                    for (token, out) in out[..B].iter_mut().enumerate() {
+                        for (&row, sums) in rows.iter().zip(&sums) {
+                            if let Some(logit) = out.get_mut(row) {
+                                *logit = if start == 0 { sums[token] } else { *logit + sums[token] };
+                            }
+                        }
+                    }
+                }
+                self.cursor += advance;
+            }
+        }
+    }
+}

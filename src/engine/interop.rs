@@ -1,0 +1,183 @@
+//! For apps that use wgpu themselves: their device, their encoder and their buffers.
+//!
+//! Nothing here submits or reads back, apart from [`engine_on`] and loading, which test the device and upload tables.
+//!
+//! ```
+//! use bookend::interop::{self, Slice, Workspace, wgpu};
+//!
+//! fn record_step(
+//!     vocab: &bookend::Vocabulary,
+//!     workspace: &mut Workspace,
+//!     encoder: &mut wgpu::CommandEncoder,
+//!     activations: &wgpu::Buffer,
+//!     logits: &wgpu::Buffer,
+//! ) -> bookend::Result<()> {
+//!     // The last step has been submitted, so its slots are free again.
+//!     workspace.reset();
+//!     interop::record_project(vocab, workspace, encoder, Slice::at(activations, 4096), 1, Slice::at(logits, 0))
+//! }
+//! ```
+
+use std::sync::Arc;
+
+pub use wgpu;
+
+use super::on_gpu::OnGpu;
+use super::{Engine, Options, Vocabulary};
+use crate::device::Device;
+use crate::error::{Result, ensure, error};
+use crate::gpu::{self, Gpu, Place};
+
+/// Makes an engine on the app's device, whatever device `options` names. The device needs WebGPU's default limits,
+/// and is faster with `Features::SUBGROUP`. Its callbacks are left alone.
+///
+/// # Errors
+/// If the device's limits are too low, or it fails.
+pub async fn engine_on(device: &wgpu::Device, queue: &wgpu::Queue, options: Options) -> Result<Engine> {
+    let gpu = Gpu::adopt(device.clone(), queue.clone(), options.max_binding).await?;
+    let engine = Engine::on_cpu(options.device(Device::Gpu))?;
+    Ok(Engine { gpu: Some(Arc::new(gpu)), reasons: vec!["this is the app's own device".into()], ..engine })
+}
+
+/// The device and queue that an engine runs on, or `None` on the CPU.
+pub fn device_of(engine: &Engine) -> Option<(wgpu::Device, wgpu::Queue)> {
+    engine.gpu.as_ref().map(|gpu| (gpu.device.clone(), gpu.queue.clone()))
+}
+
+/// Where an array starts in one of the app's buffers. The buffer needs `BufferUsages::STORAGE`.
+#[derive(Clone, Debug)]
+pub struct Slice {
+    buffer: wgpu::Buffer,
+    offset: u64,
+}
+
+impl Slice {
+    /// `offset` is in bytes, and a multiple of 4.
+    pub fn at(buffer: &wgpu::Buffer, offset: u64) -> Self {
+        Slice { buffer: buffer.clone(), offset }
+    }
+
+    /// The place of `tokens` x `each` values, if the buffer can hold them there, and the offset of their end.
+    fn holding(&self, name: &str, tokens: usize, each: usize) -> Result<(Place<'_>, u64)> {
+        let Slice { buffer, offset } = self;
+        ensure!(
+            buffer.usage().contains(wgpu::BufferUsages::STORAGE),
+            Input,
+            "the buffer of `{name}` lacks STORAGE usage"
+        );
+        ensure!(offset.is_multiple_of(4), Input, "the offset of `{name}`, {offset}, is no multiple of 4");
+        let (end, size) = ((tokens as u128 * each as u128).saturating_mul(4) + u128::from(*offset), buffer.size());
+        ensure!(end <= size.into(), Input, "`{name}` would end at byte {end} of a buffer of {size}");
+        Ok((Place { buffer, offset: *offset }, end as u64))
+    }
+}
+
+/// The places of a call's input and output, each given with its name and its values for a token.
+fn places<'a>(tokens: usize, arrays: [(&'a Slice, &str, usize); 2]) -> Result<[Place<'a>; 2]> {
+    let [input, output] = arrays.map(|(slice, name, each)| slice.holding(name, tokens, each));
+    let ((input, input_end), (output, output_end)) = (input?, output?);
+    let apart = input.buffer != output.buffer || input_end <= output.offset || output_end <= input.offset;
+    ensure!(apart, Input, "`{}` and `{}` overlap", arrays[0].1, arrays[1].1);
+    Ok([input, output])
+}
+
+/// The parameters, scratch memory and status word of recorded calls. Each call takes slots of its own, so any number
+/// can share an encoder or a submission.
+pub struct Workspace {
+    inner: gpu::Workspace,
+    device: wgpu::Device,
+}
+
+impl Workspace {
+    /// The bit of the status word that a gather sets for an id past the table's rows.
+    pub const ID_OUT_OF_RANGE: u32 = 1;
+
+    /// Makes a workspace for the device of a vocabulary. It serves every vocabulary on that device.
+    ///
+    /// # Errors
+    /// If the vocabulary is not on a GPU.
+    pub fn new(vocab: &Vocabulary) -> Result<Self> {
+        let gpu = &on_gpu(vocab)?.gpu;
+        Ok(Workspace { inner: gpu::Workspace::new(gpu), device: gpu.device.clone() })
+    }
+
+    /// Frees the slots for new calls. Everything recorded with them must have been submitted, but need not be done.
+    /// Without this, the workspace grows by a few hundred bytes a call.
+    pub fn reset(&mut self) {
+        self.inner.reset();
+    }
+
+    /// A buffer of one `u32`, in which calls set flags. The app may copy it, bind it or clear it; bookend never
+    /// clears it.
+    pub fn status(&self) -> &wgpu::Buffer {
+        &self.inner.status
+    }
+
+    fn serving<'a>(&self, vocab: &'a Vocabulary) -> Result<&'a OnGpu> {
+        let on_gpu = on_gpu(vocab)?;
+        ensure!(on_gpu.gpu.device == self.device, Input, "the workspace was made for another device");
+        Ok(on_gpu)
+    }
+}
+
+impl std::fmt::Debug for Workspace {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Workspace").finish_non_exhaustive()
+    }
+}
+
+fn on_gpu(vocab: &Vocabulary) -> Result<&OnGpu> {
+    let on_gpu = vocab
+        .on_gpu
+        .as_deref()
+        .ok_or_else(|| error!(Device, "the vocabulary is on the CPU, so it cannot record GPU calls"))?;
+    on_gpu.fault.get().map_or(Ok(on_gpu), |fault| Err(fault.clone()))
+}
+
+/// Records a gather of `count` `u32` ids into `f32` rows, as `[id][width]`. An id past the table's rows gives a row of
+/// zeros, and sets [`Workspace::ID_OUT_OF_RANGE`].
+///
+/// # Errors
+/// If the embedding is not on the GPU, or a slice does not fit its buffer. Nothing is recorded then.
+pub fn record_embed(
+    vocab: &Vocabulary,
+    workspace: &mut Workspace,
+    encoder: &mut wgpu::CommandEncoder,
+    ids: Slice,
+    count: usize,
+    rows: Slice,
+) -> Result<()> {
+    let on_gpu = workspace.serving(vocab)?;
+    let width = vocab.model.embedding()?.table().width();
+    let embedding = on_gpu.embedding.as_ref().ok_or_else(|| error!(Device, "the embedding is not on the GPU"))?;
+    let [ids, rows] = places(count, [(&ids, "ids", 1), (&rows, "rows", width)])?;
+    gpu::encode(encoder, &embedding.dispatches(&on_gpu.gpu, &mut workspace.inner, ids, count, rows), None);
+    Ok(())
+}
+
+/// Records a projection of `batch` `f32` hidden states into `f32` logits, as `[token][row]`.
+///
+/// The app decides what goes into one submission, and drivers reset a device after about two seconds. So submit a
+/// very large batch in parts.
+///
+/// # Errors
+/// If the head is not on the GPU, or a slice does not fit its buffer. Nothing is recorded then.
+pub fn record_project(
+    vocab: &Vocabulary,
+    workspace: &mut Workspace,
+    encoder: &mut wgpu::CommandEncoder,
+    hidden: Slice,
+    batch: usize,
+    logits: Slice,
+) -> Result<()> {
+    let on_gpu = workspace.serving(vocab)?;
+    let table = vocab.model.head()?.table();
+    let head = on_gpu.head.as_ref().ok_or_else(|| error!(Device, "the head is not on the GPU"))?;
+    let [hidden, logits] = places(batch, [(&hidden, "hidden", table.width()), (&logits, "logits", table.rows())])?;
+    gpu::encode(
+        encoder,
+        &head.dispatches(&on_gpu.gpu, &mut workspace.inner, hidden, batch, 0..table.rows(), logits),
+        None,
+    );
+    Ok(())
+}

@@ -1,0 +1,131 @@
+//! What a format implements.
+
+use crate::simd::{GROUP, LANES, Simd};
+
+/// The facts about a format.
+pub(crate) struct Spec {
+    pub name: &'static str,
+    /// A power of two, at most 256.
+    pub block_weights: usize,
+    pub block_bytes: usize,
+    /// Its number in ggml's list of types, if GGUF files hold it.
+    pub ggml_type: Option<u32>,
+    /// Its `dtype`, if safetensors files hold it.
+    pub dtype: Option<&'static str>,
+    /// Overwrites the floats in a block of random bytes, so that its weights are finite and of the order of `size`.
+    pub tame: fn(block: &mut [u8], size: f32),
+    /// The source of its WGSL decoder, and the weights that this decodes at once.
+    #[cfg_attr(not(feature = "gpu"), expect(dead_code))]
+    pub shader: (&'static str, usize),
+}
+
+pub(crate) trait Encoding: Sized {
+    const SPEC: Spec;
+
+    /// Decodes one block. This is the definition that the other decoders are tested against.
+    fn reference(block: &[u8], weights: &mut [f32]);
+
+    /// Decodes whole blocks.
+    #[inline(always)]
+    fn decode<S: Simd>(_: S, bytes: &[u8], weights: &mut [f32]) {
+        each_block::<Self>(bytes, weights);
+    }
+
+    fn tuned<T: Tuned>(kernels: T) -> T::Output;
+}
+
+/// Something to do that depends on which tuned kernels a format has.
+pub(crate) trait Tuned {
+    type Output;
+    fn elements<F: Elements>(self) -> Self::Output;
+    fn blocks<F: Blocks>(self) -> Self::Output;
+}
+
+/// A format whose weights convert to floats one by one.
+pub(crate) trait Elements: Encoding {
+    /// Converts the bytes of eight weights.
+    fn load<S: Simd>(s: S, bytes: &[u8]) -> S::Floats;
+}
+
+/// A format of small integer codes, in which a weight is `scale * code - min`.
+pub(crate) trait Blocks: Encoding {
+    /// Whether the two halves of a group of 32 can differ in scale.
+    const SPLIT: bool = false;
+    /// Whether there are mins. A block then has eight groups, with one each.
+    const MINS: bool = false;
+
+    fn unpack<S: Simd>(s: S, block: &[u8], sink: &mut impl Sink<S>);
+}
+
+/// Receives the parts of a block, in registers.
+pub(crate) trait Sink<S: Simd> {
+    /// The min of each group, before any group.
+    fn mins(&mut self, mins: S::Floats);
+    /// The signed codes of the block's weights from `32 * index` on, and the scale of each half in every lane.
+    fn group(&mut self, index: usize, codes: S::Bytes, scales: [S::Floats; 2]);
+}
+
+#[inline(always)]
+pub(super) fn each_block<F: Encoding>(bytes: &[u8], weights: &mut [f32]) {
+    for (block, weights) in bytes.chunks_exact(F::SPEC.block_bytes).zip(weights.chunks_exact_mut(F::SPEC.block_weights))
+    {
+        F::reference(block, weights);
+    }
+}
+
+/// [`Encoding::decode`] for a format with [`Elements`].
+#[inline(always)]
+pub(super) fn decode_elements<F: Elements, S: Simd>(s: S, bytes: &[u8], weights: &mut [f32]) {
+    let (vectors, tail) = weights.as_chunks_mut::<LANES>();
+    let (head, rest) = bytes.split_at(vectors.len() * LANES * F::SPEC.block_bytes);
+    for (bytes, vector) in head.chunks_exact(LANES * F::SPEC.block_bytes).zip(vectors) {
+        *vector = s.lanes(F::load(s, bytes));
+    }
+    each_block::<F>(rest, tail);
+}
+
+/// [`Encoding::decode`] for a format with [`Blocks`].
+#[inline(always)]
+pub(super) fn decode_blocks<F: Blocks, S: Simd>(s: S, bytes: &[u8], weights: &mut [f32]) {
+    struct Decode<'a, S> {
+        s: S,
+        mins: [f32; LANES],
+        weights: &'a mut [f32],
+    }
+    impl<S: Simd> Sink<S> for Decode<'_, S> {
+        #[inline(always)]
+        fn mins(&mut self, mins: S::Floats) {
+            self.mins = self.s.lanes(mins);
+        }
+
+        #[inline(always)]
+        fn group(&mut self, index: usize, codes: S::Bytes, scales: [S::Floats; 2]) {
+            let s = self.s;
+            let (codes, min) = (s.widen(codes), s.splat(self.mins[index]));
+            let (vectors, _) = self.weights[index * GROUP..][..GROUP].as_chunks_mut::<LANES>();
+            for (i, vector) in vectors.iter_mut().enumerate() {
+                *vector = s.lanes(s.sub(s.mul(codes[i], scales[i / 2]), min));
+            }
+        }
+    }
+    for (block, weights) in bytes.chunks_exact(F::SPEC.block_bytes).zip(weights.chunks_exact_mut(F::SPEC.block_weights))
+    {
+        F::unpack(s, block, &mut Decode { s, mins: [0.0; LANES], weights });
+    }
+}
+
+/// The `N` bytes at `offset` in a block.
+#[inline(always)]
+pub(super) fn field<const N: usize>(block: &[u8], offset: usize) -> &[u8; N] {
+    block[offset..].first_chunk().expect("a field lies within its block")
+}
+
+/// The f16 at `offset` in a block.
+#[inline(always)]
+pub(super) fn f16_at(block: &[u8], offset: usize) -> f32 {
+    crate::simd::portable::f16_to_f32(*field(block, offset))
+}
+
+pub(super) fn set_f16(block: &mut [u8], offset: usize, value: f32) {
+    block[offset..offset + 2].copy_from_slice(&half::f16::from_f32(value).to_le_bytes());
+}

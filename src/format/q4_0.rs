@@ -1,0 +1,44 @@
+//! Q4_0: 32 weights in 18 bytes. An f16 scale, then 16 bytes whose low nibbles are weights 0 to 15 and whose high
+//! nibbles are 16 to 31. A nibble of 8 is zero.
+
+use super::encoding::{Blocks, Encoding, Sink, Spec, Tuned, decode_blocks, f16_at, field, set_f16};
+use crate::simd::Simd;
+
+pub(super) struct Q4_0;
+
+impl Encoding for Q4_0 {
+    const SPEC: Spec = Spec {
+        name: "q4_0",
+        block_weights: 32,
+        block_bytes: 18,
+        ggml_type: Some(2),
+        dtype: None,
+        tame: |block, size| set_f16(block, 0, size / 4.0),
+        shader: (include_str!("../../shaders/formats/q4_0.wgsl"), 32),
+    };
+
+    #[inline(always)]
+    fn reference(block: &[u8], weights: &mut [f32]) {
+        let scale = f16_at(block, 0);
+        for (i, weight) in weights.iter_mut().enumerate() {
+            let nibble = block[2 + i % 16] >> (i / 16 * 4) & 15;
+            *weight = scale * (f32::from(nibble) - 8.0);
+        }
+    }
+
+    #[inline(always)]
+    fn decode<S: Simd>(s: S, bytes: &[u8], weights: &mut [f32]) {
+        decode_blocks::<Self, S>(s, bytes, weights);
+    }
+
+    fn tuned<T: Tuned>(kernels: T) -> T::Output {
+        kernels.blocks::<Self>()
+    }
+}
+
+impl Blocks for Q4_0 {
+    #[inline(always)]
+    fn unpack<S: Simd>(s: S, block: &[u8], sink: &mut impl Sink<S>) {
+        sink.group(0, s.minus(s.load_nibbles(field(block, 2)), 8), [s.splat_f16(*field(block, 0)); 2]);
+    }
+}

@@ -1,0 +1,64 @@
+//! Q6_K: 256 weights in 210 bytes, as two halves of four groups of 32. A code of 32 is zero.
+//!
+//! | Bytes | Hold |
+//! |---|---|
+//! | 0..128 | low four bits, 64 bytes a half: groups 0 and 1 in the low nibbles, 2 and 3 in the high |
+//! | 128..192 | top two bits, 32 bytes a half: group `g` in bits `2g` and `2g + 1` |
+//! | 192..208 | a signed scale for each 16 weights |
+//! | 208..210 | the f16 unit of the scales |
+
+use super::encoding::{Blocks, Encoding, Sink, Spec, Tuned, decode_blocks, f16_at, field, set_f16};
+use crate::simd::{Simd, unroll};
+
+pub(super) struct Q6K;
+
+impl Encoding for Q6K {
+    const SPEC: Spec = Spec {
+        name: "q6_k",
+        block_weights: 256,
+        block_bytes: 210,
+        ggml_type: Some(14),
+        dtype: None,
+        tame: |block, size| set_f16(block, 208, size / 1024.0),
+        shader: (include_str!("../../shaders/formats/q6_k.wgsl"), 32),
+    };
+
+    #[inline(always)]
+    fn reference(block: &[u8], weights: &mut [f32]) {
+        let unit = f16_at(block, 208);
+        for (i, weight) in weights.iter_mut().enumerate() {
+            let (half, group) = (i / 128, i / 32 % 4);
+            let low = block[half * 64 + i % 64] >> (group / 2 * 4) & 15;
+            let high = block[128 + half * 32 + i % 32] >> (group * 2) & 3;
+            *weight = unit * f32::from(block[192 + i / 16] as i8) * (f32::from(high << 4 | low) - 32.0);
+        }
+    }
+
+    #[inline(always)]
+    fn decode<S: Simd>(s: S, bytes: &[u8], weights: &mut [f32]) {
+        decode_blocks::<Self, S>(s, bytes, weights);
+    }
+
+    fn tuned<T: Tuned>(kernels: T) -> T::Output {
+        kernels.blocks::<Self>()
+    }
+}
+
+impl Blocks for Q6K {
+    const SPLIT: bool = true;
+
+    #[inline(always)]
+    fn unpack<S: Simd>(s: S, block: &[u8], sink: &mut impl Sink<S>) {
+        let unit = s.splat_f16(*field(block, 208));
+        unroll!(half in [0, 1] {
+            let scales = s.lanes(s.mul(s.load_i8(field(block, 192 + half * 8)), unit));
+            let tops = s.load_bytes(field(block, 128 + half * 32));
+            unroll!(group in [0, 1, 2, 3] {
+                let nibbles = s.load_bytes(field(block, half * 64 + group % 2 * 32));
+                let low = s.move_bits(nibbles, group as u32 / 2 * 4, 4, 0);
+                let codes = s.minus(s.or(low, s.move_bits(tops, group as u32 * 2, 2, 4)), 32);
+                sink.group(half * 4 + group, codes, [s.splat(scales[2 * group]), s.splat(scales[2 * group + 1])]);
+            });
+        });
+    }
+}

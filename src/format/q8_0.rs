@@ -1,0 +1,42 @@
+//! Q8_0: 32 weights in 34 bytes. An f16 scale, then a signed byte a weight.
+
+use super::encoding::{Blocks, Encoding, Sink, Spec, Tuned, decode_blocks, f16_at, field, set_f16};
+use crate::simd::Simd;
+
+pub(super) struct Q8_0;
+
+impl Encoding for Q8_0 {
+    const SPEC: Spec = Spec {
+        name: "q8_0",
+        block_weights: 32,
+        block_bytes: 34,
+        ggml_type: Some(8),
+        dtype: None,
+        tame: |block, size| set_f16(block, 0, size / 64.0),
+        shader: (include_str!("../../shaders/formats/q8_0.wgsl"), 32),
+    };
+
+    #[inline(always)]
+    fn reference(block: &[u8], weights: &mut [f32]) {
+        let scale = f16_at(block, 0);
+        for (weight, &code) in weights.iter_mut().zip(&block[2..]) {
+            *weight = scale * f32::from(code as i8);
+        }
+    }
+
+    #[inline(always)]
+    fn decode<S: Simd>(s: S, bytes: &[u8], weights: &mut [f32]) {
+        decode_blocks::<Self, S>(s, bytes, weights);
+    }
+
+    fn tuned<T: Tuned>(kernels: T) -> T::Output {
+        kernels.blocks::<Self>()
+    }
+}
+
+impl Blocks for Q8_0 {
+    #[inline(always)]
+    fn unpack<S: Simd>(s: S, block: &[u8], sink: &mut impl Sink<S>) {
+        sink.group(0, s.load_bytes(field(block, 2)), [s.splat_f16(*field(block, 0)); 2]);
+    }
+}

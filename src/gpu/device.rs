@@ -1,0 +1,165 @@
+//! An open device, and waiting on it without a panic.
+
+use std::sync::Mutex;
+
+use futures_channel::oneshot;
+
+use super::adapter::describe;
+use super::host::Transfer;
+use super::pipelines::Pipelines;
+use super::tuning::{Abilities, Kernel};
+use crate::device::DeviceInfo;
+use crate::error::{Error, Result, ensure, error};
+
+/// Shaders address a binding with 32 bits, and some drivers take offsets as signed.
+const LARGEST_BINDING: u64 = 1 << 30;
+const SMALLEST_BINDING: u64 = 1 << 10;
+/// Every binding of a caller's buffer starts on a multiple of this: the largest alignment that a device may ask for.
+pub(super) const BINDING_ALIGNMENT: u64 = 256;
+/// The most workgroups along one dimension of a dispatch, on every device.
+pub(super) const MAX_WORKGROUPS: usize = 65_535;
+
+pub(crate) struct Gpu {
+    pub device: wgpu::Device,
+    pub queue: wgpu::Queue,
+    pub info: DeviceInfo,
+    /// The most bytes in a binding. A multiple of [`BINDING_ALIGNMENT`].
+    pub max_binding: u64,
+    pub abilities: Abilities,
+    /// A kernel to use for every projection, in place of the defaults.
+    pub forced: Option<Kernel>,
+    pub(super) pipelines: Pipelines,
+    /// Buffers of finished host calls, for the next ones.
+    pub(super) idle: Mutex<Vec<Transfer>>,
+}
+
+impl Gpu {
+    /// Opens a device of our own with the optional features and the large bindings that the adapter has.
+    pub async fn open(adapter: &wgpu::Adapter, max_binding: Option<u64>) -> Result<Gpu> {
+        let descriptor = wgpu::DeviceDescriptor {
+            label: Some("bookend"),
+            required_features: adapter.features() & (wgpu::Features::SUBGROUP | wgpu::Features::TIMESTAMP_QUERY),
+            required_limits: adapter.limits(),
+            // Tables get allocations of their own, and large blocks for the rest would only be wasted.
+            memory_hints: wgpu::MemoryHints::MemoryUsage,
+            ..Default::default()
+        };
+        let opened = adapter.request_device(&descriptor).await;
+        let (device, queue) =
+            opened.map_err(|cause| error!(Device, "could not open {}: {cause}", adapter.get_info().name))?;
+        Gpu::adopt(device, queue, max_binding).await
+    }
+
+    /// Uses a device as it is, and leaves its callbacks alone.
+    pub async fn adopt(device: wgpu::Device, queue: wgpu::Queue, max_binding: Option<u64>) -> Result<Gpu> {
+        let info = describe(&device.adapter_info(), &device.limits(), device.features());
+        check_limits(&device.limits()).map_err(|error| error.within(&info.name))?;
+        let max_binding = [info.max_binding, max_binding].into_iter().flatten().fold(LARGEST_BINDING, u64::min);
+        ensure!(
+            max_binding >= SMALLEST_BINDING,
+            Input,
+            "a binding limit of {max_binding} bytes is below the least, {SMALLEST_BINDING}"
+        );
+        let mut gpu = Gpu {
+            device,
+            queue,
+            info,
+            max_binding: max_binding - max_binding % BINDING_ALIGNMENT,
+            abilities: Abilities::BASELINE,
+            forced: None,
+            pipelines: Pipelines::default(),
+            idle: Mutex::default(),
+        };
+        gpu.abilities = gpu.probe().await?;
+        Ok(gpu)
+    }
+
+    pub fn buffer(&self, label: &str, size: u64, usage: wgpu::BufferUsages) -> wgpu::Buffer {
+        self.device.create_buffer(&wgpu::BufferDescriptor {
+            label: Some(label),
+            size,
+            usage,
+            mapped_at_creation: false,
+        })
+    }
+
+    pub fn encoder(&self) -> wgpu::CommandEncoder {
+        self.device.create_command_encoder(&wgpu::CommandEncoderDescriptor { label: Some("bookend") })
+    }
+
+    /// Runs `calls`, and returns wgpu's errors from them, which would otherwise go to the device's handler and panic.
+    pub async fn checked<T>(&self, calls: impl FnOnce() -> T) -> Result<T> {
+        let (value, outcomes) = {
+            let filters = [wgpu::ErrorFilter::Validation, wgpu::ErrorFilter::Internal, wgpu::ErrorFilter::OutOfMemory];
+            let [outer, middle, inner] = filters.map(|filter| self.device.push_error_scope(filter));
+            // Lack of memory comes first, as it causes validation errors in the calls after it.
+            (calls(), [inner.pop(), middle.pop(), outer.pop()])
+        };
+        for outcome in outcomes {
+            match outcome.await {
+                Some(wgpu::Error::OutOfMemory { .. }) => return Err(self.fault("out of memory")),
+                Some(other) => return Err(self.fault(other)),
+                None => {}
+            }
+        }
+        Ok(value)
+    }
+
+    /// Waits for a submission, then hands the first `len` bytes of a mappable buffer to `take`.
+    pub async fn read<T>(
+        &self,
+        buffer: &wgpu::Buffer,
+        len: u64,
+        submission: Option<wgpu::SubmissionIndex>,
+        take: impl FnOnce(&[u8]) -> T,
+    ) -> Result<T> {
+        let (sender, mapped) = oneshot::channel();
+        self.checked(|| buffer.map_async(wgpu::MapMode::Read, ..len, |outcome| drop(sender.send(outcome)))).await?;
+        self.wait(submission)?;
+        let outcome = mapped.await.map_err(|_| self.fault("the device was lost"))?;
+        outcome.map_err(|_| self.fault("the device was lost"))?;
+        let value = take(&buffer.get_mapped_range(..len).map_err(|cause| self.fault(cause))?);
+        self.checked(|| buffer.unmap()).await?;
+        Ok(value)
+    }
+
+    /// Submits the queued writes and waits for them, which frees their staging memory.
+    pub async fn flush(&self) -> Result<()> {
+        let (sender, done) = oneshot::channel();
+        let submission = self.checked(|| self.queue.submit([])).await?;
+        self.queue.on_submitted_work_done(|| _ = sender.send(()));
+        self.wait(submission)?;
+        done.await.map_err(|_| self.fault("the device was lost"))
+    }
+
+    /// Natively, blocks until a submission is done. A browser calls back by itself.
+    fn wait(&self, submission: Option<wgpu::SubmissionIndex>) -> Result<()> {
+        if cfg!(target_family = "wasm") {
+            return Ok(());
+        }
+        ensure!(submission.is_some(), Device, "{}: the device was lost", self.info.name);
+        let poll = || self.device.poll(wgpu::PollType::Wait { submission_index: submission, timeout: None });
+        // wgpu 31 panics when the driver reports a lost device during the wait.
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(poll));
+        outcome.map_err(|_| self.fault("the device was lost"))?.map(drop).map_err(|cause| self.fault(cause))
+    }
+
+    fn fault(&self, cause: impl std::fmt::Display) -> Error {
+        error!(Device, "{}: {cause}", self.info.name)
+    }
+}
+
+/// The shaders need WebGPU's default limits, in these respects.
+fn check_limits(limits: &wgpu::Limits) -> Result<()> {
+    let needs = [
+        ("storage buffers in a shader", limits.max_storage_buffers_per_shader_stage, 8),
+        ("bytes of workgroup memory", limits.max_compute_workgroup_storage_size, 16 << 10),
+        ("threads in a workgroup", limits.max_compute_invocations_per_workgroup, 256),
+        ("threads along a workgroup", limits.max_compute_workgroup_size_x, 256),
+        ("workgroups along a dispatch", limits.max_compute_workgroups_per_dimension, MAX_WORKGROUPS as u32),
+    ];
+    for (what, found, needed) in needs {
+        ensure!(found >= needed, Device, "the device allows {found} {what}, and bookend needs {needed}");
+    }
+    Ok(())
+}

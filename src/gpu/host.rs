@@ -1,0 +1,114 @@
+//! Calls from host memory to host memory, as submissions of bounded size and time.
+
+use std::ops::Range;
+use std::sync::PoisonError;
+
+use wgpu::BufferUsages;
+
+use super::device::Gpu;
+use super::dispatch::{Dispatch, Place, encode};
+use super::gather::GpuEmbedding;
+use super::project::GpuHead;
+use super::resident::cut;
+use super::workspace::{Growing, Workspace};
+use crate::error::Result;
+
+/// The most results of one submission: 32 MiB.
+const OUTPUT_VALUES: usize = 8 << 20;
+const READBACK: BufferUsages = BufferUsages::MAP_READ.union(BufferUsages::COPY_DST);
+
+/// The buffers of one host call. They are kept for the next, so a steady loop creates none.
+pub(super) struct Transfer {
+    workspace: Workspace,
+    input: Growing,
+    output: Growing,
+    readback: Growing,
+}
+
+impl Gpu {
+    pub(super) fn readback(&self, size: u64) -> wgpu::Buffer {
+        self.buffer("readback", size, READBACK)
+    }
+
+    /// Uploads `input`, runs the dispatches from it to `values` results, and hands those to `take`.
+    async fn round_trip(
+        &self,
+        input: &[u8],
+        values: usize,
+        dispatches: impl FnOnce(&mut Workspace, Place<'_>, Place<'_>) -> Vec<Dispatch>,
+        take: impl FnOnce(&[u8]),
+    ) -> Result<()> {
+        let size = values as u64 * 4;
+        let submit = || {
+            let idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
+            let mut transfer = idle.unwrap_or_else(|| Transfer {
+                workspace: Workspace::new(self),
+                input: Growing::new("input", BufferUsages::STORAGE | BufferUsages::COPY_DST),
+                output: Growing::new("output", BufferUsages::STORAGE | BufferUsages::COPY_SRC),
+                readback: Growing::new("readback", READBACK),
+            });
+            let source = transfer.input.at_least(self, input.len() as u64);
+            let (output, readback) = (transfer.output.at_least(self, size), transfer.readback.at_least(self, size));
+            self.queue.write_buffer(&source, 0, input);
+            transfer.workspace.reset();
+            let mut encoder = self.encoder();
+            encode(
+                &mut encoder,
+                &dispatches(&mut transfer.workspace, Place::start(&source), Place::start(&output)),
+                None,
+            );
+            encoder.copy_buffer_to_buffer(&output, 0, &readback, 0, size);
+            (transfer, readback, self.queue.submit([encoder.finish()]))
+        };
+        let (transfer, readback, submission) = self.checked(submit).await?;
+        self.read(&readback, size, submission, take).await?;
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner).push(transfer);
+        Ok(())
+    }
+}
+
+impl GpuEmbedding {
+    pub async fn gather(&self, gpu: &Gpu, ids: &[u32], rows: &mut [f32]) -> Result<()> {
+        let width = self.table.layout.width;
+        let most = OUTPUT_VALUES / width;
+        for (ids, rows) in ids.chunks(most).zip(rows.chunks_mut(most * width)) {
+            gpu.round_trip(
+                bytemuck::cast_slice(ids),
+                rows.len(),
+                |workspace, input, output| self.dispatches(gpu, workspace, input, ids.len(), output),
+                |bytes| bytemuck::cast_slice_mut(rows).copy_from_slice(bytes),
+            )
+            .await?;
+        }
+        Ok(())
+    }
+}
+
+impl GpuHead {
+    /// The tokens and rows of each submission.
+    pub fn submissions(&self, gpu: &Gpu, batch: usize) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
+        cut(0..batch, self.slab_tokens(gpu)).flat_map(move |tokens| {
+            let most_rows = self.rows_in_time(gpu, tokens.len()).min(OUTPUT_VALUES / tokens.len());
+            cut(0..self.table.layout.rows, most_rows).map(move |rows| (tokens.clone(), rows))
+        })
+    }
+
+    pub async fn project(&self, gpu: &Gpu, hidden: &[f32], logits: &mut [f32]) -> Result<()> {
+        let layout = self.table.layout;
+        for (tokens, rows) in self.submissions(gpu, hidden.len() / layout.width) {
+            let scatter = |bytes: &[u8]| {
+                for (token, bytes) in tokens.clone().zip(bytes.chunks_exact(rows.len() * 4)) {
+                    bytemuck::cast_slice_mut(&mut logits[token * layout.rows..][rows.clone()]).copy_from_slice(bytes);
+                }
+            };
+            gpu.round_trip(
+                bytemuck::cast_slice(&hidden[tokens.start * layout.width..tokens.end * layout.width]),
+                tokens.len() * rows.len(),
+                |workspace, input, output| self.dispatches(gpu, workspace, input, tokens.len(), rows.clone(), output),
+                scatter,
+            )
+            .await?;
+        }
+        Ok(())
+    }
+}

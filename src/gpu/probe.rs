@@ -1,0 +1,31 @@
+//! Finding out by trial what the faster shader variants need.
+
+use super::device::Gpu;
+use super::dispatch::{encode, whole};
+use super::shader::{Shader, THREADS};
+use super::tuning::Abilities;
+use crate::error::Result;
+
+impl Gpu {
+    pub(super) async fn probe(&self) -> Result<Abilities> {
+        let native_half = self.passes(Shader::ProbeHalf).await?;
+        // Some shader compilers refuse subgroup operations that their adapter lists.
+        let subgroups = self.info.subgroups && self.passes(Shader::ProbeSubgroup).await.unwrap_or(false);
+        Ok(Abilities { native_half, subgroups })
+    }
+
+    /// Whether every thread of a probe writes a one.
+    async fn passes(&self, probe: Shader) -> Result<bool> {
+        const BYTES: u64 = THREADS as u64 * 4;
+        let run = || {
+            let words = self.buffer("probe", BYTES, wgpu::BufferUsages::STORAGE | wgpu::BufferUsages::COPY_SRC);
+            let readback = self.readback(BYTES);
+            let mut encoder = self.encoder();
+            encode(&mut encoder, &[self.dispatch(probe, [(3, whole(&words))], [1, 1])], None);
+            encoder.copy_buffer_to_buffer(&words, 0, &readback, 0, BYTES);
+            (readback, self.queue.submit([encoder.finish()]))
+        };
+        let (readback, submission) = self.checked(run).await?;
+        self.read(&readback, BYTES, submission, |bytes| bytes.chunks(4).all(|word| word == [1, 0, 0, 0])).await
+    }
+}

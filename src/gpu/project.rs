@@ -1,0 +1,184 @@
+//! The dispatches of a projection.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::device::{Gpu, MAX_WORKGROUPS};
+use super::dispatch::{Dispatch, Place, whole};
+use super::resident::{Resident, cut};
+use super::shader::{Shader, THREADS};
+use super::tuning::{Kernel, products_per_submission};
+use super::workspace::Workspace;
+use crate::error::Result;
+use crate::table::Head;
+
+/// The most bytes of states that are staged at once.
+const STAGED_BYTES: usize = 8 << 20;
+/// The most tokens that are staged at once. The table is read once for each tile of them anyway.
+const SLAB_TOKENS: usize = 256;
+
+pub(crate) struct GpuHead {
+    pub table: Arc<Resident>,
+    /// For each piece of the table, or empty.
+    bias: Vec<wgpu::Buffer>,
+    scale: f32,
+    soft_cap: Option<f32>,
+}
+
+impl GpuHead {
+    pub async fn new(gpu: &Gpu, head: &Head, table: Arc<Resident>) -> Result<Self> {
+        let upload = |values: &[f32]| {
+            let usage = wgpu::BufferUsages::STORAGE | wgpu::BufferUsages::COPY_DST;
+            let buffer = gpu.buffer("bias", size_of_val(values) as u64, usage);
+            gpu.queue.write_buffer(&buffer, 0, bytemuck::cast_slice(values));
+            buffer
+        };
+        let parts = table.pieces.iter().filter_map(|piece| Some(&head.bias()?[piece.rows.clone()]));
+        let bias = gpu.checked(|| parts.map(upload).collect()).await?;
+        Ok(GpuHead { table, bias, scale: head.scale(), soft_cap: head.soft_cap() })
+    }
+
+    pub fn kernel(&self, gpu: &Gpu, batch: usize) -> Kernel {
+        gpu.forced.unwrap_or_else(|| Kernel::choose(gpu.info.kind, gpu.abilities, self.table.decoder, batch))
+    }
+
+    /// The most tokens that are staged at once.
+    pub(super) fn slab_tokens(&self, gpu: &Gpu) -> usize {
+        let most = (gpu.window_values().min(STAGED_BYTES / 4) / (self.table.decoder.quads() * 4)).min(SLAB_TOKENS);
+        1 << most.ilog2()
+    }
+
+    /// The most rows that one submission should multiply by this many tokens.
+    pub(super) fn rows_in_time(&self, gpu: &Gpu, tokens: usize) -> usize {
+        let rows = products_per_submission(gpu.info.kind) / (tokens * self.table.layout.width) as u64;
+        rows.min(self.table.layout.rows as u64) as usize
+    }
+
+    /// Writes the logits of `rows` as `[token][row]`.
+    pub fn dispatches(
+        &self,
+        gpu: &Gpu,
+        workspace: &mut Workspace,
+        hidden: Place<'_>,
+        batch: usize,
+        rows: Range<usize>,
+        logits: Place<'_>,
+    ) -> Vec<Dispatch> {
+        let Resident { layout, decoder, pieces } = &*self.table;
+        let mut dispatches = Vec::new();
+        for slab in cut(0..batch, self.slab_tokens(gpu)) {
+            let kernel = self.kernel(gpu, slab.len());
+            let (tile_rows, tile_tokens) = kernel.tile();
+            let staged_bytes = (slab.len() * decoder.quads() * 16) as u64;
+            dispatches.push(self.stage(gpu, workspace, hidden, slab.clone(), kernel));
+
+            let most_rows = self.rows_in_time(gpu, slab.len()).min(MAX_WORKGROUPS * tile_rows);
+            for (index, piece) in pieces.iter().enumerate() {
+                let ours = rows.start.max(piece.rows.start)..rows.end.min(piece.rows.end);
+                for block in blocks(ours, slab.clone(), rows.len(), gpu.window_values(), most_rows) {
+                    let (first, len) = block.logits(rows.clone());
+                    let (logits, first_logit) = logits.window(first, len);
+                    let skipped = block.rows.start - piece.rows.start;
+                    let bias = self.bias.get(index);
+                    let params = [
+                        (piece.first_byte + skipped * layout.row_bytes()) as u32,
+                        block.rows.len() as u32,
+                        (block.tokens.start - slab.start) as u32,
+                        block.tokens.len() as u32,
+                        first_logit,
+                        rows.len() as u32,
+                        bias.map_or(u32::MAX, |_| skipped as u32),
+                        self.scale.to_bits(),
+                        self.soft_cap.unwrap_or(0.0).to_bits(),
+                    ];
+                    let bindings = [
+                        (0, piece.binding()),
+                        (1, workspace.slot(gpu, &params)),
+                        (2, workspace.staged(gpu, staged_bytes)),
+                        (3, logits),
+                        // With no bias, the shader reads nothing here, but something must be bound.
+                        (4, bias.map_or_else(|| piece.binding(), whole)),
+                    ];
+                    // Tokens vary fastest, so that the workgroups that share rows find them in the cache.
+                    let workgroups = [block.tokens.len().div_ceil(tile_tokens), block.rows.len().div_ceil(tile_rows)];
+                    dispatches.push(gpu.dispatch(Shader::Project(*decoder, kernel), bindings, workgroups));
+                }
+            }
+        }
+        workspace.write(gpu);
+        dispatches
+    }
+
+    fn stage(
+        &self,
+        gpu: &Gpu,
+        workspace: &mut Workspace,
+        hidden: Place<'_>,
+        slab: Range<usize>,
+        kernel: Kernel,
+    ) -> Dispatch {
+        let decoder = self.table.decoder;
+        let width = decoder.width as u64;
+        let (hidden, first_value) = hidden.window(slab.start as u64 * width, slab.len() as u64 * width);
+        let (span_stride, quad_stride) = match kernel {
+            Kernel::Stream { .. } => (1, decoder.spans()),
+            Kernel::Tiled { .. } => (decoder.span_quads(), 1),
+        };
+        let params = workspace.slot(gpu, &[first_value, span_stride as u32, quad_stride as u32]);
+        let staged = workspace.staged(gpu, (slab.len() * decoder.quads() * 16) as u64);
+        let workgroups = [decoder.quads().div_ceil(THREADS), slab.len()];
+        gpu.dispatch(Shader::Stage(decoder), [(1, params), (2, hidden), (3, staged)], workgroups)
+    }
+}
+
+/// The rows and tokens of one dispatch.
+#[derive(Debug)]
+struct Block {
+    rows: Range<usize>,
+    tokens: Range<usize>,
+}
+
+impl Block {
+    /// Where its logits start among those of `all` rows, and how many values they reach over.
+    fn logits(&self, all: Range<usize>) -> (u64, u64) {
+        let stride = all.len() as u64;
+        let first = self.tokens.start as u64 * stride + (self.rows.start - all.start) as u64;
+        (first, (self.tokens.len() as u64 - 1) * stride + self.rows.len() as u64)
+    }
+}
+
+/// Covers rows by tokens with blocks whose logits, `stride` apart from token to token, fit a `window` of values.
+fn blocks(
+    rows: Range<usize>,
+    tokens: Range<usize>,
+    stride: usize,
+    window: usize,
+    most_rows: usize,
+) -> impl Iterator<Item = Block> {
+    cut(rows, most_rows.min(window)).flat_map(move |rows| {
+        let fitting = 1 + (window - rows.len()) / stride;
+        // A power of two is whole tiles.
+        let most_tokens = if fitting < tokens.len() { 1 << fitting.ilog2() } else { fitting };
+        cut(tokens.clone(), most_tokens).map(move |tokens| Block { rows: rows.clone(), tokens })
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn logits_past_32_bits_are_split_and_never_wrap() {
+        let (rows, batch, window) = (151_936, 15_408, (128 << 20) / 4 - 64);
+        let (mut covered, mut end) = (0, 0);
+        for slab in cut(0..batch, SLAB_TOKENS) {
+            for block in blocks(0..rows, slab, rows, window, 65_535) {
+                let (first, len) = block.logits(0..rows);
+                assert!(len <= window as u64 && block.rows.len() <= 65_535, "{block:?}");
+                covered += block.rows.len() as u64 * block.tokens.len() as u64;
+                end = end.max(first + len);
+            }
+        }
+        assert_eq!([covered, end], [2_341_029_888; 2]);
+    }
+}

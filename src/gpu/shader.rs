@@ -1,0 +1,107 @@
+//! The list of shader variants. Each is a prelude of constants, followed by whole files from `shaders/`.
+
+use super::tuning::Kernel;
+use crate::format::Format;
+
+/// The workgroup size of the shaders that have no tiles to tune.
+pub(super) const THREADS: usize = 128;
+/// 16-byte loads for each thread of [`Shader::Read`].
+pub(super) const READ_LOADS: usize = 16;
+
+/// What a shader must know to read a table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Decoder {
+    pub format: Format,
+    pub width: usize,
+    /// A power of two, at most 16, that divides the address of every row and block.
+    pub alignment: usize,
+    /// Whether to convert f16 with `unpack2x16float`.
+    pub native_half: bool,
+}
+
+impl Decoder {
+    /// The spans in a row.
+    pub fn spans(self) -> usize {
+        self.width.div_ceil(self.format.spec().shader.1)
+    }
+
+    /// The quads in a span.
+    pub fn span_quads(self) -> usize {
+        self.format.spec().shader.1 / 4
+    }
+
+    /// The quads in a row, padded to whole spans.
+    pub fn quads(self) -> usize {
+        self.spans() * self.span_quads()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Shader {
+    Gather { decoder: Decoder, aligned: bool },
+    Stage(Decoder),
+    Project(Decoder, Kernel),
+    ProbeHalf,
+    ProbeSubgroup,
+    Read,
+}
+
+macro_rules! wgsl {
+    ($name:literal) => {
+        include_str!(concat!("../../shaders/", $name, ".wgsl"))
+    };
+}
+
+impl Shader {
+    pub fn source(self) -> String {
+        let threads = ("THREADS", THREADS);
+        let (decoder, mut constants, mut files) = match self {
+            Shader::Gather { decoder, aligned } => {
+                let rows = if aligned { wgsl!("rows_aligned") } else { wgsl!("rows_unaligned") };
+                (Some(decoder), vec![threads], vec![rows, wgsl!("gather")])
+            }
+            Shader::Stage(decoder) => (Some(decoder), vec![threads], vec![wgsl!("stage")]),
+            Shader::Project(decoder, Kernel::Stream { lanes, teams, rows, tokens, subgroups }) => (
+                Some(decoder),
+                vec![("LANES", lanes), ("TEAMS", teams), ("ROWS", rows), ("TOKENS", tokens)],
+                vec![
+                    wgsl!("finish"),
+                    if subgroups { wgsl!("fold_subgroup") } else { wgsl!("fold_none") },
+                    wgsl!("stream"),
+                ],
+            ),
+            Shader::Project(decoder, Kernel::Tiled { row_threads, token_threads, rows, tokens }) => (
+                Some(decoder),
+                vec![
+                    ("ROW_THREADS", row_threads),
+                    ("TOKEN_THREADS", token_threads),
+                    ("ROWS", rows),
+                    ("TOKENS", tokens),
+                ],
+                vec![wgsl!("finish"), wgsl!("tiled")],
+            ),
+            Shader::ProbeHalf => (None, vec![threads], vec![wgsl!("probe_half")]),
+            Shader::ProbeSubgroup => (None, vec![threads], vec![wgsl!("probe_subgroup")]),
+            Shader::Read => (None, vec![threads, ("LOADS", READ_LOADS)], vec![wgsl!("read")]),
+        };
+        if let Some(Decoder { format, width, alignment, native_half }) = decoder {
+            let (decode, span) = format.spec().shader;
+            constants.extend([
+                ("WIDTH", width),
+                ("ROW_BYTES", format.bytes_of(width)),
+                ("ALIGNMENT", alignment),
+                ("SPAN", span),
+            ]);
+            let half = if native_half { wgsl!("half_native") } else { wgsl!("half_bits") };
+            files.splice(0..0, [half, wgsl!("table"), wgsl!("codes"), decode]);
+        }
+        // Browsers need this line, and naga 31 rejects it.
+        let enable = if cfg!(target_family = "wasm") && self.uses_subgroups() { "enable subgroups;\n" } else { "" };
+        let prelude: String = constants.iter().map(|(name, value)| format!("const {name} = {value}u;\n")).collect();
+        [enable, &prelude, &files.join("\n")].concat()
+    }
+
+    pub fn uses_subgroups(self) -> bool {
+        matches!(self, Shader::ProbeSubgroup | Shader::Project(_, Kernel::Stream { subgroups: true, .. }))
+    }
+}

@@ -1,0 +1,69 @@
+//! The two ends of a language model: the embedding gather, from ids to vectors, and the LM head, from a hidden state
+//! to logits. WGSL shaders run both through wgpu; without a GPU, Rayon and SIMD kernels do.
+//!
+//! ```
+//! use bookend::{Embedding, Engine, Head, Model, Options, Table};
+//!
+//! // `Model::open` reads a checkpoint. This one is three tokens, two wide, and tied.
+//! let table = Table::from_f32(vec![1.0, 0.0, 0.0, 1.0, 1.0, 1.0], 3, 2)?;
+//! let model = Model::from_tables(Some(Embedding::new(table.clone())), Some(Head::new(table)))?;
+//! let vocab = Engine::new(Options::default())?.load(&model)?;
+//!
+//! let mut rows = [0.0; 4];
+//! vocab.embed(&[2, 0], &mut rows)?;
+//! assert_eq!(rows, [1.0, 1.0, 1.0, 0.0]);
+//!
+//! let mut logits = [0.0; 3];
+//! vocab.project(&[2.0, 3.0], &mut logits)?;
+//! assert_eq!(logits, [2.0, 3.0, 5.0]);
+//! # Ok::<(), bookend::Error>(())
+//! ```
+//!
+//! # Features
+//! All are on by default.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `gpu` | the shaders, and the `interop` module for apps that use wgpu themselves |
+//! | `hub` | models by Hugging Face id |
+//! | `cli` | the `bookend` command |
+
+// A browser has no files to open and no clock to benchmark with, so the code for those has no caller there. wgpu's
+// handles are not `Send` there either.
+#![cfg_attr(target_family = "wasm", allow(dead_code, clippy::arc_with_non_send_sync))]
+
+#[cfg(target_endian = "big")]
+compile_error!("model files are little-endian, and bookend reads them in place");
+
+#[cfg(not(target_family = "wasm"))]
+#[doc(hidden)]
+pub mod bench;
+mod cpu;
+mod device;
+mod engine;
+mod error;
+mod format;
+#[cfg(feature = "gpu")]
+mod gpu;
+#[cfg(test)]
+mod harness;
+mod model;
+mod placement;
+mod progress;
+mod simd;
+mod table;
+
+pub use device::{Device, DeviceInfo, DeviceKind};
+#[cfg(not(target_family = "wasm"))]
+pub use engine::devices;
+#[cfg(feature = "gpu")]
+pub use engine::interop;
+pub use engine::{Engine, Options, Precision, Vocabulary, devices_async};
+pub use error::{Error, ErrorKind, Result};
+pub use format::Format;
+#[cfg(not(target_family = "wasm"))]
+pub use model::Loader;
+pub use model::Model;
+pub use placement::Placement;
+pub use progress::Progress;
+pub use table::{Embedding, Head, Table};

@@ -1,0 +1,184 @@
+//! A checkpoint over one or more files. A file is only fetched and mapped when a tensor in it is needed.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::Store;
+use super::locate::{self, INDEX, Numbered};
+use crate::error::{Error, Result, ensure, error};
+use crate::model::header::{Container, Header, Tensor};
+use crate::model::settings::Settings;
+use crate::model::tensors::Tensors;
+use crate::table::Plane;
+
+const CONFIG: &str = "config.json";
+/// The largest config.json or index. Real indexes reach about 20 MB.
+const MAX_JSON: u64 = 100_000_000;
+
+pub(super) struct Checkpoint {
+    store: Box<dyn Store>,
+    /// The file that the caller named. Errors about it need not name it again.
+    named: Option<String>,
+    container: Container,
+    settings: Settings,
+    /// The file that holds each tensor.
+    homes: BTreeMap<String, String>,
+    opened: HashMap<String, (Header, Plane)>,
+}
+
+impl Checkpoint {
+    pub fn open(store: Box<dyn Store>, named: Option<String>) -> Result<Self> {
+        let main = match named.as_deref() {
+            None | Some(CONFIG) => locate::main_file(&*store)?,
+            Some(name) => name.into(),
+        };
+        let mut checkpoint = Checkpoint {
+            store,
+            named,
+            container: Container::Safetensors,
+            settings: Settings::default(),
+            homes: BTreeMap::new(),
+            opened: HashMap::new(),
+        };
+        if main.ends_with(".json") {
+            checkpoint.homes = checkpoint.index(&main)?.ok_or_else(|| checkpoint.missing(&main))?;
+        } else if let Some(homes) = checkpoint.index_that_lists(&main)? {
+            checkpoint.homes = homes;
+        } else {
+            checkpoint.read_headers(&main)?;
+        }
+        if checkpoint.container == Container::Safetensors {
+            checkpoint.settings = checkpoint.json(&locate::beside(&main, CONFIG))?.unwrap_or_default();
+        }
+        Ok(checkpoint)
+    }
+
+    fn about(&self, file: &str, error: Error) -> Error {
+        if self.named.as_deref() == Some(file) { error } else { error.within(file.escape_debug()) }
+    }
+
+    fn missing(&self, file: &str) -> Error {
+        self.about(file, error!(Io, "the file is missing"))
+    }
+
+    fn json(&self, file: &str) -> Result<Option<Settings>> {
+        let parse = |bytes: Plane| {
+            ensure!(bytes.len() <= MAX_JSON, Unsupported, "its {} bytes are past the limit of {MAX_JSON}", bytes.len());
+            Settings::from_json(bytes.bytes())
+        };
+        self.store.open(file).and_then(|bytes| bytes.map(parse).transpose()).map_err(|error| self.about(file, error))
+    }
+
+    fn index(&self, file: &str) -> Result<Option<BTreeMap<String, String>>> {
+        let parse = |index: Settings| {
+            let map =
+                index.section("weight_map")?.ok_or_else(|| error!(Model, "it has no weight_map, so it is no index"))?;
+            let home = |tensor: &str| {
+                let shard = map.text(tensor)?.unwrap_or_default();
+                let shard = shard.strip_prefix("./").unwrap_or(shard);
+                ensure!(
+                    locate::stays_inside(shard),
+                    Model,
+                    "it puts tensor {tensor:?} in {shard:?}, outside the model's folder"
+                );
+                Ok((tensor.into(), locate::beside(file, shard)))
+            };
+            map.keys().map(home).collect::<Result<_>>()
+        };
+        self.json(file)?.map(parse).transpose().map_err(|error| self.about(file, error))
+    }
+
+    fn index_that_lists(&self, shard: &str) -> Result<Option<BTreeMap<String, String>>> {
+        if !shard.ends_with(".safetensors") {
+            return Ok(None);
+        }
+        let numbered = Numbered::parse(shard);
+        let own = numbered.as_ref().map(|numbered| format!("{}.safetensors.index.json", numbered.stem));
+        for index in own.into_iter().chain([locate::beside(shard, INDEX)]) {
+            if (numbered.is_some() || self.store.is_local(&index))
+                && let Some(homes) = self.index(&index)?
+                && homes.values().any(|home| home == shard)
+            {
+                return Ok(Some(homes));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Without an index, only the shards' own headers tell what is where.
+    fn read_headers(&mut self, main: &str) -> Result<()> {
+        let numbered = Numbered::parse(main);
+        let mut files = numbered.as_ref().map(Numbered::all).transpose()?.unwrap_or_default();
+        // Some publishers count from zero.
+        files.splice(0..0, numbered.as_ref().map(|numbered| numbered.name(0)).filter(|name| self.store.is_local(name)));
+        if !files.iter().any(|file| file == main) {
+            files.push(main.into());
+        }
+        for (number, file) in files.iter().enumerate() {
+            let remote =
+                if files.len() > 1 && !self.store.is_local(file) { self.store.remote_header(file) } else { Ok(None) };
+            let remote = remote.map_err(|error| self.about(file, error))?;
+            if remote.is_none() {
+                self.map(file)?;
+            }
+            let header = remote.as_ref().unwrap_or_else(|| &self.opened[file].0);
+            if number == 0 {
+                (self.container, self.settings) = (header.container, header.metadata.clone());
+            }
+            if header.container == Container::Gguf {
+                let (count, found) = (header.metadata.number("split.count")?.unwrap_or(1.0), files.len());
+                ensure!(
+                    count <= 1.0 || count == found as f64,
+                    Model,
+                    "the file is one of {count} shards, but its name gives {found}; name them like model-00001-of-{count:05}.gguf"
+                );
+            }
+            self.homes.extend(header.tensors.keys().map(|tensor| (tensor.clone(), file.clone())));
+        }
+        Ok(())
+    }
+
+    fn map(&mut self, file: &str) -> Result<()> {
+        if !self.opened.contains_key(file) {
+            let bytes =
+                self.store.open(file).map_err(|error| self.about(file, error))?.ok_or_else(|| self.missing(file))?;
+            let header = Header::parse(bytes.bytes(), bytes.len()).transpose();
+            let header = header
+                .unwrap_or_else(|| Err(error!(Model, "the file is truncated")))
+                .map_err(|error| self.about(file, error))?;
+            bytes.release(0..header.len);
+            self.opened.insert(file.into(), (header, bytes));
+        }
+        Ok(())
+    }
+}
+
+impl Tensors for Checkpoint {
+    fn container(&self) -> Container {
+        self.container
+    }
+
+    fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    fn is_mlx(&self) -> bool {
+        self.opened.values().any(|(header, _)| matches!(header.metadata.text("format"), Ok(Some("mlx"))))
+    }
+
+    fn names(&self) -> Vec<&str> {
+        self.homes.keys().map(String::as_str).collect()
+    }
+
+    fn has(&self, name: &str) -> bool {
+        self.homes.contains_key(name)
+    }
+
+    fn fetch(&mut self, name: &str) -> Result<(Tensor, Plane)> {
+        let file = self.homes[name].clone();
+        self.map(&file)?;
+        let (header, bytes) = &self.opened[&file];
+        let found =
+            header.tensors.get(name).and_then(|tensor| Some((tensor.clone(), bytes.slice(tensor.offset, tensor.len)?)));
+        found.ok_or_else(|| error!(Model, "the index puts tensor {name:?} in {file:?}, which does not hold it"))
+    }
+}

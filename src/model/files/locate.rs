@@ -1,0 +1,83 @@
+//! Working out from names which files make up a checkpoint.
+
+use super::Store;
+use crate::error::{Result, ensure, error};
+
+pub(super) const INDEX: &str = "model.safetensors.index.json";
+const SINGLE: &str = "model.safetensors";
+pub(super) const MAX_SHARDS: usize = 10_000;
+
+/// The parts of a name such as `model-00002-of-00005.safetensors`.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Numbered<'a> {
+    pub stem: &'a str,
+    /// As written, with its zeros.
+    count: &'a str,
+    digits: usize,
+    extension: &'a str,
+}
+
+impl<'a> Numbered<'a> {
+    pub fn parse(name: &'a str) -> Option<Self> {
+        let (rest, extension) = name.rsplit_once('.')?;
+        let (rest, count) = rest.rsplit_once("-of-")?;
+        let (stem, number) = rest.rsplit_once('-')?;
+        let is_number = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
+        (is_number(count) && is_number(number)).then_some(Numbered { stem, count, digits: number.len(), extension })
+    }
+
+    pub fn name(&self, number: usize) -> String {
+        format!("{}-{number:0digits$}-of-{}.{}", self.stem, self.count, self.extension, digits = self.digits)
+    }
+
+    /// The names of shards 1 to the count.
+    pub fn all(&self) -> Result<Vec<String>> {
+        let count = self.count.parse().ok().filter(|&count| count <= MAX_SHARDS);
+        let count =
+            count.ok_or_else(|| error!(Unsupported, "{} shards are past the limit of {MAX_SHARDS}", self.count))?;
+        Ok((1..=count).map(|number| self.name(number)).collect())
+    }
+}
+
+/// The file to start from when the caller named none.
+pub(super) fn main_file(store: &dyn Store) -> Result<String> {
+    // What is on the disk comes first, so that a cached model opens with no network.
+    if let Some(name) = [SINGLE, INDEX].into_iter().find(|name| store.is_local(name)) {
+        return Ok(name.into());
+    }
+    for name in [SINGLE, INDEX] {
+        if store.has(name)? {
+            return Ok(name.into());
+        }
+    }
+    let mut names = store.list()?;
+    // macOS leaves `._` files on foreign disks, and a projector holds no language model.
+    names.retain(|name| !name.starts_with('.') && !name.contains("mmproj"));
+    for extension in [".safetensors.index.json", ".safetensors", ".gguf"] {
+        let mut models: Vec<_> = names.iter().filter(|name| name.to_lowercase().ends_with(extension)).collect();
+        models.dedup_by(|a, b| Numbered::parse(a).is_some_and(|shard| Numbered::parse(b) == Some(shard)));
+        let choices: Vec<_> = models.iter().map(|name| format!("{name:?}")).collect();
+        ensure!(
+            models.len() < 2,
+            Input,
+            "it holds several models; add the name of one to the path: {}",
+            choices.join(", ")
+        );
+        if let Some(name) = models.pop() {
+            return Ok(name.clone());
+        }
+    }
+    let pickle = names.iter().find(|name| [".bin", ".pt", ".pth"].iter().any(|extension| name.ends_with(extension)));
+    let hint = pickle.map(|name| format!("; convert {name:?} to safetensors")).unwrap_or_default();
+    Err(error!(Io, "it holds no .safetensors or .gguf file{hint}"))
+}
+
+/// A name in the same folder as `name`.
+pub(super) fn beside(name: &str, other: &str) -> String {
+    name.rsplit_once('/').map_or_else(|| other.into(), |(folder, _)| format!("{folder}/{other}"))
+}
+
+/// Whether a name from an index or an id stays inside its folder, on every system.
+pub(super) fn stays_inside(name: &str) -> bool {
+    !name.contains(['\\', ':']) && name.split('/').all(|part| !matches!(part, "" | "." | ".."))
+}

@@ -1,0 +1,136 @@
+//! Finding, fetching and mapping a checkpoint's files.
+
+mod checkpoint;
+mod folder;
+#[cfg(feature = "hub")]
+mod hub;
+mod locate;
+
+use std::path::Path;
+
+use checkpoint::Checkpoint;
+use folder::Folder;
+
+use super::Model;
+use super::assemble::{Chosen, assemble};
+use super::header::Header;
+use super::tensors;
+use crate::error::{Result, error};
+use crate::progress::{Progress, Reporter};
+use crate::table::{Plane, Table};
+
+/// A folder or a Hub repository. File names are relative to it.
+trait Store {
+    /// The names of the files, sorted.
+    fn list(&self) -> Result<Vec<String>>;
+    /// Whether a file can be had without the network.
+    fn is_local(&self, name: &str) -> bool;
+    /// A file's bytes, or `None` if there is no such file.
+    fn open(&self, name: &str) -> Result<Option<Plane>>;
+
+    /// Whether a file exists.
+    fn has(&self, name: &str) -> Result<bool> {
+        Ok(self.is_local(name))
+    }
+
+    /// The header of a file that is not local, without fetching the rest.
+    fn remote_header(&self, _name: &str) -> Result<Option<Header>> {
+        Ok(None)
+    }
+}
+
+/// Opens checkpoints, with options. [`Model::open`] says what a checkpoint may be.
+///
+/// ```no_run
+/// let model = bookend::Loader::new()
+///     .progress(|progress| eprintln!("{}: {} of {}", progress.task, progress.done, progress.total))
+///     .open("openai-community/gpt2")?;
+/// # Ok::<(), bookend::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Loader {
+    chosen: Chosen,
+    local_only: bool,
+    reporter: Reporter,
+}
+
+impl Loader {
+    /// The defaults, as [`Model::open`] uses them.
+    pub fn new() -> Self {
+        Loader::default()
+    }
+
+    /// Takes the embedding from this tensor, whatever the family calls it.
+    pub fn embedding_name(mut self, name: impl Into<String>) -> Self {
+        self.chosen.embedding = Some(name.into());
+        self
+    }
+
+    /// Takes the head from this tensor.
+    pub fn head_name(mut self, name: impl Into<String>) -> Self {
+        self.chosen.head = Some(name.into());
+        self
+    }
+
+    /// Takes the head's bias from this tensor.
+    pub fn bias_name(mut self, name: impl Into<String>) -> Self {
+        self.chosen.bias = Some(name.into());
+        self
+    }
+
+    /// With `true`, never takes a name for a Hugging Face id, and so never uses the network.
+    pub fn local_only(self, local_only: bool) -> Self {
+        Loader { local_only, ..self }
+    }
+
+    /// Calls `callback` as long tasks advance, possibly from other threads.
+    pub fn progress(self, callback: impl Fn(Progress<'_>) + Send + Sync + 'static) -> Self {
+        Loader { reporter: Reporter::new(callback), ..self }
+    }
+
+    /// Opens a model's two ends.
+    ///
+    /// # Errors
+    /// As for [`Model::open`].
+    pub fn open(&self, model: impl AsRef<Path>) -> Result<Model> {
+        self.with_checkpoint(model.as_ref(), |checkpoint| assemble(checkpoint, &self.chosen))
+    }
+
+    /// Opens any two-dimensional tensor as a table, such as Gemma 3n's per-layer embeddings.
+    ///
+    /// # Errors
+    /// As for [`Model::open`], and if there is no such tensor.
+    pub fn open_table(&self, model: impl AsRef<Path>, tensor: &str) -> Result<Table> {
+        self.with_checkpoint(model.as_ref(), |checkpoint| tensors::table(checkpoint, tensor))
+    }
+
+    fn with_checkpoint<T>(&self, model: &Path, read: impl FnOnce(&mut Checkpoint) -> Result<T>) -> Result<T> {
+        let open = || {
+            let (store, file) = self.store(model)?;
+            read(&mut Checkpoint::open(store, file)?)
+        };
+        open().map_err(|error| error.in_file(model.display()))
+    }
+
+    /// Where the files are, and the one that the caller named, if any.
+    fn store(&self, model: &Path) -> Result<(Box<dyn Store>, Option<String>)> {
+        let cause = match std::fs::metadata(model) {
+            Ok(found) => return Folder::around(model, found.is_dir()),
+            Err(cause) => cause,
+        };
+        if cause.kind() != std::io::ErrorKind::NotFound {
+            return Err(error!(Io, "{cause}"));
+        }
+        if model.is_symlink() {
+            return Err(error!(Io, "it is a link to a file that is missing"));
+        }
+        if !self.local_only {
+            #[cfg(feature = "hub")]
+            if let Some(id) = model.to_str().and_then(hub::Id::parse) {
+                return Ok((Box::new(hub::Hub::new(&id, self.reporter.clone())?), id.file));
+            }
+        }
+        Err(error!(Io, "no such file or folder"))
+    }
+}

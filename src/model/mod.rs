@@ -1,0 +1,128 @@
+//! From checkpoints to the two ends of a model.
+//!
+//! The parsers ([`safetensors`], [`gguf`], [`settings`]) take bytes and do no I/O. [`family`] is the table of what
+//! each kind of model calls its tensors and does around them, and [`assemble`] applies it. `files` finds and maps the
+//! files.
+
+mod assemble;
+mod family;
+#[cfg(not(target_family = "wasm"))]
+mod files;
+mod gguf;
+mod header;
+mod safetensors;
+mod settings;
+mod tensors;
+
+#[cfg(not(target_family = "wasm"))]
+pub use files::Loader;
+
+use crate::error::{Result, ensure, error};
+use crate::table::{Embedding, Head, Table};
+
+/// A model's embedding, its head, or both. Clones share the tables.
+#[derive(Clone, Debug)]
+pub struct Model {
+    embedding: Option<Embedding>,
+    head: Option<Head>,
+    family: Option<String>,
+    warnings: Vec<String>,
+    /// Why a checkpoint gave no head.
+    headless: Option<String>,
+}
+
+impl Model {
+    /// Opens a checkpoint and maps its tables into memory. [`Loader`] has the options.
+    ///
+    /// `model` is a `.safetensors` or `.gguf` file, any one shard, an index file or a model folder. With the `hub`
+    /// feature, a name that is no local path is taken as a Hugging Face id: `owner/name`, `owner/name@revision` or
+    /// `owner/name/file.gguf`.
+    ///
+    /// The files must not be changed or shortened while the model, or anything loaded from it, is in use.
+    ///
+    /// ```no_run
+    /// let model = bookend::Model::open("HuggingFaceTB/SmolLM2-135M-Instruct")?;
+    /// assert!(model.is_tied());
+    /// # Ok::<(), bookend::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If a file is missing, damaged or past a limit, or holds no table that bookend knows.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn open(model: impl AsRef<std::path::Path>) -> Result<Self> {
+        Loader::new().open(model)
+    }
+
+    /// Makes a model from the app's own tables. To tie the two ends, give them clones of one [`Table`].
+    ///
+    /// # Errors
+    /// If both are `None`, or their widths differ.
+    pub fn from_tables(embedding: Option<Embedding>, head: Option<Head>) -> Result<Self> {
+        ensure!(embedding.is_some() || head.is_some(), Input, "a model needs an embedding, a head or both");
+        if let (Some(embedding), Some(head)) = (&embedding, &head) {
+            let widths = [embedding.table().width(), head.table().width()];
+            ensure!(
+                widths[0] == widths[1],
+                Input,
+                "the embedding is {} wide, but the head is {}",
+                widths[0],
+                widths[1]
+            );
+        }
+        Ok(Model { embedding, head, family: None, warnings: Vec::new(), headless: None })
+    }
+
+    /// The input end.
+    ///
+    /// # Errors
+    /// If the model has none.
+    pub fn embedding(&self) -> Result<&Embedding> {
+        self.embedding.as_ref().ok_or_else(|| error!(Input, "the model has no embedding"))
+    }
+
+    /// The output end.
+    ///
+    /// # Errors
+    /// If the model has none. The message says why.
+    pub fn head(&self) -> Result<&Head> {
+        self.head
+            .as_ref()
+            .ok_or_else(|| error!(Input, "{}", self.headless.as_deref().unwrap_or("the model has no head")))
+    }
+
+    /// The width of a row, and of a hidden state.
+    pub fn width(&self) -> usize {
+        self.tables().next().map_or(0, Table::width)
+    }
+
+    /// The rows of the head, and so the logits for each token. Without a head, the rows of the embedding.
+    pub fn rows(&self) -> usize {
+        self.tables().last().map_or(0, Table::rows)
+    }
+
+    /// Whether both ends use one table.
+    pub fn is_tied(&self) -> bool {
+        matches!((&self.embedding, &self.head), (Some(embedding), Some(head)) if embedding.table().is(head.table()))
+    }
+
+    /// The bytes of the tables. A tied table counts once.
+    pub fn size(&self) -> u64 {
+        self.tables().map(Table::size).sum()
+    }
+
+    /// The checkpoint's `model_type` or GGUF architecture, where it names one.
+    pub fn family(&self) -> Option<&str> {
+        self.family.as_deref()
+    }
+
+    /// What was doubtful about the checkpoint. Each was also logged.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    /// The distinct tables, the embedding's first.
+    pub(crate) fn tables(&self) -> impl Iterator<Item = &Table> {
+        let head = self.head.as_ref().filter(|_| !self.is_tied());
+        self.embedding.iter().map(Embedding::table).chain(head.map(Head::table))
+    }
+}

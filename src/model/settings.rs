@@ -1,0 +1,104 @@
+//! Keys and values from config.json, an index file or GGUF metadata.
+
+use serde_json::{Map, Value, json};
+
+use crate::error::{Result, error};
+
+/// How transformers writes a float that JSON cannot hold: `{"__float__": "Infinity"}`.
+const FLOAT_TAG: &str = "__float__";
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Settings(Map<String, Value>);
+
+impl Settings {
+    pub fn new(values: Map<String, Value>) -> Self {
+        Settings(values)
+    }
+
+    /// Reads a JSON object as Python and Windows editors write it. serde_json limits nesting to 128.
+    pub fn from_json(bytes: &[u8]) -> Result<Self> {
+        let text = tag_non_finite(&decode_text(bytes));
+        serde_json::from_str(&text).map(Settings).map_err(|cause| error!(Model, "not a valid JSON object: {cause}"))
+    }
+
+    /// Whether the key is there, even as a null.
+    pub fn has(&self, key: &str) -> bool {
+        self.0.contains_key(key)
+    }
+
+    fn typed<'a, T>(
+        &'a self,
+        key: &str,
+        expected: &str,
+        convert: impl Fn(&'a Value) -> Option<T>,
+    ) -> Result<Option<T>> {
+        let value = self.0.get(key).filter(|value| !value.is_null());
+        value
+            .map(|value| {
+                convert(value).ok_or_else(|| error!(Model, "{key} is {:.80}; expected {expected}", value.to_string()))
+            })
+            .transpose()
+    }
+
+    pub fn number(&self, key: &str) -> Result<Option<f64>> {
+        self.typed(key, "a number", |value| value.as_f64().or_else(|| value.get(FLOAT_TAG)?.as_str()?.parse().ok()))
+    }
+
+    pub fn flag(&self, key: &str) -> Result<Option<bool>> {
+        self.typed(key, "true or false", Value::as_bool)
+    }
+
+    pub fn text(&self, key: &str) -> Result<Option<&str>> {
+        self.typed(key, "a string", Value::as_str)
+    }
+
+    pub fn section(&self, key: &str) -> Result<Option<Settings>> {
+        self.typed(key, "an object", |value| value.as_object().cloned().map(Settings))
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str)
+    }
+
+    /// The keys that start with `prefix`, without it.
+    pub fn under(&self, prefix: &str) -> Settings {
+        Settings(
+            self.0.iter().filter_map(|(key, value)| Some((key.strip_prefix(prefix)?.into(), value.clone()))).collect(),
+        )
+    }
+}
+
+pub(super) fn float_value(value: f64) -> Value {
+    if value.is_finite() { value.into() } else { json!({ FLOAT_TAG: value.to_string() }) }
+}
+
+/// UTF-8, or UTF-16 with a byte order mark, which is what PowerShell redirects to a file.
+fn decode_text(bytes: &[u8]) -> String {
+    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16_lossy(&rest.as_chunks().0.iter().map(|&pair| unit(pair)).collect::<Vec<_>>())
+    };
+    match bytes {
+        [0xFF, 0xFE, rest @ ..] => wide(rest, u16::from_le_bytes),
+        [0xFE, 0xFF, rest @ ..] => wide(rest, u16::from_be_bytes),
+        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => String::from_utf8_lossy(rest).into(),
+    }
+}
+
+/// Rewrites Python's bare `Infinity`, `-Infinity` and `NaN` in the tagged form.
+fn tag_non_finite(text: &str) -> String {
+    let mut tagged = String::with_capacity(text.len());
+    let (mut copied, mut in_string, mut escaped) = (0, false, false);
+    for (at, character) in text.char_indices() {
+        if !in_string
+            && at >= copied
+            && let Some(word) = ["Infinity", "-Infinity", "NaN"].into_iter().find(|word| text[at..].starts_with(word))
+        {
+            tagged += &text[copied..at];
+            tagged += &json!({ FLOAT_TAG: word }).to_string();
+            copied = at + word.len();
+        }
+        in_string ^= character == '"' && !escaped;
+        escaped = in_string && character == '\\' && !escaped;
+    }
+    tagged + &text[copied..]
+}

@@ -1,0 +1,217 @@
+//! x86-64 with AVX2, FMA and F16C.
+#![allow(unsafe_code)]
+
+use std::arch::x86_64::*;
+
+use bytemuck::must_cast;
+
+use super::{GROUP, LANES, Packed, Simd};
+
+/// Proof that the processor has AVX2, FMA and F16C.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Avx2(());
+
+impl Avx2 {
+    pub fn detect() -> Option<Self> {
+        (is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c"))
+            .then_some(Avx2(()))
+    }
+}
+
+/// The even and the odd members of 32 values, as 16-bit lanes. Splitting bytes this way needs no shuffle, and
+/// `vpmaddwd` of each half leaves four adjacent products in a lane.
+type EvenOdd = [__m256i; 2];
+
+impl Simd for Avx2 {
+    type Floats = __m256;
+    type Bytes = __m256i;
+    type Codes = EvenOdd;
+    type Levels = EvenOdd;
+    type Sums = __m256i;
+
+    #[inline(always)]
+    fn run<R>(self, kernel: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx2,fma,f16c")]
+        fn enabled<R>(kernel: impl FnOnce() -> R) -> R {
+            kernel()
+        }
+        // SAFETY: `self` proves the features.
+        unsafe { enabled(kernel) }
+    }
+
+    #[inline(always)]
+    fn prefetch(self, address: *const u8) {
+        // SAFETY: `self` proves the features, and a prefetch never faults.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
+    }
+
+    #[inline(always)]
+    fn splat(self, value: f32) -> __m256 {
+        // SAFETY: `self` proves the features.
+        unsafe { _mm256_set1_ps(value) }
+    }
+
+    #[inline(always)]
+    fn splat_f16(self, bytes: [u8; 2]) -> __m256 {
+        // SAFETY: `self` proves the features.
+        unsafe { _mm256_cvtph_ps(_mm_set1_epi16(i16::from_le_bytes(bytes))) }
+    }
+
+    #[inline(always)]
+    fn load_f32(self, bytes: &[u8; 32]) -> __m256 {
+        must_cast(*bytes)
+    }
+
+    #[inline(always)]
+    fn load_f16(self, bytes: &[u8; 16]) -> __m256 {
+        // SAFETY: `self` proves the features.
+        unsafe { _mm256_cvtph_ps(must_cast(*bytes)) }
+    }
+
+    #[inline(always)]
+    fn load_bf16(self, bytes: &[u8; 16]) -> __m256 {
+        // SAFETY: `self` proves the features.
+        unsafe { must_cast(_mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(must_cast(*bytes)))) }
+    }
+
+    #[inline(always)]
+    fn load_i8(self, bytes: &[u8; 8]) -> __m256 {
+        // SAFETY: `self` proves the features.
+        unsafe { _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_cvtsi64_si128(i64::from_le_bytes(*bytes)))) }
+    }
+
+    #[inline(always)]
+    fn lanes(self, v: __m256) -> [f32; LANES] {
+        must_cast(v)
+    }
+
+    #[inline(always)]
+    fn add(self, a: __m256, b: __m256) -> __m256 {
+        // SAFETY: `self` proves the features.
+        unsafe { _mm256_add_ps(a, b) }
+    }
+
+    #[inline(always)]
+    fn sub(self, a: __m256, b: __m256) -> __m256 {
+        // SAFETY: `self` proves the features.
+        unsafe { _mm256_sub_ps(a, b) }
+    }
+
+    #[inline(always)]
+    fn mul(self, a: __m256, b: __m256) -> __m256 {
+        // SAFETY: `self` proves the features.
+        unsafe { _mm256_mul_ps(a, b) }
+    }
+
+    #[inline(always)]
+    fn mul_add(self, a: __m256, b: __m256, c: __m256) -> __m256 {
+        // SAFETY: `self` proves the features.
+        unsafe { _mm256_fmadd_ps(a, b, c) }
+    }
+
+    #[inline(always)]
+    fn join(self, low: __m256, high: __m256) -> __m256 {
+        // SAFETY: `self` proves the features.
+        unsafe { _mm256_blend_ps::<0xF0>(low, high) }
+    }
+
+    #[inline(always)]
+    fn sum(self, v: __m256) -> f32 {
+        // SAFETY: `self` proves the features.
+        unsafe {
+            let four = _mm_add_ps(_mm256_castps256_ps128(v), _mm256_extractf128_ps::<1>(v));
+            let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
+            _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)))
+        }
+    }
+
+    #[inline(always)]
+    fn load_bytes(self, bytes: &[u8; GROUP]) -> __m256i {
+        must_cast(*bytes)
+    }
+
+    #[inline(always)]
+    fn load_nibbles(self, bytes: &[u8; 16]) -> __m256i {
+        // SAFETY: `self` proves the features.
+        unsafe {
+            let twice = _mm256_broadcastsi128_si256(must_cast(*bytes));
+            let shifted = _mm256_srlv_epi32(twice, _mm256_setr_epi32(0, 0, 0, 0, 4, 4, 4, 4));
+            _mm256_and_si256(shifted, _mm256_set1_epi8(0x0F))
+        }
+    }
+
+    #[inline(always)]
+    fn move_bits(self, v: __m256i, from: u32, count: u32, to: u32) -> __m256i {
+        // SAFETY: `self` proves the features.
+        unsafe {
+            let distance = _mm_cvtsi32_si128(from.abs_diff(to) as i32);
+            let moved = if from > to { _mm256_srl_epi16(v, distance) } else { _mm256_sll_epi16(v, distance) };
+            _mm256_and_si256(moved, _mm256_set1_epi8((((1 << count) - 1) << to) as i8))
+        }
+    }
+
+    #[inline(always)]
+    fn or(self, a: __m256i, b: __m256i) -> __m256i {
+        // SAFETY: `self` proves the features.
+        unsafe { _mm256_or_si256(a, b) }
+    }
+
+    #[inline(always)]
+    fn minus(self, v: __m256i, amount: u8) -> __m256i {
+        // SAFETY: `self` proves the features.
+        unsafe { _mm256_sub_epi8(v, _mm256_set1_epi8(amount as i8)) }
+    }
+
+    #[inline(always)]
+    fn widen(self, v: __m256i) -> [__m256; 4] {
+        let [a, b, c, d]: [[u8; 8]; 4] = must_cast(v);
+        [self.load_i8(&a), self.load_i8(&b), self.load_i8(&c), self.load_i8(&d)]
+    }
+
+    #[inline(always)]
+    fn codes(self, signed: __m256i) -> EvenOdd {
+        // SAFETY: `self` proves the features.
+        unsafe { [_mm256_srai_epi16::<8>(_mm256_slli_epi16::<8>(signed)), _mm256_srai_epi16::<8>(signed)] }
+    }
+
+    #[inline(always)]
+    fn pack_codes(self, codes: EvenOdd) -> Packed {
+        must_cast(codes)
+    }
+
+    #[inline(always)]
+    fn splat_quad(self, codes: &Packed, quad: usize) -> EvenOdd {
+        // SAFETY: `self` proves the features.
+        unsafe { [_mm256_set1_epi32(codes.0[quad] as i32), _mm256_set1_epi32(codes.0[LANES + quad] as i32)] }
+    }
+
+    #[inline(always)]
+    fn pack_levels(self, levels: &[i16; GROUP]) -> Packed {
+        must_cast::<[i16; GROUP], _>(std::array::from_fn(|i| levels[i % 16 * 2 + i / 16]))
+    }
+
+    #[inline(always)]
+    fn load_levels(self, levels: &Packed) -> EvenOdd {
+        must_cast(*levels)
+    }
+
+    #[inline(always)]
+    fn no_sums(self) -> __m256i {
+        must_cast([0i32; LANES])
+    }
+
+    #[inline(always)]
+    fn dot(self, sums: __m256i, codes: EvenOdd, levels: EvenOdd) -> __m256i {
+        // SAFETY: `self` proves the features.
+        unsafe {
+            let even = _mm256_add_epi32(sums, _mm256_madd_epi16(codes[0], levels[0]));
+            _mm256_add_epi32(even, _mm256_madd_epi16(codes[1], levels[1]))
+        }
+    }
+
+    #[inline(always)]
+    fn total(self, sums: __m256i) -> __m256 {
+        // SAFETY: `self` proves the features.
+        unsafe { _mm256_cvtepi32_ps(sums) }
+    }
+}

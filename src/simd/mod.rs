@@ -1,0 +1,185 @@
+//! The vector trait that every CPU kernel is written over, and the choice of instruction set.
+//!
+//! A vector is 256 bits on every instruction set. NEON spends two of its 32 registers on one, so a register tile
+//! sized for AVX2's 16 fits there too.
+//!
+//! A value of a [`Simd`] type proves that the processor has its instructions, and loads take array references, so
+//! the kernels are safe code. They must be `#[inline(always)]` all the way up to a [`Simd::run`], closures included:
+//! an intrinsic outside that call is not inlined, and runs many times slower.
+
+#[cfg(target_arch = "x86_64")]
+pub(crate) mod avx2;
+#[cfg(target_arch = "aarch64")]
+pub(crate) mod neon;
+pub(crate) mod portable;
+#[cfg(test)]
+mod tests;
+
+use bytemuck::{Pod, Zeroable};
+
+/// f32 lanes in a vector.
+pub(crate) const LANES: usize = 8;
+/// Byte lanes in a vector, and so the codes in one integer dot product.
+pub(crate) const GROUP: usize = 32;
+/// The largest magnitude of a level. NEON splits a level into two signed bytes, and 127 * 256 leaves both in range.
+pub(crate) const MAX_LEVEL: f32 = 32512.0;
+
+/// 32 levels (activations rounded to 16 bits), or 32 codes, in the order that one instruction set multiplies them.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(64))]
+pub(crate) struct Packed(pub [u32; 16]);
+
+/// Eight floats that never straddle a cache line.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(32))]
+pub(crate) struct Lanes(pub [f32; LANES]);
+
+/// The operations that the kernels need. Bytes in memory are little-endian.
+pub(crate) trait Simd: Copy + Send + Sync {
+    /// Eight floats.
+    type Floats: Copy;
+    /// 32 bytes.
+    type Bytes: Copy;
+    /// 32 signed bytes, ready to multiply.
+    type Codes: Copy;
+    /// 32 levels, ready to multiply.
+    type Levels: Copy;
+    /// Eight integer sums in progress.
+    type Sums: Copy;
+
+    /// Calls `kernel` with this instruction set enabled.
+    fn run<R>(self, kernel: impl FnOnce() -> R) -> R;
+    /// Asks for the cache line at `address`, which need not be valid.
+    fn prefetch(self, address: *const u8);
+
+    fn splat(self, value: f32) -> Self::Floats;
+    fn splat_f16(self, bytes: [u8; 2]) -> Self::Floats;
+    fn load_f32(self, bytes: &[u8; 32]) -> Self::Floats;
+    fn load_f16(self, bytes: &[u8; 16]) -> Self::Floats;
+    fn load_bf16(self, bytes: &[u8; 16]) -> Self::Floats;
+    fn load_i8(self, bytes: &[u8; 8]) -> Self::Floats;
+    fn lanes(self, v: Self::Floats) -> [f32; LANES];
+    fn add(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    fn sub(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    fn mul(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    /// `a * b + c`, fused where the instruction set can.
+    fn mul_add(self, a: Self::Floats, b: Self::Floats, c: Self::Floats) -> Self::Floats;
+    /// Lanes 0 to 3 of `low` and 4 to 7 of `high`.
+    fn join(self, low: Self::Floats, high: Self::Floats) -> Self::Floats;
+    fn sum(self, v: Self::Floats) -> f32;
+
+    fn load_bytes(self, bytes: &[u8; GROUP]) -> Self::Bytes;
+    /// The low nibbles of 16 bytes, then their high nibbles.
+    fn load_nibbles(self, bytes: &[u8; 16]) -> Self::Bytes;
+    /// In each byte, moves the `count` bits that start at bit `from` to bit `to`, and clears the rest.
+    fn move_bits(self, v: Self::Bytes, from: u32, count: u32, to: u32) -> Self::Bytes;
+    fn or(self, a: Self::Bytes, b: Self::Bytes) -> Self::Bytes;
+    /// Subtracts `amount` from each byte, wrapping.
+    fn minus(self, v: Self::Bytes, amount: u8) -> Self::Bytes;
+    /// Signed bytes as floats.
+    fn widen(self, v: Self::Bytes) -> [Self::Floats; 4];
+
+    fn codes(self, signed: Self::Bytes) -> Self::Codes;
+    fn pack_codes(self, codes: Self::Codes) -> Packed;
+    /// Codes `4 * quad..4 * quad + 4` of a [`Simd::pack_codes`], eight times over.
+    fn splat_quad(self, codes: &Packed, quad: usize) -> Self::Codes;
+    /// No level may be larger than [`MAX_LEVEL`].
+    fn pack_levels(self, levels: &[i16; GROUP]) -> Packed;
+    fn load_levels(self, levels: &Packed) -> Self::Levels;
+    fn no_sums(self) -> Self::Sums;
+    /// Adds to sum `i` the products of codes and levels `4 * i..4 * i + 4`. 64 calls cannot overflow.
+    fn dot(self, sums: Self::Sums, codes: Self::Codes, levels: Self::Levels) -> Self::Sums;
+    fn total(self, sums: Self::Sums) -> Self::Floats;
+
+    #[inline(always)]
+    fn load(self, values: &[f32; LANES]) -> Self::Floats {
+        self.load_f32(bytemuck::must_cast_ref(values))
+    }
+}
+
+/// An instruction set that this processor has.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Isa {
+    #[cfg(target_arch = "x86_64")]
+    Avx2(avx2::Avx2),
+    #[cfg(target_arch = "aarch64")]
+    NeonDot(neon::Neon<true>),
+    #[cfg(target_arch = "aarch64")]
+    Neon(neon::Neon<false>),
+    Portable,
+}
+
+impl Isa {
+    /// Every instruction set that can run here, fastest first. The standard library caches the detection.
+    pub fn available() -> impl Iterator<Item = Isa> {
+        [
+            #[cfg(target_arch = "x86_64")]
+            avx2::Avx2::detect().map(Isa::Avx2),
+            #[cfg(target_arch = "aarch64")]
+            neon::Neon::detect().map(Isa::NeonDot),
+            #[cfg(target_arch = "aarch64")]
+            neon::Neon::detect().map(Isa::Neon),
+            Some(Isa::Portable),
+        ]
+        .into_iter()
+        .flatten()
+    }
+
+    pub fn best() -> Isa {
+        Isa::available().next().unwrap_or(Isa::Portable)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx2(_) => "avx2",
+            #[cfg(target_arch = "aarch64")]
+            Isa::NeonDot(_) => "neon+dotprod",
+            #[cfg(target_arch = "aarch64")]
+            Isa::Neon(_) => "neon",
+            Isa::Portable => "portable",
+        }
+    }
+}
+
+/// Evaluates `$body` with `$s` bound to the [`Simd`] value of an [`Isa`].
+macro_rules! with_simd {
+    ($isa:expr, $s:ident => $body:expr) => {
+        match $isa {
+            #[cfg(target_arch = "x86_64")]
+            $crate::simd::Isa::Avx2($s) => $body,
+            #[cfg(target_arch = "aarch64")]
+            $crate::simd::Isa::NeonDot($s) => $body,
+            #[cfg(target_arch = "aarch64")]
+            $crate::simd::Isa::Neon($s) => $body,
+            $crate::simd::Isa::Portable => {
+                let $s = $crate::simd::portable::Portable;
+                $body
+            }
+        }
+    };
+}
+pub(crate) use with_simd;
+
+/// Evaluates `$body` inside [`Simd::run`], inlined into it.
+macro_rules! vectorised {
+    ($s:expr, $body:expr) => {
+        $s.run(
+            #[inline(always)]
+            || $body,
+        )
+    };
+}
+pub(crate) use vectorised;
+
+/// Repeats `$body` for each value. The compiler keeps a loop over a long body rolled, and then its shifts are no
+/// constants and its accumulators live in memory.
+macro_rules! unroll {
+    ($index:ident in [$($value:literal),+] $body:block) => {
+        $({
+            let $index: usize = $value;
+            $body
+        })+
+    };
+}
+pub(crate) use unroll;

@@ -1,0 +1,275 @@
+//! AArch64 with NEON, with and without the dot product extension.
+//!
+//! `sdot` and the f16 conversions go through `asm!`, as their intrinsics are not stable in every supported Rust.
+#![allow(unsafe_code)]
+
+use std::arch::aarch64::*;
+use std::arch::{asm, is_aarch64_feature_detected};
+
+use bytemuck::must_cast;
+
+use super::{GROUP, LANES, Packed, Simd};
+
+/// Proof that the processor has NEON and, if `DOT`, the dot product extension.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Neon<const DOT: bool>(());
+
+type Floats = [float32x4_t; 2];
+type Bytes = [uint8x16_t; 2];
+
+impl<const DOT: bool> Neon<DOT> {
+    pub fn detect() -> Option<Self> {
+        (is_aarch64_feature_detected!("neon") && (!DOT || is_aarch64_feature_detected!("dotprod"))).then_some(Neon(()))
+    }
+
+    #[inline(always)]
+    fn sdot(self, sums: int32x4_t, a: int8x16_t, b: int8x16_t) -> int32x4_t {
+        #[inline]
+        #[target_feature(enable = "dotprod")]
+        fn enabled(mut sums: int32x4_t, a: int8x16_t, b: int8x16_t) -> int32x4_t {
+            // SAFETY: the function's feature covers the instruction, which touches registers alone.
+            unsafe {
+                asm!(
+                    "sdot {0:v}.4s, {1:v}.16b, {2:v}.16b",
+                    inout(vreg) sums, in(vreg) a, in(vreg) b,
+                    options(pure, nomem, nostack, preserves_flags),
+                );
+            }
+            sums
+        }
+        assert!(DOT);
+        // SAFETY: with `DOT`, `self` proves the extension.
+        unsafe { enabled(sums, a, b) }
+    }
+
+    /// What `sdot` does, by widening multiplies. `levels` holds the first member of each of four quads, then the
+    /// second of each, and so on.
+    #[inline(always)]
+    fn smlal(self, sums: int32x4_t, codes: int8x16_t, levels: [int8x16_t; 2]) -> int32x4_t {
+        const BY_MEMBER: [u8; 16] = [0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15];
+        let levels: [int16x8_t; 2] = must_cast(levels);
+        // SAFETY: `self` proves NEON.
+        unsafe {
+            let codes = vqtbl1q_s8(codes, must_cast(BY_MEMBER));
+            let (first, second) = (vmovl_s8(vget_low_s8(codes)), vmovl_high_s8(codes));
+            let sums = vmlal_high_s16(vmlal_s16(sums, vget_low_s16(first), vget_low_s16(levels[0])), first, levels[0]);
+            vmlal_high_s16(vmlal_s16(sums, vget_low_s16(second), vget_low_s16(levels[1])), second, levels[1])
+        }
+    }
+}
+
+impl<const DOT: bool> Simd for Neon<DOT> {
+    type Floats = Floats;
+    type Bytes = Bytes;
+    type Codes = [int8x16_t; 2];
+    /// With `DOT`, 32 high bytes and then 32 low bytes, both signed: a level is 256 * high + low.
+    /// Without, whole levels in `smlal`'s order.
+    type Levels = [int8x16_t; 4];
+    /// Eight sums that count 256 times, then eight that count once.
+    type Sums = [int32x4_t; 4];
+
+    #[inline(always)]
+    fn run<R>(self, kernel: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "dotprod")]
+        fn with_dot<R>(kernel: impl FnOnce() -> R) -> R {
+            kernel()
+        }
+        // SAFETY: with `DOT`, `self` proves the extension.
+        if DOT { unsafe { with_dot(kernel) } } else { kernel() }
+    }
+
+    #[inline(always)]
+    fn prefetch(self, address: *const u8) {
+        // SAFETY: `self` proves NEON, and a prefetch never faults.
+        unsafe { asm!("prfm pldl1keep, [{0}]", in(reg) address, options(nostack, readonly, preserves_flags)) }
+    }
+
+    #[inline(always)]
+    fn splat(self, value: f32) -> Floats {
+        must_cast([value; LANES])
+    }
+
+    #[inline(always)]
+    fn splat_f16(self, bytes: [u8; 2]) -> Floats {
+        self.load_f16(&must_cast([bytes; LANES]))
+    }
+
+    #[inline(always)]
+    fn load_f32(self, bytes: &[u8; 32]) -> Floats {
+        must_cast(*bytes)
+    }
+
+    #[inline(always)]
+    fn load_f16(self, bytes: &[u8; 16]) -> Floats {
+        // SAFETY: `self` proves NEON, and the conversions touch registers alone.
+        unsafe {
+            let halves: uint16x8_t = must_cast(*bytes);
+            let (low, high);
+            asm!("fcvtl {0:v}.4s, {1:v}.4h", lateout(vreg) low, in(vreg) halves, options(pure, nomem, nostack));
+            asm!("fcvtl2 {0:v}.4s, {1:v}.8h", lateout(vreg) high, in(vreg) halves, options(pure, nomem, nostack));
+            [low, high]
+        }
+    }
+
+    #[inline(always)]
+    fn load_bf16(self, bytes: &[u8; 16]) -> Floats {
+        // SAFETY: `self` proves NEON.
+        unsafe {
+            let halves: uint16x8_t = must_cast(*bytes);
+            must_cast([vshll_n_u16::<16>(vget_low_u16(halves)), vshll_high_n_u16::<16>(halves)])
+        }
+    }
+
+    #[inline(always)]
+    fn load_i8(self, bytes: &[u8; 8]) -> Floats {
+        // SAFETY: `self` proves NEON.
+        unsafe {
+            let wide = vmovl_s8(must_cast(*bytes));
+            [vcvtq_f32_s32(vmovl_s16(vget_low_s16(wide))), vcvtq_f32_s32(vmovl_high_s16(wide))]
+        }
+    }
+
+    #[inline(always)]
+    fn lanes(self, v: Floats) -> [f32; LANES] {
+        must_cast(v)
+    }
+
+    #[inline(always)]
+    fn add(self, a: Floats, b: Floats) -> Floats {
+        // SAFETY: `self` proves NEON.
+        unsafe { [vaddq_f32(a[0], b[0]), vaddq_f32(a[1], b[1])] }
+    }
+
+    #[inline(always)]
+    fn sub(self, a: Floats, b: Floats) -> Floats {
+        // SAFETY: `self` proves NEON.
+        unsafe { [vsubq_f32(a[0], b[0]), vsubq_f32(a[1], b[1])] }
+    }
+
+    #[inline(always)]
+    fn mul(self, a: Floats, b: Floats) -> Floats {
+        // SAFETY: `self` proves NEON.
+        unsafe { [vmulq_f32(a[0], b[0]), vmulq_f32(a[1], b[1])] }
+    }
+
+    #[inline(always)]
+    fn mul_add(self, a: Floats, b: Floats, c: Floats) -> Floats {
+        // SAFETY: `self` proves NEON.
+        unsafe { [vfmaq_f32(c[0], a[0], b[0]), vfmaq_f32(c[1], a[1], b[1])] }
+    }
+
+    #[inline(always)]
+    fn join(self, low: Floats, high: Floats) -> Floats {
+        [low[0], high[1]]
+    }
+
+    #[inline(always)]
+    fn sum(self, v: Floats) -> f32 {
+        // SAFETY: `self` proves NEON.
+        unsafe { vaddvq_f32(vaddq_f32(v[0], v[1])) }
+    }
+
+    #[inline(always)]
+    fn load_bytes(self, bytes: &[u8; GROUP]) -> Bytes {
+        must_cast(*bytes)
+    }
+
+    #[inline(always)]
+    fn load_nibbles(self, bytes: &[u8; 16]) -> Bytes {
+        // SAFETY: `self` proves NEON.
+        unsafe {
+            let pairs = must_cast(*bytes);
+            [vandq_u8(pairs, vdupq_n_u8(0x0F)), vshrq_n_u8::<4>(pairs)]
+        }
+    }
+
+    #[inline(always)]
+    fn move_bits(self, v: Bytes, from: u32, count: u32, to: u32) -> Bytes {
+        // SAFETY: `self` proves NEON.
+        unsafe {
+            let distance = vdupq_n_s8(to as i8 - from as i8);
+            let mask = vdupq_n_u8((((1 << count) - 1) << to) as u8);
+            [vandq_u8(vshlq_u8(v[0], distance), mask), vandq_u8(vshlq_u8(v[1], distance), mask)]
+        }
+    }
+
+    #[inline(always)]
+    fn or(self, a: Bytes, b: Bytes) -> Bytes {
+        // SAFETY: `self` proves NEON.
+        unsafe { [vorrq_u8(a[0], b[0]), vorrq_u8(a[1], b[1])] }
+    }
+
+    #[inline(always)]
+    fn minus(self, v: Bytes, amount: u8) -> Bytes {
+        // SAFETY: `self` proves NEON.
+        unsafe { [vsubq_u8(v[0], vdupq_n_u8(amount)), vsubq_u8(v[1], vdupq_n_u8(amount))] }
+    }
+
+    #[inline(always)]
+    fn widen(self, v: Bytes) -> [Floats; 4] {
+        let [a, b, c, d]: [[u8; 8]; 4] = must_cast(v);
+        [self.load_i8(&a), self.load_i8(&b), self.load_i8(&c), self.load_i8(&d)]
+    }
+
+    #[inline(always)]
+    fn codes(self, signed: Bytes) -> Self::Codes {
+        must_cast(signed)
+    }
+
+    #[inline(always)]
+    fn pack_codes(self, codes: Self::Codes) -> Packed {
+        must_cast([codes; 2])
+    }
+
+    #[inline(always)]
+    fn splat_quad(self, codes: &Packed, quad: usize) -> Self::Codes {
+        must_cast([codes.0[quad]; LANES])
+    }
+
+    #[inline(always)]
+    fn pack_levels(self, levels: &[i16; GROUP]) -> Packed {
+        if DOT {
+            must_cast([levels.map(|level| ((level + 128) >> 8) as i8), levels.map(|level| level as i8)])
+        } else {
+            must_cast::<[i16; GROUP], _>(std::array::from_fn(|i| levels[i / 16 * 16 + i % 4 * 4 + i / 4 % 4]))
+        }
+    }
+
+    #[inline(always)]
+    fn load_levels(self, levels: &Packed) -> Self::Levels {
+        must_cast(*levels)
+    }
+
+    #[inline(always)]
+    fn no_sums(self) -> Self::Sums {
+        must_cast([0i32; 2 * LANES])
+    }
+
+    #[inline(always)]
+    fn dot(self, sums: Self::Sums, codes: Self::Codes, levels: Self::Levels) -> Self::Sums {
+        let [high0, high1, low0, low1] = sums;
+        if DOT {
+            [
+                self.sdot(high0, codes[0], levels[0]),
+                self.sdot(high1, codes[1], levels[1]),
+                self.sdot(low0, codes[0], levels[2]),
+                self.sdot(low1, codes[1], levels[3]),
+            ]
+        } else {
+            [
+                high0,
+                high1,
+                self.smlal(low0, codes[0], [levels[0], levels[1]]),
+                self.smlal(low1, codes[1], [levels[2], levels[3]]),
+            ]
+        }
+    }
+
+    #[inline(always)]
+    fn total(self, sums: Self::Sums) -> Floats {
+        // SAFETY: `self` proves NEON.
+        unsafe {
+            [vcvtq_f32_s32(vmlaq_n_s32(sums[2], sums[0], 256)), vcvtq_f32_s32(vmlaq_n_s32(sums[3], sums[1], 256))]
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! A table together with what a model does around it.
+
+use std::sync::Arc;
+
+use super::Table;
+use crate::error::{Result, ensure};
+
+/// The input end of a model: an id gives `scale * row`.
+#[derive(Clone, Debug)]
+pub struct Embedding {
+    table: Table,
+    scale: f32,
+}
+
+impl Embedding {
+    /// An embedding that returns the table's rows as they are.
+    pub fn new(table: Table) -> Self {
+        Embedding { table, scale: 1.0 }
+    }
+
+    /// Sets the factor on every row, such as Gemma's square root of the width.
+    ///
+    /// # Errors
+    /// If the scale is not finite.
+    pub fn with_scale(self, scale: f32) -> Result<Self> {
+        ensure!(scale.is_finite(), Input, "the embedding scale is {scale}; it must be finite");
+        Ok(Embedding { scale, ..self })
+    }
+
+    /// The weights.
+    pub fn table(&self) -> &Table {
+        &self.table
+    }
+
+    /// The factor on every row.
+    pub fn scale(&self) -> f32 {
+        self.scale
+    }
+}
+
+/// The output end of a model: a row's logit is `scale * dot(row, hidden) + bias[row]`, and with a soft-cap,
+/// `cap * tanh(that / cap)`.
+///
+/// ```
+/// use bookend::{Head, Table};
+///
+/// let table = Table::from_f32(vec![1.0, 0.0, 0.0, 1.0], 2, 2)?;
+/// let head = Head::new(table).with_bias(vec![0.5, -0.5])?.with_soft_cap(Some(30.0))?;
+/// assert_eq!(head.soft_cap(), Some(30.0));
+/// # Ok::<(), bookend::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Head {
+    table: Table,
+    scale: f32,
+    bias: Option<Arc<[f32]>>,
+    soft_cap: Option<f32>,
+}
+
+impl Head {
+    /// A head that returns plain dot products.
+    pub fn new(table: Table) -> Self {
+        Head { table, scale: 1.0, bias: None, soft_cap: None }
+    }
+
+    /// Sets the factor on every dot product. A model's scales on the hidden state and on the logits both go here.
+    ///
+    /// # Errors
+    /// If the scale is not finite.
+    pub fn with_scale(self, scale: f32) -> Result<Self> {
+        ensure!(scale.is_finite(), Input, "the logit scale is {scale}; it must be finite");
+        Ok(Head { scale, ..self })
+    }
+
+    /// Sets a term to add for each row.
+    ///
+    /// # Errors
+    /// If there is not one value for each row.
+    pub fn with_bias(self, bias: impl Into<Arc<[f32]>>) -> Result<Self> {
+        let (bias, rows) = (bias.into(), self.table.rows());
+        ensure!(bias.len() == rows, Input, "the bias has {} values, but the head has {rows} rows", bias.len());
+        Ok(Head { bias: Some(bias), ..self })
+    }
+
+    /// Sets or removes the soft-cap.
+    ///
+    /// # Errors
+    /// If the cap is not finite and above zero.
+    pub fn with_soft_cap(self, soft_cap: Option<f32>) -> Result<Self> {
+        if let Some(cap) = soft_cap {
+            ensure!(cap.is_normal() && cap > 0.0, Input, "the soft-cap is {cap}; it must be finite and above zero");
+        }
+        Ok(Head { soft_cap, ..self })
+    }
+
+    /// The weights.
+    pub fn table(&self) -> &Table {
+        &self.table
+    }
+
+    /// The factor on every dot product.
+    pub fn scale(&self) -> f32 {
+        self.scale
+    }
+
+    /// The term added for each row.
+    pub fn bias(&self) -> Option<&[f32]> {
+        self.bias.as_deref()
+    }
+
+    /// The bound that logits approach.
+    pub fn soft_cap(&self) -> Option<f32> {
+        self.soft_cap
+    }
+}

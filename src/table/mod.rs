@@ -1,0 +1,205 @@
+//! Tables of weights, and the two ends of a model that are made from them.
+
+mod ends;
+#[cfg(not(target_family = "wasm"))]
+mod mapping;
+mod plane;
+
+use std::fmt;
+use std::ops::Range;
+
+pub use ends::{Embedding, Head};
+pub(crate) use plane::Plane;
+
+use crate::error::{Result, ensure};
+use crate::format::Format;
+use crate::simd::Simd;
+
+/// The most rows in a table. Ids and row numbers are 32 bits on every device.
+pub(crate) const MAX_ROWS: u64 = (1 << 31) - 1;
+/// The widest table. Past this, f32 sums could no longer keep the promised accuracy.
+pub(crate) const MAX_WIDTH: u64 = 1 << 16;
+
+/// The shape and format of a table, wherever its bytes are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Layout {
+    pub format: Format,
+    pub rows: usize,
+    pub width: usize,
+}
+
+impl Layout {
+    pub fn new(format: Format, rows: u64, width: u64) -> Result<Self> {
+        ensure!(rows > 0 && width > 0, Input, "a table of {rows} x {width} is empty");
+        ensure!(rows <= MAX_ROWS, Unsupported, "{rows} rows are past the limit of {MAX_ROWS}");
+        ensure!(width <= MAX_WIDTH, Unsupported, "a width of {width} is past the limit of {MAX_WIDTH}");
+        let block = format.block_weights() as u64;
+        ensure!(
+            width.is_multiple_of(block),
+            Input,
+            "{format} needs a width that is a multiple of {block}, not {width}"
+        );
+        Ok(Layout { format, rows: rows as usize, width: width as usize })
+    }
+
+    pub fn row_bytes(self) -> usize {
+        self.format.bytes_of(self.width)
+    }
+
+    pub fn bytes(self) -> u64 {
+        self.rows as u64 * self.row_bytes() as u64
+    }
+}
+
+impl fmt::Display for Layout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} x {} in {}", self.rows, self.width, self.format)
+    }
+}
+
+/// `rows` x `width` weights in one [`Format`], row after row. Clones share the bytes.
+#[derive(Clone)]
+pub struct Table {
+    layout: Layout,
+    weights: Plane,
+    name: Option<String>,
+}
+
+impl Table {
+    /// Makes a table over the app's own bytes, without copying them. They may have any alignment.
+    ///
+    /// `bytes` can be a `Vec<u8>`, an `Arc<[u8]>`, a `&'static [u8]`, or a type of the app's that lends part of a
+    /// mapping. It must lend the same bytes every time.
+    ///
+    /// ```
+    /// use bookend::{Format, Table};
+    ///
+    /// let table = Table::from_bytes(vec![0u8; 10 * 34], Format::Q8_0, 10, 32)?;
+    /// assert_eq!(table.size(), 340);
+    /// # Ok::<(), bookend::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the length does not match the shape, or the shape is empty, past a limit or not whole blocks.
+    pub fn from_bytes(
+        bytes: impl AsRef<[u8]> + Send + Sync + 'static,
+        format: Format,
+        rows: usize,
+        width: usize,
+    ) -> Result<Self> {
+        Table::over(Plane::lent(bytes), Layout::new(format, rows as u64, width as u64)?)
+    }
+
+    /// Makes an F32 table over the app's own floats, without copying them.
+    ///
+    /// # Errors
+    /// As for [`Table::from_bytes`].
+    pub fn from_f32(weights: impl AsRef<[f32]> + Send + Sync + 'static, rows: usize, width: usize) -> Result<Self> {
+        struct AsBytes<T>(T);
+        impl<T: AsRef<[f32]>> AsRef<[u8]> for AsBytes<T> {
+            fn as_ref(&self) -> &[u8] {
+                bytemuck::cast_slice(self.0.as_ref())
+            }
+        }
+        Table::from_bytes(AsBytes(weights), Format::F32, rows, width)
+    }
+
+    pub(crate) fn over(weights: Plane, layout: Layout) -> Result<Self> {
+        let (found, expected) = (weights.len(), layout.bytes());
+        ensure!(found == expected, Input, "a table of {layout} takes {expected} bytes, but there are {found}");
+        Ok(Table { layout, weights, name: None })
+    }
+
+    pub(crate) fn named(self, name: &str) -> Self {
+        Table { name: Some(name.into()), ..self }
+    }
+
+    /// The number of rows: one for each token id.
+    pub fn rows(&self) -> usize {
+        self.layout.rows
+    }
+
+    /// The weights in a row.
+    pub fn width(&self) -> usize {
+        self.layout.width
+    }
+
+    /// How the weights are stored.
+    pub fn format(&self) -> Format {
+        self.layout.format
+    }
+
+    /// The bytes that the table takes.
+    pub fn size(&self) -> u64 {
+        self.layout.bytes()
+    }
+
+    /// The tensor's name, if the table came from a file.
+    pub fn name(&self) -> Option<&str> {
+        self.name.as_deref()
+    }
+
+    pub(crate) fn layout(&self) -> Layout {
+        self.layout
+    }
+
+    /// Whether the two are the same bytes in memory, read the same way.
+    pub(crate) fn is(&self, other: &Table) -> bool {
+        self.layout == other.layout && std::ptr::eq(self.weights.bytes(), other.weights.bytes())
+    }
+
+    /// Whether the two hold the same weights in the same format.
+    pub(crate) fn equals(&self, other: &Table) -> bool {
+        self.layout == other.layout && self.weights.equals(&other.weights)
+    }
+
+    /// Lets rows of a mapped file leave resident memory until they are next read.
+    pub(crate) fn release(&self, rows: Range<usize>) {
+        let row_bytes = self.layout.row_bytes();
+        self.weights.release(rows.start * row_bytes..rows.end * row_bytes);
+    }
+
+    pub(crate) fn view(&self, rows: Range<usize>) -> Rows<'_> {
+        let row_bytes = self.layout.row_bytes();
+        Rows {
+            layout: Layout { rows: rows.len(), ..self.layout },
+            row_bytes,
+            bytes: &self.weights.bytes()[rows.start * row_bytes..rows.end * row_bytes],
+        }
+    }
+}
+
+impl fmt::Debug for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Table({})", self.layout)
+    }
+}
+
+/// A range of a table's rows, numbered from zero.
+#[derive(Clone, Copy)]
+pub(crate) struct Rows<'a> {
+    pub layout: Layout,
+    pub row_bytes: usize,
+    pub bytes: &'a [u8],
+}
+
+impl<'a> Rows<'a> {
+    /// The bytes of part of a row. `columns` is whole blocks.
+    #[inline(always)]
+    pub fn part(&self, row: usize, columns: Range<usize>) -> &'a [u8] {
+        let format = self.layout.format;
+        &self.bytes[row * self.row_bytes..][format.bytes_of(columns.start)..format.bytes_of(columns.end)]
+    }
+
+    /// Fills `weights` from a row, starting at `column`.
+    pub fn decode<S: Simd>(&self, s: S, row: usize, column: usize, weights: &mut [f32]) {
+        self.layout.format.decode(s, self.part(row, column..column + weights.len()), weights);
+    }
+
+    /// A whole row by the format's reference decoder.
+    pub fn decode_reference(&self, row: usize) -> Vec<f32> {
+        let mut weights = vec![0.0; self.layout.width];
+        self.layout.format.decode_reference(self.part(row, 0..weights.len()), &mut weights);
+        weights
+    }
+}

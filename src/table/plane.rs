@@ -1,0 +1,71 @@
+//! A reference-counted range of host bytes.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+/// The host memory behind a [`Plane`].
+pub(super) trait Memory: Send + Sync {
+    fn bytes(&self) -> &[u8];
+
+    /// Lets the system take a range out of this process's resident memory. It still reads the same afterwards.
+    fn release(&self, _range: Range<usize>) {}
+}
+
+struct Lent<T>(T);
+
+impl<T: AsRef<[u8]> + Send + Sync> Memory for Lent<T> {
+    fn bytes(&self) -> &[u8] {
+        self.0.as_ref()
+    }
+}
+
+/// Part of a mapped file, or of memory that we or the app allocated.
+#[derive(Clone)]
+pub(crate) struct Plane {
+    memory: Arc<dyn Memory>,
+    range: Range<usize>,
+}
+
+impl Plane {
+    pub(super) fn new(memory: impl Memory + 'static) -> Self {
+        Plane { range: 0..memory.bytes().len(), memory: Arc::new(memory) }
+    }
+
+    pub fn lent(bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {
+        Plane::new(Lent(bytes))
+    }
+
+    pub fn len(&self) -> u64 {
+        self.range.len() as u64
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.memory.bytes()[self.range.clone()]
+    }
+
+    /// The `len` bytes at `offset`, if the plane holds them.
+    pub fn slice(&self, offset: u64, len: u64) -> Option<Plane> {
+        let end = offset.checked_add(len).filter(|&end| end <= self.len())?;
+        let range = self.range.start + offset as usize..self.range.start + end as usize;
+        Some(Plane { memory: self.memory.clone(), range })
+    }
+
+    /// Lets a range of a mapped file leave resident memory until it is next read.
+    pub fn release(&self, range: Range<usize>) {
+        self.memory.release(self.range.start + range.start..self.range.start + range.end);
+    }
+
+    /// Compares the bytes, and leaves none of a mapped file resident.
+    pub fn equals(&self, other: &Plane) -> bool {
+        const STEP: usize = 4 << 20;
+        let (ours, theirs) = (self.bytes(), other.bytes());
+        ours.len() == theirs.len()
+            && (0..ours.len()).step_by(STEP).all(|start| {
+                let range = start..ours.len().min(start + STEP);
+                let same = ours[range.clone()] == theirs[range.clone()];
+                self.release(range.clone());
+                other.release(range);
+                same
+            })
+    }
+}
