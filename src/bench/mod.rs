@@ -9,7 +9,7 @@ pub mod sweep;
 
 use std::time::{Duration, Instant};
 
-pub use bandwidth::read_bandwidth;
+pub use bandwidth::{Reader, read_bandwidth};
 use random::Random;
 use serde::Serialize;
 

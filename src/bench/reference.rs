@@ -5,8 +5,8 @@ use crate::table::{Embedding, Head};
 
 /// The relative L2 error allowed where hidden states stay f32.
 pub(crate) const EXACT: f64 = 1e-5;
-/// The relative L2 error allowed on Gaussian states that a kernel has rounded. ggml's is about 5e-3.
-pub(crate) const ROUNDED: f64 = 2e-4;
+/// What ggml's rounding of Gaussian states to bytes comes to at most, over a few hundred logits.
+const GGML: f64 = 8e-3;
 
 pub(crate) fn row(embedding: &Embedding, id: u32) -> Vec<f32> {
     let weights = embedding.table().view(id as usize..id as usize + 1).decode_reference(0);
@@ -60,7 +60,7 @@ pub(super) fn check_logits(head: &Head, hidden: &[f32], found: &[f32]) -> Result
     let error = relative_error(
         checked.flat_map(|row| found[row..].iter().step_by(rows).copied().zip(logits(head, row, hidden))),
     );
-    let tolerance = if head.table().format().block_weights() == 1 { EXACT } else { ROUNDED };
+    let tolerance = if head.table().format().block_weights() == 1 { EXACT } else { GGML };
     ensure!(
         error <= tolerance,
         Device,

@@ -9,7 +9,12 @@ use crate::gpu::tuning::Kernel;
 use crate::{Engine, Model};
 
 /// Reports the default kernel's time, under the name `default`, and then each candidate's.
-pub fn sweep(engine: &Engine, model: &Model, batch: usize, mut report: impl FnMut(&str, Result<Measurement>)) -> Result<()> {
+pub fn sweep(
+    engine: &Engine,
+    model: &Model,
+    batch: usize,
+    mut report: impl FnMut(&str, Result<Measurement>),
+) -> Result<()> {
     let gpu = engine.gpu.as_ref().ok_or_else(|| error!(Device, "a sweep needs a GPU"))?;
     let candidates = Kernel::candidates(gpu.info.kind, gpu.abilities, batch);
     for kernel in [None].into_iter().chain(candidates.into_iter().map(Some)) {

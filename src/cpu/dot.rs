@@ -8,7 +8,7 @@ use bytemuck::Zeroable;
 use super::hidden::Levels;
 use super::stream::{Ahead, Dot};
 use crate::format::{Blocks, Elements, Sink};
-use crate::simd::{GROUP, LANES, Lanes, Packed, Simd, unroll, vectorised};
+use crate::simd::{GROUP, LANES, Lanes, Packed, Simd, keep_order, unroll, vectorised};
 use crate::table::Rows;
 
 const CACHE_LINE: usize = 64;
@@ -86,18 +86,25 @@ impl<F: Elements> FloatDot<F> {
             *group = &group[start..start + Self::GROUP_BYTES];
         }
         unroll!(vector in [0, 1, 2, 3] {
-            for r in 0..R {
-                let weights = F::load(s, &groups[r][vector * Self::VECTOR_BYTES..]);
-                accumulate(s, &mut sums[r], weights, &hidden[vector]);
-            }
-        });
+                   let mut states = [s.splat(0.0); B];
+                   for b in 0..B {
+                       states[b] = s.load(&hidden[vector][b].0);
+                   }
+                   for r in 0..R {
+                       let weights = F::load(s, &groups[r][vector * Self::VECTOR_BYTES..]);
+                       for b in 0..B {
+                           sums[r][b] = s.mul_add(weights, states[b], sums[r][b]);
+                       }
+        keep_order();
+        }
+               });
     }
 }
 
 impl<S: Simd, F: Elements> Dot<S> for FloatDot<F> {
     type Hidden = Vec<Lanes>;
     const VALUE_BYTES: usize = 4;
-    const PASSES: &[usize] = &[3, 2, 1];
+    const PASSES: &[usize] = &[4, 3, 2, 1];
 
     fn dot<const R: usize, const B: usize>(
         s: S,
@@ -113,11 +120,7 @@ impl<S: Simd, F: Elements> Dot<S> for FloatDot<F> {
             let hidden = &hidden.as_chunks::<B>().0.as_chunks::<VECTORS>().0[columns.start / GROUP..];
             let whole = columns.len() / GROUP;
             let mut sums = [[s.splat(0.0); B]; R];
-            let mut prefetch = Prefetch::new(ahead, Self::GROUP_BYTES);
-            for (i, hidden) in hidden[..whole].iter().enumerate() {
-                prefetch.turn(s, &rows);
-                Self::group(s, &mut sums, &rows, i * Self::GROUP_BYTES, hidden);
-            }
+            // The ragged end comes first: sums that lived across its calls would be kept in memory.
             if whole * GROUP < columns.len() {
                 let mut padded = [[0; GROUP * size_of::<f32>()]; R];
                 for r in 0..R {
@@ -125,6 +128,11 @@ impl<S: Simd, F: Elements> Dot<S> for FloatDot<F> {
                     padded[r][..tail.len()].copy_from_slice(tail);
                 }
                 Self::group(s, &mut sums, &padded.each_ref().map(|row| &row[..]), 0, &hidden[whole]);
+            }
+            let mut prefetch = Prefetch::new(ahead, Self::GROUP_BYTES);
+            for (i, hidden) in hidden[..whole].iter().enumerate() {
+                prefetch.turn(s, &rows);
+                Self::group(s, &mut sums, &rows, i * Self::GROUP_BYTES, hidden);
             }
             reduce(s, sums)
         })
@@ -201,10 +209,13 @@ impl<S: Simd, F: Blocks, const B: usize> Sink<S> for Multiply<'_, S, F, B> {
     #[inline(always)]
     fn group(&mut self, index: usize, codes: S::Bytes, [low, high]: [S::Floats; 2]) {
         let s = self.s;
-        let (codes, scale) = (s.codes(codes), if F::SPLIT { s.join(low, high) } else { low });
+        let (codes, scale) = (s.codes(s.minus(codes, F::ZERO)), if F::SPLIT { s.join(low, high) } else { low });
         for b in 0..B {
             let products = s.dot(s.no_sums(), codes, s.load_levels(&self.levels[index][b]));
             self.sums[b] = s.mul_add(s.total(products), scale, self.sums[b]);
+        }
+        if B > 1 {
+            keep_order();
         }
     }
 }
@@ -212,7 +223,7 @@ impl<S: Simd, F: Blocks, const B: usize> Sink<S> for Multiply<'_, S, F, B> {
 impl<S: Simd, F: Blocks> Dot<S> for IntegerDot<F> {
     type Hidden = Levels;
     const VALUE_BYTES: usize = 2;
-    const PASSES: &[usize] = &[8, 4, 2, 1];
+    const PASSES: &[usize] = &[4, 2, 1];
 
     fn dot<const R: usize, const B: usize>(
         s: S,
@@ -225,21 +236,48 @@ impl<S: Simd, F: Blocks> Dot<S> for IntegerDot<F> {
         vectorised!(s, {
             let (weights, size) = (F::SPEC.block_weights, F::SPEC.block_bytes);
             let (first, blocks) = (columns.start / weights, columns.len() / weights);
-            let rows = parts(table, rows, first * size, blocks * size);
+            let mut rows = parts(table, rows, first * size, blocks * size);
             let levels = &hidden.levels.as_chunks::<B>().0[columns.start / GROUP..columns.end / GROUP];
+            let negated_sums = if F::MINS { &hidden.negated_sums.as_chunks().0[first..] } else { &[] };
             let mut sums = [[s.splat(0.0); B]; R];
-            let mut prefetch = Prefetch::new(ahead, size);
-            for (i, levels) in levels.chunks_exact(weights / GROUP).enumerate() {
-                prefetch.turn(s, &rows);
-                let negated_sums = if F::MINS { &hidden.negated_sums.as_chunks().0[first + i..] } else { &[] };
-                unroll!(r in [0, 1, 2, 3] {
-                    if let (Some(row), Some(sums)) = (rows.get(r), sums.get_mut(r)) {
-                        let mut sink = Multiply::<S, F, B> { s, levels, negated_sums, sums, format: PhantomData };
-                        F::unpack(s, &row[i * size..(i + 1) * size], &mut sink);
-                    }
-                });
+            // Small blocks go two a turn, so as not to prefetch one cache line many times.
+            let step = if size < CACHE_LINE && B < 4 { 2 } else { 1 };
+            let mut prefetch = Prefetch::new(ahead, step * size);
+            let (starts, mut turns) = (rows, levels.chunks_exact(step * weights / GROUP));
+            for (turn, levels) in turns.by_ref().enumerate() {
+                prefetch.turn(s, &starts);
+                let negated_sums = if F::MINS { &negated_sums[turn..] } else { &[] };
+                Self::blocks(s, &mut sums, &mut rows, step, levels, negated_sums);
+            }
+            if !turns.remainder().is_empty() {
+                Self::blocks(s, &mut sums, &mut rows, 1, turns.remainder(), &[]);
             }
             reduce(s, sums)
         })
+    }
+}
+
+impl<F: Blocks> IntegerDot<F> {
+    /// Takes `count` blocks off the front of each row.
+    #[inline(always)]
+    fn blocks<S: Simd, const R: usize, const B: usize>(
+        s: S,
+        sums: &mut [[S::Floats; B]; R],
+        rows: &mut [&[u8]; R],
+        count: usize,
+        levels: &[[Packed; B]],
+        negated_sums: &[[Lanes; B]],
+    ) {
+        let (groups, size) = (F::SPEC.block_weights / GROUP, F::SPEC.block_bytes);
+        unroll!(r in [0, 1, 2, 3] {
+            if let (Some(row), Some(sums)) = (rows.get_mut(r), sums.get_mut(r)) {
+                let (blocks, rest) = row.split_at(count * size);
+                for i in 0..count {
+                    let mut sink = Multiply::<S, F, B> { s, levels: &levels[i * groups..], negated_sums, sums, format: PhantomData };
+                    F::unpack(s, &blocks[i * size..][..size], &mut sink);
+                }
+                *row = rest;
+            }
+        });
     }
 }

@@ -49,14 +49,16 @@ impl Rounded {
 
 /// The largest magnitude among finite values, which order as their bits do.
 #[inline(always)]
-fn largest(values: &[f32]) -> f32 {
+pub(super) fn largest(values: &[f32]) -> f32 {
     f32::from_bits(values.iter().fold(0, |most, value| most.max(value.abs().to_bits())))
 }
 
-/// The nearest integer, both ways. Adding 1.5 * 2^23 leaves it in the low bits, and vectorises where a cast does not.
+/// 1.5 * 2^23. Adding it leaves the nearest integer in the low bits, and vectorises where a cast does not.
+pub(super) const SHIFT: f32 = 12_582_912.0;
+
+/// The nearest integer, both ways.
 #[inline(always)]
-fn round(value: f32) -> (i16, f32) {
-    const SHIFT: f32 = 12_582_912.0;
+pub(super) fn round(value: f32) -> (i16, f32) {
     let shifted = value + SHIFT;
     (shifted.to_bits() as i16, shifted - SHIFT)
 }
@@ -105,22 +107,4 @@ pub(super) fn floats_by_token(states: &[&[f32]]) -> Vec<Lanes> {
         }
     }
     packed
-}
-
-/// For tiles of up to 16 tokens: levels as `[column / 4][token / 8]` and sums as `[group][token / 8]`, with a token
-/// in each lane.
-pub(super) fn levels_by_token<S: Simd>(s: S, states: &[Rounded]) -> Levels {
-    let groups = states[0].levels.len();
-    let mut levels = vec![[0; GROUP]; 2 * groups * GROUP / 4];
-    let mut negated_sums = vec![Lanes::zeroed(); 2 * groups];
-    for (token, state) in states.iter().enumerate() {
-        let (half, lane) = (token / LANES, token % LANES);
-        for (quad, values) in state.levels.as_flattened().chunks_exact(4).enumerate() {
-            levels[2 * quad + half][4 * lane..][..4].copy_from_slice(values);
-        }
-        for group in 0..groups {
-            negated_sums[2 * group + half].0[lane] = -state.group_sum(group);
-        }
-    }
-    Levels { levels: levels.iter().map(|levels| s.pack_levels(levels)).collect(), negated_sums }
 }

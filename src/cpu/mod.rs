@@ -7,8 +7,11 @@ mod gather;
 mod hidden;
 mod project;
 mod stream;
+mod terms;
 mod threads;
 mod tile;
+mod tile_bytes;
+mod tile_floats;
 
 pub(crate) use threads::{Grain, Threads};
 

@@ -82,7 +82,7 @@ pub(super) fn stream<S: Simd, D: Dot<S>>(
             match tokens {
                 1 => strip.pass::<S, D, 4, 1>(s, hidden, ours),
                 2 => strip.pass::<S, D, 4, 2>(s, hidden, ours),
-                3 if const { has(D::PASSES, 3) } => strip.pass::<S, D, 4, 3>(s, hidden, ours),
+                3 if const { has(D::PASSES, 3) } => strip.pass::<S, D, 2, 3>(s, hidden, ours),
                 4 if const { has(D::PASSES, 4) } => strip.pass::<S, D, 2, 4>(s, hidden, ours),
                 8 if const { has(D::PASSES, 8) } => strip.pass::<S, D, 1, 8>(s, hidden, ours),
                 _ => unreachable!("no kernel takes {tokens} tokens"),

@@ -47,8 +47,11 @@ pub(crate) trait Elements: Encoding {
     fn load<S: Simd>(s: S, bytes: &[u8]) -> S::Floats;
 }
 
-/// A format of small integer codes, in which a weight is `scale * code - min`.
+/// A format of small integer codes, in which a weight is `scale * (code - ZERO) - min`.
 pub(crate) trait Blocks: Encoding {
+    /// The most that a code differs from `ZERO`. Codes are signed bytes if this is 128, and unsigned otherwise.
+    const REACH: u8;
+    const ZERO: u8 = 0;
     /// Whether the two halves of a group of 32 can differ in scale.
     const SPLIT: bool = false;
     /// Whether there are mins. A block then has eight groups, with one each.
@@ -61,7 +64,7 @@ pub(crate) trait Blocks: Encoding {
 pub(crate) trait Sink<S: Simd> {
     /// The min of each group, before any group.
     fn mins(&mut self, mins: S::Floats);
-    /// The signed codes of the block's weights from `32 * index` on, and the scale of each half in every lane.
+    /// The codes of the block's weights from `32 * index` on, and the scale of each half in every lane.
     fn group(&mut self, index: usize, codes: S::Bytes, scales: [S::Floats; 2]);
 }
 
@@ -89,6 +92,7 @@ pub(super) fn decode_elements<F: Elements, S: Simd>(s: S, bytes: &[u8], weights:
 pub(super) fn decode_blocks<F: Blocks, S: Simd>(s: S, bytes: &[u8], weights: &mut [f32]) {
     struct Decode<'a, S> {
         s: S,
+        zero: u8,
         mins: [f32; LANES],
         weights: &'a mut [f32],
     }
@@ -101,7 +105,7 @@ pub(super) fn decode_blocks<F: Blocks, S: Simd>(s: S, bytes: &[u8], weights: &mu
         #[inline(always)]
         fn group(&mut self, index: usize, codes: S::Bytes, scales: [S::Floats; 2]) {
             let s = self.s;
-            let (codes, min) = (s.widen(codes), s.splat(self.mins[index]));
+            let (codes, min) = (s.widen(s.minus(codes, self.zero)), s.splat(self.mins[index]));
             let (vectors, _) = self.weights[index * GROUP..][..GROUP].as_chunks_mut::<LANES>();
             for (i, vector) in vectors.iter_mut().enumerate() {
                 *vector = s.lanes(s.sub(s.mul(codes[i], scales[i / 2]), min));
@@ -110,7 +114,7 @@ pub(super) fn decode_blocks<F: Blocks, S: Simd>(s: S, bytes: &[u8], weights: &mu
     }
     for (block, weights) in bytes.chunks_exact(F::SPEC.block_bytes).zip(weights.chunks_exact_mut(F::SPEC.block_weights))
     {
-        F::unpack(s, block, &mut Decode { s, mins: [0.0; LANES], weights });
+        F::unpack(s, block, &mut Decode { s, zero: F::ZERO, mins: [0.0; LANES], weights });
     }
 }
 

@@ -37,8 +37,11 @@ impl Encoding for Q4_0 {
 }
 
 impl Blocks for Q4_0 {
+    const REACH: u8 = 8;
+    const ZERO: u8 = 8;
+
     #[inline(always)]
     fn unpack<S: Simd>(s: S, block: &[u8], sink: &mut impl Sink<S>) {
-        sink.group(0, s.minus(s.load_nibbles(field(block, 2)), 8), [s.splat_f16(*field(block, 0)); 2]);
+        sink.group(0, s.load_nibbles(field(block, 2)), [s.splat_f16(*field(block, 0)); 2]);
     }
 }

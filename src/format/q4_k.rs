@@ -7,20 +7,38 @@
 //! | 16..144 | four runs of 32 bytes: the low nibbles are one group, the high nibbles the next |
 
 use super::encoding::{Blocks, Encoding, Sink, Spec, Tuned, decode_blocks, f16_at, field, set_f16};
-use crate::simd::{Simd, unroll};
+use crate::simd::{Simd, in_memory, unroll};
 
 pub(super) struct Q4K;
 
-/// The 6-bit scales and mins in bytes 4..16. The first two words hold those of groups 0 to 3 in the low six bits of
-/// each byte. Groups 4 to 7 take their low four bits from the nibbles of the third word, and their top two from the
-/// spare bits of the first two.
+/// The 6-bit factors in bytes 4..16, a byte each: the scales and then the mins of groups 0 to 3, and the same of
+/// groups 4 to 7.
+///
+/// The early ones are the low six bits of the first eight bytes. The late ones take their top two bits from the rest
+/// of those bytes, and their low four from the nibbles of the last four.
 #[inline(always)]
-pub(super) fn scales_and_mins(block: &[u8]) -> [[u8; 8]; 2] {
-    let [scales, mins, nibbles]: [u32; 3] = bytemuck::must_cast(*field::<12>(block, 4));
-    let expand = |early: u32, late: u32| {
-        u64::from(early & 0x3F3F_3F3F) | u64::from(late & 0x0F0F_0F0F | early >> 2 & 0x3030_3030) << 32
-    };
-    [expand(scales, nibbles).to_le_bytes(), expand(mins, nibbles >> 4).to_le_bytes()]
+fn factors(block: &[u8]) -> [[u8; 8]; 2] {
+    const EACH_BYTE: u64 = u64::MAX / 0xFF;
+    let (first, last) = (u64::from_le_bytes(*field(block, 4)), u64::from(u32::from_le_bytes(*field(block, 12))));
+    let late = (last | (last >> 4) << 32) & (0x0F * EACH_BYTE) | (first >> 2) & (0x30 * EACH_BYTE);
+    [(first & (0x3F * EACH_BYTE)).to_le_bytes(), late.to_le_bytes()]
+}
+
+/// The scale and the min of a group.
+#[inline(always)]
+pub(super) fn scale_and_min(block: &[u8], group: usize) -> (f32, f32) {
+    let factors = factors(block)[group / 4];
+    (f16_at(block, 0) * f32::from(factors[group % 4]), f16_at(block, 2) * f32::from(factors[4 + group % 4]))
+}
+
+/// Hands the mins to `sink`, and returns the scales: that of group `g` is `[g / 4][g % 4]`.
+#[inline(always)]
+pub(super) fn unpack_factors<S: Simd>(s: S, block: &[u8], sink: &mut impl Sink<S>) -> [[f32; 8]; 2] {
+    let units = s.join(s.splat_f16(*field(block, 0)), s.splat_f16(*field(block, 2)));
+    let [early, late] = factors(block);
+    let (early, late) = (s.mul(s.load_i8(&early), units), s.mul(s.load_i8(&late), units));
+    sink.mins(s.high_halves(early, late));
+    [s.lanes(early), s.lanes(late)]
 }
 
 impl Encoding for Q4K {
@@ -39,12 +57,11 @@ impl Encoding for Q4K {
 
     #[inline(always)]
     fn reference(block: &[u8], weights: &mut [f32]) {
-        let [scales, mins] = scales_and_mins(block);
-        for (i, weight) in weights.iter_mut().enumerate() {
-            let group = i / 32;
-            let nibble = block[16 + group / 2 * 32 + i % 32] >> (group % 2 * 4) & 15;
-            *weight = f16_at(block, 0) * f32::from(scales[group]) * f32::from(nibble)
-                - f16_at(block, 2) * f32::from(mins[group]);
+        for (group, weights) in weights.chunks_exact_mut(32).enumerate() {
+            let (scale, min) = scale_and_min(block, group);
+            for (weight, pair) in weights.iter_mut().zip(field::<32>(block, 16 + group / 2 * 32)) {
+                *weight = scale * f32::from(pair >> (group % 2 * 4) & 15) - min;
+            }
         }
     }
 
@@ -59,16 +76,16 @@ impl Encoding for Q4K {
 }
 
 impl Blocks for Q4K {
+    const REACH: u8 = 15;
     const MINS: bool = true;
 
     #[inline(always)]
     fn unpack<S: Simd>(s: S, block: &[u8], sink: &mut impl Sink<S>) {
-        let [scales, mins] = scales_and_mins(block);
-        sink.mins(s.mul(s.load_i8(&mins), s.splat_f16(*field(block, 2))));
-        let scales = s.lanes(s.mul(s.load_i8(&scales), s.splat_f16(*field(block, 0))));
+        let scales = unpack_factors(s, block, sink);
+        let scales = in_memory(&scales);
         unroll!(group in [0, 1, 2, 3, 4, 5, 6, 7] {
             let pairs = s.load_bytes(field(block, 16 + group / 2 * 32));
-            sink.group(group, s.move_bits(pairs, group as u32 % 2 * 4, 4, 0), [s.splat(scales[group]); 2]);
+            sink.group(group, s.move_bits(pairs, group as u32 % 2 * 4, 4, 0), [s.splat(scales[group / 4][group % 4]); 2]);
         });
     }
 }

@@ -8,7 +8,7 @@
 //! | 208..210 | the f16 unit of the scales |
 
 use super::encoding::{Blocks, Encoding, Sink, Spec, Tuned, decode_blocks, f16_at, field, set_f16};
-use crate::simd::{Simd, unroll};
+use crate::simd::{Simd, in_memory, unroll};
 
 pub(super) struct Q6K;
 
@@ -45,6 +45,8 @@ impl Encoding for Q6K {
 }
 
 impl Blocks for Q6K {
+    const REACH: u8 = 32;
+    const ZERO: u8 = 32;
     const SPLIT: bool = true;
 
     #[inline(always)]
@@ -52,11 +54,12 @@ impl Blocks for Q6K {
         let unit = s.splat_f16(*field(block, 208));
         unroll!(half in [0, 1] {
             let scales = s.lanes(s.mul(s.load_i8(field(block, 192 + half * 8)), unit));
+            let scales = in_memory(&scales);
             let tops = s.load_bytes(field(block, 128 + half * 32));
             unroll!(group in [0, 1, 2, 3] {
                 let nibbles = s.load_bytes(field(block, half * 64 + group % 2 * 32));
                 let low = s.move_bits(nibbles, group as u32 / 2 * 4, 4, 0);
-                let codes = s.minus(s.or(low, s.move_bits(tops, group as u32 * 2, 2, 4)), 32);
+                let codes = s.or(low, s.move_bits(tops, group as u32 * 2, 2, 4));
                 sink.group(half * 4 + group, codes, [s.splat(scales[2 * group]), s.splat(scales[2 * group + 1])]);
             });
         });

@@ -35,6 +35,8 @@ impl Encoding for Q8_0 {
 }
 
 impl Blocks for Q8_0 {
+    const REACH: u8 = 128;
+
     #[inline(always)]
     fn unpack<S: Simd>(s: S, block: &[u8], sink: &mut impl Sink<S>) {
         sink.group(0, s.load_bytes(field(block, 2)), [s.splat_f16(*field(block, 0)); 2]);

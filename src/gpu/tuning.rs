@@ -49,9 +49,17 @@ impl Kernel {
         let most_tokens = batch.next_power_of_two();
         let mut kernels = Vec::new();
         for (lanes, threads) in [(1, 32), (8, 64), (16, 64), (32, 64), (16, 128), (32, 128)] {
-            for (rows, tokens) in [1, 2, 4, 8].into_iter().flat_map(|rows| [8, 16, 32].map(|most| (rows, most_tokens.min(most)))) {
+            for (rows, tokens) in
+                [1, 2, 4, 8].into_iter().flat_map(|rows| [8, 16, 32].map(|most| (rows, most_tokens.min(most))))
+            {
                 let suits = if kind == DeviceKind::Software { lanes == 1 } else { lanes > 1 && batch <= 16 };
-                let kernel = Kernel::Stream { lanes, teams: threads / lanes, rows, tokens, subgroups: abilities.subgroups && lanes > 1 };
+                let kernel = Kernel::Stream {
+                    lanes,
+                    teams: threads / lanes,
+                    rows,
+                    tokens,
+                    subgroups: abilities.subgroups && lanes > 1,
+                };
                 if suits && (lanes == 1 || threads * rows * tokens <= 4096) && !kernels.contains(&kernel) {
                     kernels.push(kernel);
                 }

@@ -1,1 +1,95 @@
+//! Runs every operation, format, device and kernel variant against the f64 reference.
 
+mod faults;
+#[cfg(feature = "gpu")]
+#[path = "../../tests/support/gpu.rs"]
+mod no_adapter;
+mod properties;
+#[cfg(feature = "gpu")]
+mod shaders;
+mod shapes;
+mod targets;
+
+use targets::Target;
+
+use crate::bench::reference;
+use crate::{Embedding, Head, Model, Table, Vocabulary};
+
+/// The relative error allowed up to batch 4, where block formats round states to 16 bits. ggml's is about 5e-3.
+const ROUNDED_TO_16_BITS: f64 = 2e-4;
+
+/// The relative error to expect from rounding each 32 values of a state to bytes, as ggml does.
+fn byte_rounding_error(head: &Head, state: &[f32], logits: &[f64]) -> f64 {
+    let rows = head.table().view(0..head.table().rows());
+    let squares = |values: &[f32]| values.iter().map(|&value| f64::from(value).powi(2)).sum::<f64>();
+    let step = |values: &[f32]| f64::from(values.iter().fold(0.0, |most, value| value.abs().max(most))) / 127.0;
+    let variance = |row| -> f64 {
+        let weights = rows.decode_reference(row);
+        weights
+            .chunks(32)
+            .zip(state.chunks(32))
+            .map(|(weights, values)| squares(weights) * step(values).powi(2) / 12.0)
+            .sum()
+    };
+    let norm: f64 = logits.iter().map(|logit| logit * logit).sum();
+    f64::from(head.scale()) * ((0..logits.len()).map(variance).sum::<f64>() / norm.max(f64::MIN_POSITIVE)).sqrt()
+}
+
+fn tied(table: Table) -> Model {
+    Model::from_tables(Some(Embedding::new(table.clone())), Some(Head::new(table))).unwrap()
+}
+
+fn headed(head: Head) -> Model {
+    Model::from_tables(None, Some(head)).unwrap()
+}
+
+/// The outputs start as NaN, so one that is not written shows. A fallback to the CPU fails the test.
+fn project(vocab: &Vocabulary, hidden: &[f32]) -> Vec<f32> {
+    let mut logits = vec![f32::NAN; hidden.len() / vocab.model().width() * vocab.model().rows()];
+    vocab.project(hidden, &mut logits).unwrap();
+    assert!(vocab.fault().is_none(), "{:?}", vocab.fault());
+    logits
+}
+
+fn embed(vocab: &Vocabulary, ids: &[u32]) -> Vec<f32> {
+    let mut rows = vec![f32::NAN; ids.len() * vocab.model().width()];
+    vocab.embed(ids, &mut rows).unwrap();
+    assert!(vocab.fault().is_none(), "{:?}", vocab.fault());
+    rows
+}
+
+/// The reference logits, as `[token][row]`.
+fn expected_logits(head: &Head, hidden: &[f32]) -> Vec<Vec<f64>> {
+    let mut tokens = vec![Vec::new(); hidden.len() / head.table().width()];
+    for row in 0..head.table().rows() {
+        tokens.iter_mut().zip(reference::logits(head, row, hidden)).for_each(|(logits, logit)| logits.push(logit));
+    }
+    tokens
+}
+
+impl Target {
+    /// Holds each token's logits to the reference by itself, so that one bad token cannot hide among good ones.
+    #[track_caller]
+    fn check_logits(&self, vocab: &Vocabulary, hidden: &[f32]) {
+        let head = vocab.model().head().unwrap();
+        let (table, found) = (head.table(), project(vocab, hidden));
+        let batch = hidden.len() / table.width();
+        for (token, (found, expected)) in found.chunks(table.rows()).zip(expected_logits(head, hidden)).enumerate() {
+            let tolerance = match batch {
+                _ if !self.may_round(table.format()) => reference::EXACT,
+                ..=4 => ROUNDED_TO_16_BITS,
+                _ => 3.0 * byte_rounding_error(head, &hidden[token * table.width()..][..table.width()], &expected),
+            };
+            let error = reference::relative_error(found.iter().copied().zip(expected));
+            assert!(error <= tolerance, "{self}, {table:?}, token {token} of {batch}: relative error {error:e}");
+        }
+    }
+
+    #[track_caller]
+    fn check_rows(&self, vocab: &Vocabulary, ids: &[u32]) {
+        let embedding = vocab.model().embedding().unwrap();
+        if let Err(error) = reference::check_rows(embedding, ids, &embed(vocab, ids)) {
+            panic!("{self}, {:?}: {error}", embedding.table());
+        }
+    }
+}

@@ -175,17 +175,6 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
-    fn pack_codes(self, codes: EvenOdd) -> Packed {
-        must_cast(codes)
-    }
-
-    #[inline(always)]
-    fn splat_quad(self, codes: &Packed, quad: usize) -> EvenOdd {
-        // SAFETY: `self` proves the features.
-        unsafe { [_mm256_set1_epi32(codes.0[quad] as i32), _mm256_set1_epi32(codes.0[LANES + quad] as i32)] }
-    }
-
-    #[inline(always)]
     fn pack_levels(self, levels: &[i16; GROUP]) -> Packed {
         must_cast::<[i16; GROUP], _>(std::array::from_fn(|i| levels[i % 16 * 2 + i / 16]))
     }
@@ -213,5 +202,56 @@ impl Simd for Avx2 {
     fn total(self, sums: __m256i) -> __m256 {
         // SAFETY: `self` proves the features.
         unsafe { _mm256_cvtepi32_ps(sums) }
+    }
+
+    #[inline(always)]
+    fn store_bytes(self, v: __m256i) -> [u8; GROUP] {
+        must_cast(v)
+    }
+
+    #[inline(always)]
+    fn splat_quad(self, quad: [u8; 4]) -> __m256i {
+        // SAFETY: `self` proves the features.
+        unsafe { _mm256_set1_epi32(i32::from_le_bytes(quad)) }
+    }
+
+    /// Unsigned codes keep sums of pairs in 16 bits, which saves a multiplication. `vpmaddubsw` has no signed form,
+    /// so signed codes hand their signs to the levels.
+    #[inline(always)]
+    fn byte_dot(self, signed: bool, sums: __m256i, codes: __m256i, levels: __m256i) -> __m256i {
+        // SAFETY: `self` proves the features.
+        unsafe {
+            if signed {
+                let pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(codes), _mm256_sign_epi8(levels, codes));
+                _mm256_add_epi32(sums, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)))
+            } else {
+                _mm256_add_epi16(sums, _mm256_maddubs_epi16(codes, levels))
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn byte_total(self, signed: bool, sums: __m256i) -> __m256 {
+        // SAFETY: `self` proves the features.
+        unsafe { _mm256_cvtepi32_ps(if signed { sums } else { _mm256_madd_epi16(sums, _mm256_set1_epi16(1)) }) }
+    }
+
+    #[inline(always)]
+    fn high_halves(self, a: __m256, b: __m256) -> __m256 {
+        // SAFETY: `self` proves the features.
+        unsafe { _mm256_permute2f128_ps::<0x31>(a, b) }
+    }
+
+    #[inline(always)]
+    fn pin(self, v: __m256i) -> __m256i {
+        #[inline]
+        #[target_feature(enable = "avx2")]
+        fn enabled(mut v: __m256i) -> __m256i {
+            // SAFETY: the template holds no instruction.
+            unsafe { std::arch::asm!("/* {0} */", inout(ymm_reg) v, options(nomem, nostack, preserves_flags)) };
+            v
+        }
+        // SAFETY: `self` proves the features.
+        unsafe { enabled(v) }
     }
 }

@@ -24,7 +24,7 @@ pub(crate) const GROUP: usize = 32;
 /// The largest magnitude of a level. NEON splits a level into two signed bytes, and 127 * 256 leaves both in range.
 pub(crate) const MAX_LEVEL: f32 = 32512.0;
 
-/// 32 levels (activations rounded to 16 bits), or 32 codes, in the order that one instruction set multiplies them.
+/// 32 levels (hidden values rounded to 16 bits), in the order that one instruction set multiplies them.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
 pub(crate) struct Packed(pub [u32; 16]);
@@ -66,6 +66,8 @@ pub(crate) trait Simd: Copy + Send + Sync {
     fn mul_add(self, a: Self::Floats, b: Self::Floats, c: Self::Floats) -> Self::Floats;
     /// Lanes 0 to 3 of `low` and 4 to 7 of `high`.
     fn join(self, low: Self::Floats, high: Self::Floats) -> Self::Floats;
+    /// Lanes 4 to 7 of `a`, then those of `b`.
+    fn high_halves(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
     fn sum(self, v: Self::Floats) -> f32;
 
     fn load_bytes(self, bytes: &[u8; GROUP]) -> Self::Bytes;
@@ -80,9 +82,6 @@ pub(crate) trait Simd: Copy + Send + Sync {
     fn widen(self, v: Self::Bytes) -> [Self::Floats; 4];
 
     fn codes(self, signed: Self::Bytes) -> Self::Codes;
-    fn pack_codes(self, codes: Self::Codes) -> Packed;
-    /// Codes `4 * quad..4 * quad + 4` of a [`Simd::pack_codes`], eight times over.
-    fn splat_quad(self, codes: &Packed, quad: usize) -> Self::Codes;
     /// No level may be larger than [`MAX_LEVEL`].
     fn pack_levels(self, levels: &[i16; GROUP]) -> Packed;
     fn load_levels(self, levels: &Packed) -> Self::Levels;
@@ -90,6 +89,24 @@ pub(crate) trait Simd: Copy + Send + Sync {
     /// Adds to sum `i` the products of codes and levels `4 * i..4 * i + 4`. 64 calls cannot overflow.
     fn dot(self, sums: Self::Sums, codes: Self::Codes, levels: Self::Levels) -> Self::Sums;
     fn total(self, sums: Self::Sums) -> Self::Floats;
+
+    fn store_bytes(self, v: Self::Bytes) -> [u8; GROUP];
+    /// Four bytes, eight times over.
+    fn splat_quad(self, quad: [u8; 4]) -> Self::Bytes;
+    /// [`Simd::dot`] for levels of one byte, from -127 to 127, with eight sums kept in `sums` in a form of the
+    /// instruction set's own. All zero bytes are zero sums.
+    ///
+    /// Unless `signed`, codes are below 128, and the first two products of each quad, and the last two, may be summed
+    /// apart in 16 bits. Those sums may wrap on the way, but must fit in the end.
+    fn byte_dot(self, signed: bool, sums: Self::Bytes, codes: Self::Bytes, levels: Self::Bytes) -> Self::Bytes;
+    fn byte_total(self, signed: bool, sums: Self::Bytes) -> Self::Floats;
+
+    /// Returns `v`, which the compiler must now have in a register. Otherwise it may reorder a chain of integer
+    /// additions so that all the products are alive at once, and spill them.
+    #[inline(always)]
+    fn pin(self, v: Self::Bytes) -> Self::Bytes {
+        v
+    }
 
     #[inline(always)]
     fn load(self, values: &[f32; LANES]) -> Self::Floats {
@@ -183,3 +200,17 @@ macro_rules! unroll {
     };
 }
 pub(crate) use unroll;
+
+/// Keeps the compiler from moving loads across this point. Left alone, it gathers the loads of an unrolled loop at
+/// the top, runs out of registers and spills the sums. It costs no instruction.
+#[inline(always)]
+pub(crate) fn keep_order() {
+    std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
+}
+
+/// Puts lanes in memory, where broadcasting one is a plain load. From a register it takes two shuffles.
+#[inline(always)]
+pub(crate) fn in_memory<T>(lanes: &T) -> &T {
+    std::hint::black_box(lanes);
+    lanes
+}

@@ -217,16 +217,6 @@ impl<const DOT: bool> Simd for Neon<DOT> {
     }
 
     #[inline(always)]
-    fn pack_codes(self, codes: Self::Codes) -> Packed {
-        must_cast([codes; 2])
-    }
-
-    #[inline(always)]
-    fn splat_quad(self, codes: &Packed, quad: usize) -> Self::Codes {
-        must_cast([codes.0[quad]; LANES])
-    }
-
-    #[inline(always)]
     fn pack_levels(self, levels: &[i16; GROUP]) -> Packed {
         if DOT {
             must_cast([levels.map(|level| ((level + 128) >> 8) as i8), levels.map(|level| level as i8)])
@@ -271,5 +261,44 @@ impl<const DOT: bool> Simd for Neon<DOT> {
         unsafe {
             [vcvtq_f32_s32(vmlaq_n_s32(sums[2], sums[0], 256)), vcvtq_f32_s32(vmlaq_n_s32(sums[3], sums[1], 256))]
         }
+    }
+
+    #[inline(always)]
+    fn store_bytes(self, v: Bytes) -> [u8; GROUP] {
+        must_cast(v)
+    }
+
+    #[inline(always)]
+    fn splat_quad(self, quad: [u8; 4]) -> Bytes {
+        must_cast([u32::from_le_bytes(quad); LANES])
+    }
+
+    #[inline(always)]
+    fn byte_dot(self, _signed: bool, sums: Bytes, codes: Bytes, levels: Bytes) -> Bytes {
+        let (mut sums, [codes, levels]): ([int32x4_t; 2], [[int8x16_t; 2]; 2]) =
+            (must_cast(sums), must_cast([codes, levels]));
+        for ((sums, codes), levels) in sums.iter_mut().zip(codes).zip(levels) {
+            *sums = if DOT {
+                self.sdot(*sums, codes, levels)
+            } else {
+                // SAFETY: `self` proves NEON.
+                unsafe {
+                    let low = vmull_s8(vget_low_s8(codes), vget_low_s8(levels));
+                    vpadalq_s16(*sums, vpaddq_s16(low, vmull_high_s8(codes, levels)))
+                }
+            };
+        }
+        must_cast(sums)
+    }
+
+    #[inline(always)]
+    fn byte_total(self, _signed: bool, sums: Bytes) -> Floats {
+        // SAFETY: `self` proves NEON.
+        unsafe { [vcvtq_f32_s32(must_cast(sums[0])), vcvtq_f32_s32(must_cast(sums[1]))] }
+    }
+
+    #[inline(always)]
+    fn high_halves(self, a: Floats, b: Floats) -> Floats {
+        [a[1], b[1]]
     }
 }

@@ -145,16 +145,6 @@ impl Simd for Portable {
     }
 
     #[inline(always)]
-    fn pack_codes(self, codes: Shorts) -> Packed {
-        must_cast(codes)
-    }
-
-    #[inline(always)]
-    fn splat_quad(self, codes: &Packed, quad: usize) -> Shorts {
-        must_cast([[codes.0[2 * quad], codes.0[2 * quad + 1]]; LANES])
-    }
-
-    #[inline(always)]
     fn pack_levels(self, levels: &Shorts) -> Packed {
         must_cast(*levels)
     }
@@ -178,5 +168,35 @@ impl Simd for Portable {
     #[inline(always)]
     fn total(self, sums: Self::Sums) -> Floats {
         from_fn(|i| (sums[2 * i] + sums[2 * i + 1]) as f32)
+    }
+
+    #[inline(always)]
+    fn store_bytes(self, v: Bytes) -> Bytes {
+        v
+    }
+
+    #[inline(always)]
+    fn splat_quad(self, quad: [u8; 4]) -> Bytes {
+        must_cast([quad; LANES])
+    }
+
+    #[inline(always)]
+    fn byte_dot(self, _signed: bool, sums: Bytes, codes: Bytes, levels: Bytes) -> Bytes {
+        let (sums, [codes, levels]): ([i32; LANES], [[u32; LANES]; 2]) = (must_cast(sums), must_cast([codes, levels]));
+        let member = |quad: u32, index: u32| (quad << (24 - 8 * index)) as i32 >> 24;
+        let product = |i: usize, index| member(codes[i], index) * member(levels[i], index);
+        must_cast::<[i32; LANES], _>(from_fn(|i| {
+            sums[i] + product(i, 0) + product(i, 1) + product(i, 2) + product(i, 3)
+        }))
+    }
+
+    #[inline(always)]
+    fn byte_total(self, _signed: bool, sums: Bytes) -> Floats {
+        must_cast::<_, [i32; LANES]>(sums).map(|sum| sum as f32)
+    }
+
+    #[inline(always)]
+    fn high_halves(self, a: Floats, b: Floats) -> Floats {
+        [a[4], a[5], a[6], a[7], b[4], b[5], b[6], b[7]]
     }
 }

@@ -1,0 +1,142 @@
+"""Times bookend against ggml and candle on the same table, in turn, and prints Markdown. Run `build` first.
+
+Each side is a worker process that loads the table and prints its device, then answers a line for each request:
+`use INPUT OUTPUT` (project raw f32 states and save the logits), `time` (once more, in milliseconds) and `read`
+(the GB/s of each way to read memory). Every answer is checked against an f64 product before it is timed. Where a peer
+has two ways to do a case, both run and the faster counts.
+"""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import gguf
+import numpy as np
+from ggml import BUILT, Bytes, Ggml
+
+# Quantising is slow, so this many distinct rows repeat down the table.
+DISTINCT_ROWS = 1002
+# Long enough for one worker's threads to stop spinning before the next starts.
+REST_SECONDS = 0.03
+# A wrong answer is off by about 1; ggml's rounding, by about 0.01.
+WRONG = 0.05
+
+
+class Worker:
+    def __init__(self, peer: str, command: list[str | Path], threads: int) -> None:
+        self.peer = peer
+        limits = dict.fromkeys(["RAYON_NUM_THREADS", "CANDLE_NUM_THREADS", "LP_NUM_THREADS"], str(threads))
+        # ggml passes over a software adapter unless it is named.
+        env = {"GGML_VK_VISIBLE_DEVICES": "0", **os.environ, **limits}
+        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=env)
+        assert self.process.stdout
+        self.device = self.process.stdout.readline().strip()
+        if not self.device and self.process.wait() != 0:
+            sys.exit(f"{command} failed")
+
+    def ask(self, *request: str | Path) -> list[float]:
+        assert self.process.stdin
+        assert self.process.stdout
+        print(*request, sep="\t", file=self.process.stdin, flush=True)
+        answer = self.process.stdout.readline()
+        if not answer:
+            sys.exit(f"{self.peer} stopped")
+        return [float(word) for word in answer.split()]
+
+
+def write_table(path: Path, kind: gguf.GGMLQuantizationType, rows: int, width: int) -> Bytes:
+    """Writes the table, and returns its distinct rows."""
+    weights = np.random.default_rng(0).normal(0, 0.05, (min(rows, DISTINCT_ROWS), width)).astype(np.float32)
+    distinct = Ggml().quantize(weights, kind)
+    writer = gguf.GGUFWriter(path, "llama")
+    writer.add_tensor("token_embd.weight", np.resize(distinct, (rows, distinct.shape[1])), raw_dtype=kind)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    os.sync()
+    return distinct
+
+
+def start_workers(table: Path, name: str, device: str, threads: int) -> list[Worker]:
+    ggml: list[str | Path] = [sys.executable, Path(__file__).with_name("ggml.py"), table, str(threads)]
+    commands = [("bookend", [BUILT / "bookend/release/bookend-worker", table, str(threads), device])]
+    commands += [("ggml", [*ggml, mode]) for mode in (["plain", "repack"] if device == "cpu" else ["vulkan"])]
+    if device == "cpu":
+        modes = ["quantized", "dense"] if name == "f16" else ["quantized"]
+        commands += [("candle", [BUILT / "candle/release/candle-worker", table, mode]) for mode in modes]
+    workers = [Worker(peer, list(command), threads) for peer, command in commands]
+    return [worker for worker in workers if worker.device]
+
+
+def take_turns(workers: list[Worker], rounds: int, with_reads: bool) -> tuple[list[float], float | None]:
+    """Each worker's median time, and the best median read bandwidth."""
+    times: list[list[float]] = [[] for _ in workers]
+    reads = []
+    for _ in range(rounds):
+        for worker, samples in zip(workers, times, strict=True):
+            time.sleep(REST_SECONDS)
+            first = worker.ask("time")
+            # A short call is timed again, with its threads awake.
+            samples += worker.ask("time") + worker.ask("time") if first[0] < 100 else first
+        if with_reads:
+            time.sleep(REST_SECONDS)
+            reads.append(workers[0].ask("read"))
+    return [statistics.median(samples) for samples in times], max(map(statistics.median, zip(*reads, strict=True)), default=None)
+
+
+def compare(args: argparse.Namespace, name: str, folder: Path, peers: list[str]) -> None:
+    rows, width = map(int, args.shape.split("x"))
+    kind = gguf.GGMLQuantizationType[name.upper()]
+    distinct = write_table(folder / "table.gguf", kind, rows, width)
+    weights = gguf.dequantize(distinct, kind).astype(np.float64)
+    workers = start_workers(folder / "table.gguf", name, args.device, args.threads)
+    print(name, {worker.peer: worker.device for worker in workers}, file=sys.stderr)
+    for batch in map(int, args.batch.split(",")):
+        hidden = np.random.default_rng(batch).normal(size=(batch, width)).astype(np.float32)
+        hidden.tofile(folder / "hidden")
+        expected = (hidden @ weights.T)[:, np.arange(rows) % len(weights)]
+        errors = []
+        for worker in workers:
+            worker.ask("use", folder / "hidden", folder / "logits")
+            found = np.fromfile(folder / "logits", np.float32).reshape(batch, rows)
+            errors.append(float(np.sqrt(np.square(found - expected).sum() / np.square(expected).sum())))
+            if not errors[-1] < WRONG:
+                sys.exit(f"{worker.peer} is wrong on {name} at batch {batch}: relative error {errors[-1]:.1e}")
+        (folder / "logits").unlink()
+        medians, read = take_turns(workers, args.rounds, with_reads=batch == 1)
+        results = list(zip(workers, medians, errors, strict=True))
+        best = [min((ms, error) for worker, ms, error in results if worker.peer == peer) for peer in peers]
+        ours = medians[0]
+        rate = rows * distinct.shape[1] / ours / 1e6
+        cells = [name, str(batch), f"{ours:.1f}", *(f"{ms:.1f} ({ms / ours:.2f}x)" for ms, _ in best)]
+        cells += [f"{rate:.1f} of {read:.1f} ({rate / read:.0%})" if read else "", f"{errors[0]:.0e}, {best[0][1]:.0e}"]
+        print("|", " | ".join(cells), "|", flush=True)
+    for worker in workers:
+        worker.process.communicate()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cpu", help="cpu, or an adapter as for `bookend --device`")
+    parser.add_argument("--shape", default="128256x2048")
+    parser.add_argument("--format", default="f16,bf16,q8_0,q6_k,q4_k,q4_0")
+    parser.add_argument("--batch", default="1,8,64")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=9)
+    args = parser.parse_args()
+    peers = ["ggml", "candle"] if args.device == "cpu" else ["ggml"]
+    columns = ["Format", "Batch", "bookend ms", *(f"{peer} ms" for peer in peers), "GB/s", "Error: bookend, ggml"]
+    print("|", " | ".join(columns), "|\n" + "|---" * len(columns) + "|")
+    with tempfile.TemporaryDirectory() as folder:
+        for name in args.format.split(","):
+            compare(args, name, Path(folder), peers)
+
+
+if __name__ == "__main__":
+    main()

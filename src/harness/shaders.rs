@@ -1,0 +1,70 @@
+//! naga validates every shader variant, and translates it for each native backend. No GPU is needed.
+
+use std::collections::HashSet;
+
+use naga::back::{hlsl, msl, spv};
+use naga::valid::{Capabilities, ValidationFlags, Validator};
+use rayon::prelude::*;
+
+use crate::gpu::shader::{Decoder, Shader};
+use crate::gpu::tuning::{Abilities, Kernel};
+use crate::{DeviceKind, Format};
+
+fn variants() -> HashSet<Shader> {
+    let mut shaders = HashSet::from([Shader::ProbeHalf, Shader::ProbeSubgroup, Shader::Read]);
+    for &format in Format::ALL {
+        let ragged = 577usize.next_multiple_of(format.block_weights());
+        for (width, alignment, extras) in [(ragged, 1, false), (ragged, 2, true), (8192, 4, false), (8192, 16, true)] {
+            let decoder = Decoder { format, width, alignment, native_half: extras };
+            let abilities = Abilities { subgroups: extras, native_half: extras };
+            shaders.extend([Shader::Stage(decoder), Shader::Gather { decoder, aligned: width == 8192 }]);
+            for kind in [DeviceKind::Discrete, DeviceKind::Software] {
+                for batch in [1, 2, 4, 8, 16, 32, 64] {
+                    shaders.insert(Shader::Project(decoder, Kernel::choose(kind, abilities, decoder, batch)));
+                    if format == Format::Q4_0 && alignment == 2 {
+                        shaders.extend(
+                            Kernel::candidates(kind, abilities, batch)
+                                .into_iter()
+                                .map(|kernel| Shader::Project(decoder, kernel)),
+                        );
+                    }
+                }
+            }
+        }
+    }
+    shaders
+}
+
+fn translate(shader: Shader) -> Result<(), Box<dyn std::error::Error>> {
+    let source = shader.source();
+    let module = naga::front::wgsl::parse_str(&source).map_err(|error| error.emit_to_string(&source))?;
+    // What every WebGPU device has, and subgroups only where the variant says so.
+    let mut capabilities = Capabilities::default();
+    capabilities.set(Capabilities::SUBGROUP, shader.uses_subgroups());
+    let info = Validator::new(ValidationFlags::all(), capabilities)
+        .validate(&module)
+        .map_err(|error| error.emit_to_string(&source))?;
+
+    let shared = module.global_variables.iter().filter(|(_, variable)| variable.space == naga::AddressSpace::WorkGroup);
+    let shared_bytes: u32 = shared.map(|(_, variable)| module.types[variable.ty].inner.size(module.to_ctx())).sum();
+    let threads: u32 = module.entry_points[0].workgroup_size.iter().product();
+    if shared_bytes > 16 << 10 || threads > 256 {
+        return Err(format!("{threads} threads and {shared_bytes} bytes are past WebGPU's default limits").into());
+    }
+
+    spv::write_vec(&module, &info, &spv::Options { lang_version: (1, 3), ..Default::default() }, None)?;
+    let metal = msl::Options { lang_version: (2, 3), fake_missing_bindings: true, ..Default::default() };
+    msl::write_string(&module, &info, &metal, &Default::default())?.1.entry_point_names.remove(0)?;
+    let shader_model = if shader.uses_subgroups() { hlsl::ShaderModel::V6_0 } else { hlsl::ShaderModel::V5_1 };
+    let (options, pipeline, mut text) =
+        (hlsl::Options { shader_model, ..Default::default() }, Default::default(), String::new());
+    hlsl::Writer::new(&mut text, &options, &pipeline).write(&module, &info, None)?.entry_point_names.remove(0)?;
+    Ok(())
+}
+
+#[test]
+fn every_variant_translates_to_spirv_msl_and_hlsl() {
+    variants()
+        .into_par_iter()
+        .for_each(|shader| translate(shader).unwrap_or_else(|error| panic!("{shader:?}: {error}")));
+}

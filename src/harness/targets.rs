@@ -1,0 +1,126 @@
+//! The devices and variants that the harness covers.
+
+use std::fmt;
+use std::sync::{Arc, LazyLock};
+
+use crate::cpu::{Cpu, Threads};
+use crate::simd::Isa;
+use crate::{Device, DeviceKind, Engine, Format, Model, Options, Precision, Vocabulary};
+
+/// An engine, set up to take one family of kernels.
+pub struct Target {
+    name: String,
+    engine: Engine,
+    exact: bool,
+    /// How far into its GPU buffer a table starts.
+    #[cfg_attr(not(feature = "gpu"), expect(dead_code))]
+    lead: usize,
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)
+    }
+}
+
+impl Target {
+    pub fn load(&self, model: &Model) -> Vocabulary {
+        #[cfg(feature = "gpu")]
+        if let Some(gpu) = &self.engine.gpu {
+            let on_gpu = pollster::block_on(crate::engine::on_gpu::OnGpu::load(gpu.clone(), model, self.lead)).unwrap();
+            let vocab =
+                Vocabulary::on_cpu(self.engine.cpu.clone(), model, Precision::Exact, self.engine.plan(model).unwrap());
+            return Vocabulary { on_gpu: Some(Arc::new(on_gpu)), ..vocab };
+        }
+        self.engine.load(model).unwrap()
+    }
+
+    pub fn may_round(&self, format: Format) -> bool {
+        !self.exact && self.engine.device().kind == DeviceKind::Cpu && format.block_weights() > 1
+    }
+}
+
+pub fn cpu(isa: Isa, precision: Precision, threads: usize) -> Target {
+    let mut engine = Engine::new(Options::default().device(Device::Cpu).precision(precision)).unwrap();
+    engine.cpu = Arc::new(Cpu { isa, threads: Threads::new(Some(threads)).unwrap() });
+    Target { name: format!("{}, {precision:?}", isa.name()), engine, exact: precision == Precision::Exact, lead: 0 }
+}
+
+/// Every instruction set of this processor, at both precisions.
+pub fn cpus() -> &'static [Target] {
+    static ALL: LazyLock<Vec<Target>> = LazyLock::new(|| {
+        Isa::available()
+            .flat_map(|isa| [Precision::Fast, Precision::Exact].map(|precision| cpu(isa, precision, 3)))
+            .collect()
+    });
+    &ALL
+}
+
+pub fn all() -> impl Iterator<Item = &'static Target> {
+    cpus().iter().chain(gpus())
+}
+
+#[cfg(not(feature = "gpu"))]
+pub fn gpus() -> &'static [Target] {
+    &[]
+}
+
+#[cfg(feature = "gpu")]
+pub use on_gpu::{gpus, own_gpu};
+
+#[cfg(feature = "gpu")]
+mod on_gpu {
+    use super::*;
+    use crate::gpu::tuning::Abilities;
+    use crate::gpu::{Gpu, adapters};
+    use crate::harness::no_adapter::skip;
+
+    static ADAPTER: LazyLock<Option<wgpu::Adapter>> =
+        LazyLock::new(|| pollster::block_on(adapters()).into_iter().next().map(|(_, adapter)| adapter));
+
+    fn target(name: &str, mut gpu: Gpu, kind: DeviceKind, lead: usize) -> Target {
+        // The kind picks the kernels, so any adapter can run those of every class.
+        gpu.info.kind = kind;
+        let mut engine = Engine::new(Options::default().device(Device::Cpu)).unwrap();
+        engine.gpu = Some(Arc::new(gpu));
+        Target { name: name.into(), engine, exact: true, lead }
+    }
+
+    /// A GPU's kernels on a new device with WebGPU's default limits and no features.
+    fn baseline(adapter: &wgpu::Adapter, max_binding: Option<u64>, lead: usize) -> Target {
+        let (device, queue) = pollster::block_on(adapter.request_device(&wgpu::DeviceDescriptor::default())).unwrap();
+        let mut gpu = pollster::block_on(Gpu::adopt(device, queue, max_binding)).unwrap();
+        gpu.abilities = Abilities::BASELINE;
+        target(&format!("baseline WebGPU, {lead} bytes in"), gpu, DeviceKind::Integrated, lead)
+    }
+
+    /// Baseline WebGPU on a table that is not aligned, a GPU's kernels with all that the adapter has, and a software
+    /// adapter's kernels.
+    pub fn gpus() -> &'static [Target] {
+        static ALL: LazyLock<Vec<Target>> = LazyLock::new(|| {
+            let Some(adapter) = &*ADAPTER else { return Vec::new() };
+            let open = || pollster::block_on(Gpu::open(adapter, None)).unwrap();
+            let full = open();
+            if std::env::var_os("BOOKEND_EXPECT_ABILITIES").is_some() {
+                assert_eq!(full.abilities, Abilities { subgroups: true, native_half: true });
+            }
+            vec![
+                baseline(adapter, None, 7),
+                target("every ability", full, DeviceKind::Discrete, 0),
+                target("software kernels", open(), DeviceKind::Software, 0),
+            ]
+        });
+        if ALL.is_empty() {
+            skip();
+        }
+        &ALL
+    }
+
+    /// A baseline target that no other test shares.
+    pub fn own_gpu(max_binding: Option<u64>, lead: usize) -> Option<Target> {
+        if ADAPTER.is_none() {
+            skip();
+        }
+        ADAPTER.as_ref().map(|adapter| baseline(adapter, max_binding, lead))
+    }
+}

@@ -1,0 +1,11 @@
+//! What a GPU test does on a machine with no adapter.
+
+use std::io::Write;
+
+/// Says that the running test is skipped, or fails it where `BOOKEND_REQUIRE_GPU` is set, as in CI.
+pub fn skip() {
+    let test = std::thread::current().name().unwrap_or("a test").to_owned();
+    assert!(std::env::var_os("BOOKEND_REQUIRE_GPU").is_none(), "{test} needs a GPU adapter, and there is none");
+    // Not `eprintln!`, whose output a passing test hides.
+    writeln!(std::io::stderr(), "SKIPPED on the GPU, as there is no adapter: {test}").unwrap();
+}
