@@ -2,10 +2,12 @@
 #![allow(clippy::needless_range_loop, reason = "a register tile is several arrays under one index")]
 
 mod dot;
+mod dot_floats;
+mod dot_integers;
 mod finish;
 mod gather;
-mod hidden;
 mod project;
+mod rounding;
 mod stream;
 mod terms;
 mod threads;

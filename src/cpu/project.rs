@@ -1,23 +1,25 @@
 //! Hidden states to logits: picks the kernels, and shares the rows among the threads.
 
-use super::dot::{DecodedDot, FloatDot, IntegerDot};
+use super::dot::Dot;
+use super::dot_floats::{self, DecodedDot, FloatDot};
+use super::dot_integers::{ByteDot, Rounds, ShortDot};
 use super::finish::finish;
-use super::hidden::{self, Rounded};
-use super::stream::{self, Dot};
-use super::terms::Terms;
+use super::rounding::safe_peak;
+use super::stream;
+use super::terms::{Terms, is_signed};
 use super::threads::{Grain, Threads, take};
 use super::tile::{self, Tile};
 use super::tile_bytes::ByteTile;
-use super::tile_floats::FloatTile;
-use crate::format::{Blocks, Elements, Tuned};
+use super::tile_floats::{self, FloatTile};
+use crate::format::{Blocks, Elements, SmallBlocks, Tuned};
 use crate::simd::{LANES, Lanes, Simd};
 use crate::table::Head;
 
 /// The most tokens for one reading of the table. It bounds the packed states, and reading costs little by then.
 const SLAB: usize = 128;
 /// From this many tokens on, a padded tile is faster than streaming them.
-const FILLS_A_FLOAT_TILE: usize = 13;
-const FILLS_A_BYTE_TILE: usize = 5;
+const FILLS_TWO_VECTORS: usize = 13;
+const FILLS_A_VECTOR: usize = 5;
 /// Products in the smallest task, about 30 microseconds at batch 1, and in the largest.
 const TASK_PRODUCTS: [usize; 2] = [1 << 18, 1 << 23];
 
@@ -45,19 +47,12 @@ impl<S: Simd> Tuned for Slab<'_, S> {
         self.in_floats::<FloatDot<F>>();
     }
 
-    fn blocks<F: Blocks>(self) {
-        let s = self.s;
-        let (tiled, streamed) = split(self.states, LANES, FILLS_A_BYTE_TILE);
-        let round = || {
-            let streamed: Vec<_> = streamed.iter().map(|state| Rounded::new(s, state)).collect::<Option<_>>()?;
-            Some((Terms::new::<S, F>(s, tiled)?, streamed))
-        };
-        let Some((terms, streamed)) = (!self.exact).then(round).flatten() else {
-            return self.in_floats::<DecodedDot>();
-        };
-        let passes = stream::passes::<S, IntegerDot<F>, _>(&streamed, |states| hidden::levels_by_column(s, states));
-        let step = |token: usize| token.checked_sub(tiled.len()).map_or(1.0, |token| streamed[token].step);
-        self.run::<ByteTile<F>, IntegerDot<F>>(tiled.len(), &terms, &passes, step);
+    fn small_blocks<F: SmallBlocks>(self) {
+        self.in_integers::<F, ShortDot<F>>();
+    }
+
+    fn large_blocks<F: Blocks>(self) {
+        self.in_integers::<F, ByteDot<F>>();
     }
 }
 
@@ -69,10 +64,31 @@ fn split<T>(states: &[T], size: usize, enough: usize) -> (&[T], &[T]) {
 
 impl<S: Simd> Slab<'_, S> {
     fn in_floats<D: Dot<S, Hidden = Vec<Lanes>>>(self) {
-        let (tiled, streamed) = split(self.states, 2 * LANES, FILLS_A_FLOAT_TILE);
-        let tiles = tiled.chunks(2 * LANES).map(hidden::floats_by_token).collect();
-        let passes = stream::passes::<S, D, _>(streamed, hidden::floats_by_column);
+        let (tiled, streamed) = split(self.states, 2 * LANES, FILLS_TWO_VECTORS);
+        let tiles = tiled.chunks(2 * LANES).map(tile_floats::pack).collect();
+        let passes = stream::passes::<S, D, _>(streamed, dot_floats::pack);
         self.run::<FloatTile, D>(tiled.len(), &tiles, &passes, |_| 1.0);
+    }
+
+    fn in_integers<F: Blocks, D: Rounds<S>>(self) {
+        let s = self.s;
+        // Where signed bytes are slow to multiply, a tile only pays with both its vectors.
+        let wide = is_signed::<F>() && !S::SIGNED_BYTE_DOT;
+        let (tiled, streamed) = if wide {
+            split(self.states, 2 * LANES, FILLS_TWO_VECTORS)
+        } else {
+            split(self.states, LANES, FILLS_A_VECTOR)
+        };
+        let round = || {
+            let units = streamed.iter().map(|&state| Some((state, D::unit(safe_peak(s, state)?))));
+            Some((Terms::new::<S, F>(s, tiled)?, units.collect::<Option<Vec<_>>>()?))
+        };
+        let Some((terms, streamed)) = (!self.exact).then(round).flatten() else {
+            return self.in_floats::<DecodedDot>();
+        };
+        let passes = stream::passes::<S, D, _>(&streamed, |states| D::pack(s, states));
+        let unit = |token: usize| token.checked_sub(tiled.len()).map_or(1.0, |token| streamed[token].1);
+        self.run::<ByteTile<F>, D>(tiled.len(), &terms, &passes, unit);
     }
 
     /// The first `tiled` tokens are in `tiles`, and the rest in `passes`. `step` gives the unit of a token's values.

@@ -7,45 +7,17 @@
 use std::array::from_fn;
 use std::ops::Range;
 
+use super::dot::{Ahead, Dot};
 use crate::simd::Simd;
 use crate::table::Rows;
 
 const STREAMS: usize = 4;
 /// Steps in a strip.
-const STRIP: usize = 6;
+const STRIP: usize = 3;
 /// How far ahead of a single pass to prefetch, in bytes: enough to cover the latency of memory.
-const PREFETCH_DISTANCE: usize = 1024;
-/// The bytes of hidden states in one pass: three quarters of the smallest common L1 cache.
-const HIDDEN_BUDGET: usize = 24 << 10;
-
-/// Where a kernel prefetches, in step with its reading.
-#[derive(Clone, Copy)]
-pub(super) struct Ahead {
-    /// Bytes from the start of what the kernel reads in each row, wrapping.
-    pub offset: usize,
-    /// The passes that share the prefetching. A kernel advances by its own bytes over this.
-    pub passes: usize,
-}
-
-/// A kernel that multiplies a few rows by a few tokens, with the columns along the lanes.
-pub(super) trait Dot<S: Simd> {
-    /// The packed states of one pass.
-    type Hidden: Sync;
-    /// The bytes of one value in `Hidden`.
-    const VALUE_BYTES: usize;
-    /// The numbers of tokens that a pass may have, largest first, down to one.
-    const PASSES: &[usize];
-
-    /// The products over `columns`, which start at a multiple of 256. Each is summed in the same order for any `R`.
-    fn dot<const R: usize, const B: usize>(
-        s: S,
-        table: &Rows<'_>,
-        rows: [usize; R],
-        columns: Range<usize>,
-        hidden: &Self::Hidden,
-        ahead: Ahead,
-    ) -> [[f32; B]; R];
-}
+const PREFETCH_DISTANCE: usize = 512;
+/// The bytes of hidden states in one pass: half of the smallest common L1 cache.
+const HIDDEN_BUDGET: usize = 16 << 10;
 
 /// Cuts `tokens` into passes for `D`, and packs each.
 pub(super) fn passes<S: Simd, D: Dot<S>, T>(

@@ -2,16 +2,29 @@
 
 use std::ops::Range;
 
+use bytemuck::Zeroable;
+
 use super::tile::{CHUNK, Cursor, PANEL, PanelSums, Tile};
-use crate::simd::{LANES, Lanes, Simd, keep_order, unroll, vectorised};
+use crate::simd::{GROUP, LANES, Lanes, Simd, keep_order, unroll, vectorised};
 use crate::table::Rows;
 
 const ROWS: usize = 6;
 
+/// Packs up to 16 states as `[column][token / 8]` with a token in each lane, padded with zeros to whole groups.
+pub(super) fn pack(states: &[&[f32]]) -> Vec<Lanes> {
+    let mut packed = vec![Lanes::zeroed(); 2 * states[0].len().next_multiple_of(GROUP)];
+    for (token, state) in states.iter().enumerate() {
+        for (column, &value) in state.iter().enumerate() {
+            packed[2 * column + token / LANES].0[token % LANES] = value;
+        }
+    }
+    packed
+}
+
 pub(super) struct FloatTile;
 
 impl<S: Simd> Tile<S> for FloatTile {
-    /// For each pair of vectors, from [`floats_by_token`](super::hidden::floats_by_token).
+    /// For each pair of vectors, from [`pack`].
     type Hidden = Vec<Vec<Lanes>>;
     type Row = [Lanes; CHUNK / LANES];
     const PREFETCHES: usize = PANEL / ROWS * CHUNK / LANES / 2;

@@ -38,7 +38,9 @@ pub(crate) trait Encoding: Sized {
 pub(crate) trait Tuned {
     type Output;
     fn elements<F: Elements>(self) -> Self::Output;
-    fn blocks<F: Blocks>(self) -> Self::Output;
+    fn small_blocks<F: SmallBlocks>(self) -> Self::Output;
+    /// Blocks of 256 unsigned codes.
+    fn large_blocks<F: Blocks>(self) -> Self::Output;
 }
 
 /// A format whose weights convert to floats one by one.
@@ -58,6 +60,11 @@ pub(crate) trait Blocks: Encoding {
     const MINS: bool = false;
 
     fn unpack<S: Simd>(s: S, block: &[u8], sink: &mut impl Sink<S>);
+}
+
+/// A format whose block is one group, after an f16 scale.
+pub(crate) trait SmallBlocks: Blocks {
+    fn codes<S: Simd>(s: S, block: &[u8]) -> S::Codes;
 }
 
 /// Receives the parts of a block, in registers.

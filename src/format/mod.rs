@@ -16,7 +16,7 @@ mod tests;
 use std::fmt;
 use std::str::FromStr;
 
-pub(crate) use encoding::{Blocks, Elements, Encoding, Sink, Spec, Tuned};
+pub(crate) use encoding::{Blocks, Elements, Encoding, Sink, SmallBlocks, Spec, Tuned};
 
 use crate::error::{Error, error};
 use crate::simd::{Simd, vectorised};

@@ -1,7 +1,7 @@
 //! Q4_0: 32 weights in 18 bytes. An f16 scale, then 16 bytes whose low nibbles are weights 0 to 15 and whose high
 //! nibbles are 16 to 31. A nibble of 8 is zero.
 
-use super::encoding::{Blocks, Encoding, Sink, Spec, Tuned, decode_blocks, f16_at, field, set_f16};
+use super::encoding::{Blocks, Encoding, Sink, SmallBlocks, Spec, Tuned, decode_blocks, f16_at, field, set_f16};
 use crate::simd::Simd;
 
 pub(super) struct Q4_0;
@@ -32,7 +32,7 @@ impl Encoding for Q4_0 {
     }
 
     fn tuned<T: Tuned>(kernels: T) -> T::Output {
-        kernels.blocks::<Self>()
+        kernels.small_blocks::<Self>()
     }
 }
 
@@ -43,5 +43,12 @@ impl Blocks for Q4_0 {
     #[inline(always)]
     fn unpack<S: Simd>(s: S, block: &[u8], sink: &mut impl Sink<S>) {
         sink.group(0, s.load_nibbles(field(block, 2)), [s.splat_f16(*field(block, 0)); 2]);
+    }
+}
+
+impl SmallBlocks for Q4_0 {
+    #[inline(always)]
+    fn codes<S: Simd>(s: S, block: &[u8]) -> S::Codes {
+        s.load_nibble_codes(field(block, 2))
     }
 }

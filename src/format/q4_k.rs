@@ -71,7 +71,7 @@ impl Encoding for Q4K {
     }
 
     fn tuned<T: Tuned>(kernels: T) -> T::Output {
-        kernels.blocks::<Self>()
+        kernels.large_blocks::<Self>()
     }
 }
 

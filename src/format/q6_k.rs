@@ -40,7 +40,7 @@ impl Encoding for Q6K {
     }
 
     fn tuned<T: Tuned>(kernels: T) -> T::Output {
-        kernels.blocks::<Self>()
+        kernels.large_blocks::<Self>()
     }
 }
 

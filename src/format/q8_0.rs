@@ -1,6 +1,6 @@
 //! Q8_0: 32 weights in 34 bytes. An f16 scale, then a signed byte a weight.
 
-use super::encoding::{Blocks, Encoding, Sink, Spec, Tuned, decode_blocks, f16_at, field, set_f16};
+use super::encoding::{Blocks, Encoding, Sink, SmallBlocks, Spec, Tuned, decode_blocks, f16_at, field, set_f16};
 use crate::simd::Simd;
 
 pub(super) struct Q8_0;
@@ -30,7 +30,7 @@ impl Encoding for Q8_0 {
     }
 
     fn tuned<T: Tuned>(kernels: T) -> T::Output {
-        kernels.blocks::<Self>()
+        kernels.small_blocks::<Self>()
     }
 }
 
@@ -40,5 +40,12 @@ impl Blocks for Q8_0 {
     #[inline(always)]
     fn unpack<S: Simd>(s: S, block: &[u8], sink: &mut impl Sink<S>) {
         sink.group(0, s.load_bytes(field(block, 2)), [s.splat_f16(*field(block, 0)); 2]);
+    }
+}
+
+impl SmallBlocks for Q8_0 {
+    #[inline(always)]
+    fn codes<S: Simd>(s: S, block: &[u8]) -> S::Codes {
+        s.load_codes(field(block, 2))
     }
 }

@@ -15,7 +15,7 @@ use targets::Target;
 use crate::bench::reference;
 use crate::{Embedding, Head, Model, Table, Vocabulary};
 
-/// The relative error allowed up to batch 4, where block formats round states to 16 bits. ggml's is about 5e-3.
+/// The relative error allowed up to batch 4, where formats with blocks of 32 round states to 16 bits. ggml's is about 5e-3.
 const ROUNDED_TO_16_BITS: f64 = 2e-4;
 
 /// The relative error to expect from rounding each 32 values of a state to bytes, as ggml does.
@@ -77,7 +77,7 @@ impl Target {
         for (token, (found, expected)) in found.chunks(table.rows()).zip(expected_logits(head, hidden)).enumerate() {
             let tolerance = match batch {
                 _ if !self.may_round(table.format()) => reference::EXACT,
-                ..=4 => ROUNDED_TO_16_BITS,
+                ..=4 if table.format().block_weights() == 32 => ROUNDED_TO_16_BITS,
                 _ => 3.0 * byte_rounding_error(head, &hidden[token * table.width()..][..table.width()], &expected),
             };
             let error = reference::relative_error(found.iter().copied().zip(expected));

@@ -47,7 +47,7 @@ fn cpu_kernels_match_the_reference() {
 /// Rounding hides small faults, so these states need none: each group is whole steps, with its largest at 127.
 #[test]
 fn byte_tiles_are_exact_on_states_that_are_already_bytes() {
-    for (&format, batch) in Format::ALL.iter().flat_map(|format| [8, 29].map(|batch| (format, batch))) {
+    for (&format, batch) in Format::ALL.iter().flat_map(|format| [16, 29].map(|batch| (format, batch))) {
         let model = dressed(format, 101, 768);
         let levels = Random::new(11).ids(batch * 768, 255).into_iter().enumerate();
         let step = |at: usize| 0.5f32.powi(5 + (at / 32 % 5) as i32);
@@ -66,7 +66,7 @@ fn byte_tiles_are_exact_on_states_that_are_already_bytes() {
 fn a_group_with_an_outlier_is_rounded_twice() {
     for &format in Format::ALL {
         let model = tied(random::table(format, 200, 512, 12).unwrap());
-        let mut hidden = Random::new(13).normals(8 * 512);
+        let mut hidden = Random::new(13).normals(16 * 512);
         hidden.iter_mut().skip(300).step_by(512).for_each(|value| *value = 300.0);
         let head = model.head().unwrap();
         let expected = expected_logits(head, &hidden);

@@ -18,16 +18,17 @@ impl Avx2 {
     }
 }
 
-/// The even and the odd members of 32 values, as 16-bit lanes. Splitting bytes this way needs no shuffle, and
-/// `vpmaddwd` of each half leaves four adjacent products in a lane.
-type EvenOdd = [__m256i; 2];
+/// 32 values in 16-bit lanes.
+type Shorts = [__m256i; 2];
 
 impl Simd for Avx2 {
     type Floats = __m256;
     type Bytes = __m256i;
-    type Codes = EvenOdd;
-    type Levels = EvenOdd;
+    type Codes = Shorts;
+    type Levels = Shorts;
     type Sums = __m256i;
+
+    const SIGNED_BYTE_DOT: bool = false;
 
     #[inline(always)]
     fn run<R>(self, kernel: impl FnOnce() -> R) -> R {
@@ -169,18 +170,28 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
-    fn codes(self, signed: __m256i) -> EvenOdd {
+    fn load_codes(self, bytes: &[u8; GROUP]) -> Shorts {
+        let [low, high]: [__m128i; 2] = must_cast(*bytes);
         // SAFETY: `self` proves the features.
-        unsafe { [_mm256_srai_epi16::<8>(_mm256_slli_epi16::<8>(signed)), _mm256_srai_epi16::<8>(signed)] }
+        unsafe { [_mm256_cvtepi8_epi16(low), _mm256_cvtepi8_epi16(high)] }
+    }
+
+    #[inline(always)]
+    fn load_nibble_codes(self, bytes: &[u8; 16]) -> Shorts {
+        // SAFETY: `self` proves the features.
+        unsafe {
+            let pairs = self.pin(_mm256_cvtepu8_epi16(must_cast(*bytes)));
+            [_mm256_and_si256(pairs, _mm256_set1_epi16(0x0F)), _mm256_srli_epi16::<4>(pairs)]
+        }
     }
 
     #[inline(always)]
     fn pack_levels(self, levels: &[i16; GROUP]) -> Packed {
-        must_cast::<[i16; GROUP], _>(std::array::from_fn(|i| levels[i % 16 * 2 + i / 16]))
+        must_cast(*levels)
     }
 
     #[inline(always)]
-    fn load_levels(self, levels: &Packed) -> EvenOdd {
+    fn load_levels(self, levels: &Packed) -> Shorts {
         must_cast(*levels)
     }
 
@@ -190,11 +201,11 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
-    fn dot(self, sums: __m256i, codes: EvenOdd, levels: EvenOdd) -> __m256i {
+    fn dot(self, sums: __m256i, codes: Shorts, levels: Shorts) -> __m256i {
         // SAFETY: `self` proves the features.
         unsafe {
-            let even = _mm256_add_epi32(sums, _mm256_madd_epi16(codes[0], levels[0]));
-            _mm256_add_epi32(even, _mm256_madd_epi16(codes[1], levels[1]))
+            let first = _mm256_add_epi32(sums, _mm256_madd_epi16(codes[0], levels[0]));
+            _mm256_add_epi32(first, _mm256_madd_epi16(codes[1], levels[1]))
         }
     }
 
@@ -234,6 +245,17 @@ impl Simd for Avx2 {
     fn byte_total(self, signed: bool, sums: __m256i) -> __m256 {
         // SAFETY: `self` proves the features.
         unsafe { _mm256_cvtepi32_ps(if signed { sums } else { _mm256_madd_epi16(sums, _mm256_set1_epi16(1)) }) }
+    }
+
+    #[inline(always)]
+    fn pack_factor(self, factor: i16) -> [u8; GROUP] {
+        must_cast([factor; 16])
+    }
+
+    #[inline(always)]
+    fn byte_total_times(self, sums: __m256i, factor: &[u8; GROUP]) -> __m256 {
+        // SAFETY: `self` proves the features.
+        unsafe { _mm256_cvtepi32_ps(_mm256_madd_epi16(sums, must_cast(*factor))) }
     }
 
     #[inline(always)]

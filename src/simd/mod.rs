@@ -47,6 +47,9 @@ pub(crate) trait Simd: Copy + Send + Sync {
     /// Eight integer sums in progress.
     type Sums: Copy;
 
+    /// Whether [`Simd::byte_dot`] is as fast on signed codes as on unsigned.
+    const SIGNED_BYTE_DOT: bool = true;
+
     /// Calls `kernel` with this instruction set enabled.
     fn run<R>(self, kernel: impl FnOnce() -> R) -> R;
     /// Asks for the cache line at `address`, which need not be valid.
@@ -81,25 +84,40 @@ pub(crate) trait Simd: Copy + Send + Sync {
     /// Signed bytes as floats.
     fn widen(self, v: Self::Bytes) -> [Self::Floats; 4];
 
-    fn codes(self, signed: Self::Bytes) -> Self::Codes;
+    /// Signed bytes.
+    fn load_codes(self, bytes: &[u8; GROUP]) -> Self::Codes;
+    /// As [`Simd::load_nibbles`].
+    fn load_nibble_codes(self, bytes: &[u8; 16]) -> Self::Codes;
     /// No level may be larger than [`MAX_LEVEL`].
     fn pack_levels(self, levels: &[i16; GROUP]) -> Packed;
     fn load_levels(self, levels: &Packed) -> Self::Levels;
     fn no_sums(self) -> Self::Sums;
-    /// Adds to sum `i` the products of codes and levels `4 * i..4 * i + 4`. 64 calls cannot overflow.
+    /// Adds four of the 32 products to each sum; which four is up to the instruction set. 64 calls cannot overflow.
     fn dot(self, sums: Self::Sums, codes: Self::Codes, levels: Self::Levels) -> Self::Sums;
     fn total(self, sums: Self::Sums) -> Self::Floats;
 
     fn store_bytes(self, v: Self::Bytes) -> [u8; GROUP];
     /// Four bytes, eight times over.
     fn splat_quad(self, quad: [u8; 4]) -> Self::Bytes;
-    /// [`Simd::dot`] for levels of one byte, from -127 to 127, with eight sums kept in `sums` in a form of the
-    /// instruction set's own. All zero bytes are zero sums.
+    /// Adds to sum `i` the products of codes and levels `4 * i..4 * i + 4`. Levels are bytes from -127 to 127. The
+    /// eight sums are in a form of the instruction set's own, in which zero bytes are zero sums.
     ///
     /// Unless `signed`, codes are below 128, and the first two products of each quad, and the last two, may be summed
     /// apart in 16 bits. Those sums may wrap on the way, but must fit in the end.
     fn byte_dot(self, signed: bool, sums: Self::Bytes, codes: Self::Bytes, levels: Self::Bytes) -> Self::Bytes;
     fn byte_total(self, signed: bool, sums: Self::Bytes) -> Self::Floats;
+
+    /// A factor for [`Simd::byte_total_times`].
+    #[inline(always)]
+    fn pack_factor(self, factor: i16) -> [u8; GROUP] {
+        bytemuck::must_cast([f32::from(factor); LANES])
+    }
+
+    /// The totals of unsigned codes, times a factor. On x86 the factor is free.
+    #[inline(always)]
+    fn byte_total_times(self, sums: Self::Bytes, factor: &[u8; GROUP]) -> Self::Floats {
+        self.mul(self.byte_total(false, sums), self.load_f32(factor))
+    }
 
     /// Returns `v`, which the compiler must now have in a register. Otherwise it may reorder a chain of integer
     /// additions so that all the products are alive at once, and spill them.

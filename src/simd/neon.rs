@@ -212,8 +212,13 @@ impl<const DOT: bool> Simd for Neon<DOT> {
     }
 
     #[inline(always)]
-    fn codes(self, signed: Bytes) -> Self::Codes {
-        must_cast(signed)
+    fn load_codes(self, bytes: &[u8; GROUP]) -> Self::Codes {
+        must_cast(*bytes)
+    }
+
+    #[inline(always)]
+    fn load_nibble_codes(self, bytes: &[u8; 16]) -> Self::Codes {
+        must_cast(self.load_nibbles(bytes))
     }
 
     #[inline(always)]

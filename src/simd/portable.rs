@@ -140,8 +140,13 @@ impl Simd for Portable {
     }
 
     #[inline(always)]
-    fn codes(self, signed: Bytes) -> Shorts {
-        signed.map(|byte| i16::from(byte as i8))
+    fn load_codes(self, bytes: &Bytes) -> Shorts {
+        bytes.map(|byte| i16::from(byte as i8))
+    }
+
+    #[inline(always)]
+    fn load_nibble_codes(self, bytes: &[u8; 16]) -> Shorts {
+        self.load_codes(&self.load_nibbles(bytes))
     }
 
     #[inline(always)]

@@ -14,7 +14,7 @@ fn every_f16_converts_as_the_half_crate_does() {
 #[test]
 fn integer_sums_hold_the_largest_products() {
     fn sums<S: Simd>(s: S, code: i8, level: i16) -> [f32; LANES] {
-        let codes = s.codes(s.load_bytes(&[code as u8; GROUP]));
+        let codes = s.load_codes(&[code as u8; GROUP]);
         let levels = s.load_levels(&s.pack_levels(&[level; GROUP]));
         s.lanes(s.total((0..64).fold(s.no_sums(), |sums, _| s.dot(sums, codes, levels))))
     }
