@@ -2,7 +2,7 @@
 
 mod faults;
 #[cfg(feature = "gpu")]
-#[path = "../../tests/support/gpu.rs"]
+#[path = "../../tests/suite/no_adapter.rs"]
 mod no_adapter;
 mod properties;
 #[cfg(feature = "gpu")]

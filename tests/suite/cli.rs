@@ -1,0 +1,221 @@
+//! The command, as users run it.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+/// The command, in a folder. `args` is split at spaces.
+pub fn bookend(folder: &Folder, args: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_bookend"));
+    command.current_dir(folder.path()).args(args.split(' '));
+    command
+}
+
+/// The stdout of a command that succeeds.
+#[track_caller]
+pub fn succeed(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success() && !stderr.contains("takes over"), "{stderr}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// The stderr of a command that exits with `status`.
+#[track_caller]
+pub fn fail(command: &mut Command, status: i32) -> String {
+    let output = command.output().unwrap();
+    let stderr = String::from_utf8_lossy(&output.stderr).into_owned();
+    assert_eq!((output.status.code(), &output.stdout[..]), (Some(status), &[][..]), "{stderr}");
+    stderr
+}
+
+pub fn json_of(command: &mut Command) -> Value {
+    serde_json::from_str(&succeed(command)).unwrap()
+}
+
+/// The values of `--device` to test.
+pub fn devices() -> &'static [&'static str] {
+    if gpu().is_some() { &["cpu", "gpu"] } else { &["cpu"] }
+}
+
+pub fn npy<T: bytemuck::Pod>(dtype: &str, fortran: bool, shape: &str, values: &[T]) -> Vec<u8> {
+    let text = format!(
+        "{{'descr': '{dtype}', 'fortran_order': {}, 'shape': ({shape}), }}\n",
+        if fortran { "True" } else { "False" }
+    );
+    [b"\x93NUMPY\x01\0", &(text.len() as u16).to_le_bytes()[..], text.as_bytes(), bytemuck::cast_slice(values)].concat()
+}
+
+pub fn read_npy(path: impl AsRef<Path>) -> (Vec<u64>, Vec<f32>) {
+    let file = npyz::NpyFile::new(std::io::BufReader::new(fs::File::open(path).unwrap())).unwrap();
+    (file.shape().into(), file.into_vec().unwrap())
+}
+
+/// A folder with a tied, counting table of 3 x 2 in `m.gguf`.
+fn with_model() -> Folder {
+    let folder = Folder::new();
+    folder.put("m.gguf", gguf(&[], &[Tensor::floats("token_embd.weight", &[3, 2], &counting(3, 2))]));
+    folder
+}
+
+#[test]
+fn project_takes_every_float_type_order_and_shape() {
+    let folder = with_model();
+    let both = (vec![2, 3], vec![2.0, 8.0, 14.0, 4.0, 18.0, 32.0]);
+    let cases = [
+        (npy("<f4", false, "2, 2", &[1f32, 2.0, 3.0, 4.0]), both.clone()),
+        (npy("<f8", true, "2, 2", &[1f64, 3.0, 2.0, 4.0]), both.clone()),
+        (npy(">f4", false, "2, 2", &[1f32, 2.0, 3.0, 4.0].map(f32::to_be_bytes)), both.clone()),
+        (npy("<f4", true, "1, 2, 2", &[1f32, 3.0, 2.0, 4.0]), (vec![1, 2, 3], both.1)),
+        (npy("<f2", false, "2,", &[0x3C00u16, 0x4000]), (vec![3], vec![2.0, 8.0, 14.0])),
+        (npy::<f32>("<f4", false, "0, 2", &[]), (vec![0, 3], vec![])),
+    ];
+    for (input, expected) in cases {
+        folder.put("h.npy", input);
+        for device in devices() {
+            succeed(&mut bookend(&folder, &format!("project m.gguf --hidden h.npy --out l.npy --device {device}")));
+            assert_eq!(read_npy(folder.path().join("l.npy")), expected);
+        }
+    }
+}
+
+#[test]
+fn embed_takes_a_list_or_any_integer_type() {
+    let folder = with_model();
+    folder.put("a.npy", npy("|u1", false, "2,", &[2u8, 0]));
+    folder.put("b.npy", npy("<i8", false, "2,", &[2i64, 0]));
+    folder.put("c.npy", npy(">i2", false, "2,", &[2i16.swap_bytes(), 0]));
+    for (ids, device) in ["2,0", "[2, 0]", "a.npy", "b.npy", "c.npy"].into_iter().zip(devices().iter().cycle()) {
+        succeed(bookend(&folder, &format!("embed m.gguf --out r.npy --device {device} --ids")).arg(ids));
+        assert_eq!(read_npy(folder.path().join("r.npy")), (vec![2, 2], vec![4.0, 5.0, 0.0, 1.0]));
+    }
+    succeed(bookend(&folder, "embed m.gguf --out r.npy --ids").arg(""));
+    assert_eq!(read_npy(folder.path().join("r.npy")), (vec![0, 2], vec![]));
+}
+
+#[test]
+fn bad_input_exits_with_1_and_leaves_the_output_alone() {
+    let folder = with_model();
+    let good = npy("<f4", false, "2,", &[1f32, 2.0]);
+    let inputs = [
+        ("good", good.clone()),
+        ("empty", vec![]),
+        ("cut", good[..good.len() - 1].into()),
+        ("wide", npy("<f4", false, "3,", &[0f32; 3])),
+        ("nan", npy("<f4", false, "2,", &[0.0, f32::NAN])),
+        ("ints", npy("<i4", false, "2,", &[0i32, -1])),
+        ("vast", npy("<f4", false, "99999999999, 2", &[0f32])),
+        ("overflow", npy("<f4", false, "4294967296, 4294967296", &[0f32])),
+        ("out", "precious".into()),
+    ];
+    inputs.iter().for_each(|(name, bytes)| _ = folder.put(&format!("{name}.npy"), bytes));
+    let cases = [
+        ("project absent.gguf --hidden good.npy", "absent.gguf: no such file"),
+        ("project m.gguf --hidden absent.npy", "absent.npy"),
+        ("project m.gguf --hidden empty.npy", "empty.npy: the file is empty"),
+        ("project m.gguf --hidden cut.npy", "cut.npy: the file is truncated"),
+        ("project m.gguf --hidden vast.npy", "truncated"),
+        ("project m.gguf --hidden overflow.npy", "claims more"),
+        ("project m.gguf --hidden m.gguf", "not a .npy file"),
+        ("project m.gguf --hidden wide.npy", "shape is [3], but the model's width is 2"),
+        ("project m.gguf --hidden nan.npy", "NaN at column 1"),
+        ("project m.gguf --hidden ints.npy", "expected f16, f32 or f64"),
+        ("project m.gguf --hidden good.npy --device nonesuch", "nonesuch"),
+        ("embed m.gguf --ids 0,3", "token id 3 at position 1 is past the table's 3 rows"),
+        ("embed m.gguf --ids 4294967296", "past the table"),
+        ("embed m.gguf --ids -1", "negative"),
+        ("embed m.gguf --ids ints.npy", "-1 at position 1 is negative"),
+        ("embed m.gguf --ids good.npy", "expected integers"),
+        ("embed m.gguf --ids 1,x", "\"x\""),
+    ];
+    for (args, message) in cases {
+        assert_mentions(fail(&mut bookend(&folder, &format!("{args} --out out.npy")), 1), &[message]);
+    }
+    assert_mentions(fail(&mut bookend(&folder, "embed m.gguf --ids 0 --out no/r.npy"), 1), &["cannot write no/r.npy"]);
+    assert_eq!(fs::read(folder.path().join("out.npy")).unwrap(), b"precious");
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), inputs.len() + 1);
+}
+
+#[test]
+fn bad_usage_exits_with_2() {
+    for args in [
+        "nonesuch",
+        "embed m.gguf",
+        "bench --shape 5",
+        "bench --format q9",
+        "bench --threads 0",
+        "bench --max-binding 1XB",
+    ] {
+        assert_mentions(fail(&mut bookend(&with_model(), args), 2), &["error"]);
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn with_no_driver_the_cpu_is_taken_and_gpu_fails() {
+    let folder = with_model();
+    let without = |args| {
+        let mut command = bookend(&folder, args);
+        command.env("VK_DRIVER_FILES", "none").env("VK_ICD_FILENAMES", "none");
+        command
+    };
+    assert_eq!(json_of(&mut without("inspect m.gguf --json"))["placement"]["device"]["kind"], "cpu");
+    succeed(&mut without("embed m.gguf --ids 1 --out r.npy"));
+    assert_mentions(
+        fail(&mut without("embed m.gguf --ids 1 --out r.npy --device gpu"), 1),
+        &["the devices are 0: cpu"],
+    );
+}
+
+#[test]
+fn inspect_and_devices_describe_what_is_there() {
+    let folder = Folder::new();
+    let model = fixture("families/gemma2");
+    let report = json_of(bookend(&folder, "inspect --json --device cpu").arg(&model));
+    assert_eq!([&report["family"], &report["tied"], &report["bytes"]], [&json!("gemma2"), &json!(true), &json!(1536)]);
+    assert_eq!([&report["embedding"]["scale"], &report["head"]["soft_cap"]], [4.0, 30.0]);
+    assert_mentions(succeed(bookend(&folder, "inspect").arg(&model)), &["24 x 16", "f32", "tied", "soft-cap 30"]);
+    let devices = json_of(&mut bookend(&folder, "devices --json"));
+    assert!(devices["devices"].as_array().unwrap().iter().any(|device| device["kind"] == "cpu"));
+}
+
+#[test]
+fn bench_reports_each_case() {
+    for device in devices() {
+        let args = format!("bench --shape 64x32 --format q8_0 --batch 2 --json --device {device}");
+        let report = json_of(&mut bookend(&Folder::new(), &args));
+        assert_eq!((&report["schema"], report["results"].as_array().unwrap().len()), (&json!(1), 2));
+        for (result, op) in report["results"].as_array().unwrap().iter().zip(["embed", "project"]) {
+            let case = ["op", "format", "rows", "width", "batch"].map(|key| result[key].clone());
+            assert_eq!(json!(case), json!([op, "q8_0", 64, 32, 2]));
+            assert!(result["median_ms"].as_f64().unwrap() > 0.0 && result["device"].is_string());
+        }
+    }
+}
+
+/// The peak resident bytes of a command that writes `len` bytes or more to stdout. It is caught waiting on the pipe.
+#[cfg(target_os = "linux")]
+pub fn peak_memory(command: &mut Command, len: usize) -> usize {
+    use std::io::Read;
+    let mut child = command.stdout(std::process::Stdio::piped()).spawn().unwrap();
+    child.stdout.as_mut().unwrap().read_exact(&mut vec![0; len - (128 << 10)]).unwrap();
+    let status = fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap();
+    assert!(child.wait_with_output().unwrap().status.success());
+    let line = status.lines().find(|line| line.starts_with("VmHWM")).unwrap();
+    line.split_whitespace().nth(1).unwrap().parse::<usize>().unwrap() << 10
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+#[ignore = "needs 1 GB of memory"]
+fn the_cpu_path_stays_within_the_table_the_output_and_64_mib() {
+    let (folder, table, output) = (Folder::new(), 128_256 * 2048 * 2, 16 * 128_256 * 4);
+    folder.put_sparse("BF16", [128_256, 2048], 0, table as u64, &[]);
+    folder.put("h.npy", npy("<f4", false, "16, 2048", &[1f32; 16 * 2048]));
+    let peak = peak_memory(&mut bookend(&folder, "project . --hidden h.npy --out /dev/stdout --device cpu"), output);
+    assert!((table..table + output + (64 << 20)).contains(&peak), "{peak}");
+}

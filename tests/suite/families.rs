@@ -1,0 +1,64 @@
+//! Each family, against a tiny checkpoint that transformers made and ran (`scripts/family_fixtures.py`).
+
+use std::fs;
+
+use bookend::{Embedding, Loader, Model};
+
+use crate::support::*;
+
+#[test]
+fn every_family_gives_transformers_rows_and_logits() {
+    let (engines, mut opened) = (engines(), 0);
+    for folder in fs::read_dir(fixture("families")).unwrap().map(|entry| entry.unwrap().path()) {
+        let expected = Arrays::open(folder.join("expected.safetensors"));
+        for path in [folder.clone(), folder.join("model.gguf")].into_iter().filter(|path| path.exists()) {
+            let model = Model::open(&path).unwrap();
+            assert_eq!(model.warnings(), [""; 0], "{path:?}");
+            for vocab in engines.iter().map(|engine| engine.load(&model).unwrap()) {
+                assert!(
+                    relative_error(&embed(&vocab, &expected.ids("ids")), &expected.get("rows")) <= 1e-6,
+                    "rows of {path:?}"
+                );
+                assert!(
+                    relative_error(&project(&vocab, &expected.get("hidden")), &expected.get("logits")) <= 1e-5,
+                    "logits of {path:?}"
+                );
+            }
+            opened += 1;
+        }
+    }
+    assert_eq!(opened, 38 + 29);
+}
+
+#[test]
+fn a_file_with_no_config_loads_by_its_tensor_names() {
+    for family in
+        ["llama", "phi2", "gpt2", "gpt-neox", "bloom", "whisper", "mamba", "rwkv", "bert", "roberta", "qwen3.5-vision"]
+    {
+        let source = fixture("families").join(family);
+        let folder = Folder::new();
+        let model = Model::open(folder.put("weights.safetensors", fs::read(source.join("model.safetensors")).unwrap()))
+            .unwrap();
+        assert_mentions(&model.warnings()[0], &["config.json", "unknown"]);
+        let expected = Arrays::open(source.join("expected.safetensors"));
+        let logits = project(&cpu().load(&model).unwrap(), &expected.get("hidden"));
+        assert!(relative_error(&logits, &expected.get("logits")) <= 1e-5, "{family}");
+    }
+}
+
+#[test]
+fn per_layer_embeddings_open_by_name() {
+    let folder = fixture("families/gemma3n");
+    let table = Loader::new().open_table(&folder, "model.embed_tokens_per_layer.weight").unwrap();
+    // The root of hidden_size_per_layer_input.
+    let model = Model::from_tables(Some(Embedding::new(table).with_scale(2.0).unwrap()), None).unwrap();
+    let expected = Arrays::open(folder.join("expected.safetensors"));
+    for engine in engines() {
+        assert_eq!(embed(&engine.load(&model).unwrap(), &expected.ids("ids")), expected.get::<f32>("per_layer"));
+    }
+    assert_mentions(Loader::new().open_table(&folder, "model.norm.weight").unwrap_err(), &["two dimensions"]);
+    assert_mentions(
+        Loader::new().open_table(&folder, "nothing").unwrap_err(),
+        &["no tensor \"nothing\"", "embed_tokens"],
+    );
+}

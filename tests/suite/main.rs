@@ -1,0 +1,18 @@
+//! Tests through the public API and the command. They are one program, which links once.
+//!
+//! Those marked `ignore` need the network or gigabytes of memory. CI runs them too.
+
+mod api;
+#[cfg(feature = "cli")]
+mod cli;
+mod families;
+mod files;
+#[cfg(all(feature = "cli", feature = "hub"))]
+mod hub;
+#[cfg(feature = "gpu")]
+mod interop;
+#[cfg(feature = "gpu")]
+mod no_adapter;
+#[cfg(all(feature = "cli", feature = "hub"))]
+mod real_models;
+mod support;

@@ -1,0 +1,49 @@
+//! Real checkpoints from the Hub, against what transformers computes (`scripts/real_fixtures.py`).
+
+use crate::cli::{bookend, devices, npy, read_npy, succeed};
+use crate::support::*;
+
+fn check(id: &str) {
+    let expected = Arrays::open(fixture(&format!("real/{}.safetensors", id.split_once('/').unwrap().1)));
+    let (folder, hidden, columns) = (Folder::new(), expected.get::<f32>("hidden"), expected.ids("columns"));
+    folder.put("h.npy", npy("<f4", false, &format!("3, {}", hidden.len() / 3), &hidden));
+    folder.put("ids.npy", npy("<u4", false, "3,", &expected.ids("ids")));
+    for device in devices() {
+        succeed(&mut bookend(&folder, &format!("embed {id} --ids ids.npy --out rows.npy --device {device}")));
+        assert_eq!(read_npy(folder.path().join("rows.npy")).1, expected.get::<f32>("rows"), "{device}");
+
+        succeed(&mut bookend(&folder, &format!("project {id} --hidden h.npy --out logits.npy --device {device}")));
+        let (shape, logits) = read_npy(folder.path().join("logits.npy"));
+        assert_eq!(shape, [3, u64::from(columns[columns.len() - 1]) + 1]);
+        let expected: Vec<f32> = expected.get("logits");
+        for (state, (logits, expected)) in
+            logits.chunks(shape[1] as usize).zip(expected.chunks(columns.len())).enumerate()
+        {
+            let error =
+                relative_error(&columns.iter().map(|&column| logits[column as usize]).collect::<Vec<_>>(), expected);
+            println!("{id} on {device}: relative error {error:.1e}");
+            assert!(error <= 1e-5);
+            // The first columns are each state's best.
+            assert!(logits.iter().all(|&logit| logit <= logits[columns[state] as usize]));
+        }
+    }
+}
+
+macro_rules! models {
+    ($($test:ident: $id:literal,)+) => {$(
+        #[test]
+        #[ignore = "downloads the model"]
+        fn $test() {
+            check($id);
+        }
+    )+};
+}
+
+models! {
+    smollm2_matches_transformers: "HuggingFaceTB/SmolLM2-135M-Instruct",
+    gpt2_matches_transformers: "openai-community/gpt2",
+    pythia_matches_transformers: "EleutherAI/pythia-70m",
+    flan_t5_matches_transformers: "google/flan-t5-small",
+    whisper_matches_transformers: "openai/whisper-tiny",
+    xlm_roberta_matches_transformers: "FacebookAI/xlm-roberta-base",
+}
