@@ -1,5 +1,6 @@
 //! The command line.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use bookend::{Device, Format, Loader, Model, Options};
@@ -48,7 +49,7 @@ pub struct Embed {
     pub model: PathBuf,
     /// Ids such as 5,17,9, or a .npy file of integers
     #[arg(long, allow_hyphen_values = true)]
-    pub ids: PathBuf,
+    pub ids: OsString,
     /// Where to write the rows, as f32 [ids, width]
     #[arg(long, value_name = "ROWS.npy")]
     pub out: PathBuf,

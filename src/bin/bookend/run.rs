@@ -12,7 +12,7 @@ use crate::npy::{self, Array};
 const STEP_VALUES: usize = 8 << 20;
 
 pub fn embed(args: &Embed) -> Outcome {
-    let ids = read_ids(&args.ids)?;
+    let ids = read_ids(args.ids.as_ref())?;
     let model = args.load.open(&args.model)?;
     let embedding = model.embedding()?;
     let (rows, width) = (embedding.table().rows(), embedding.table().width());
