@@ -8,7 +8,7 @@ use std::time::Duration;
 use bookend::bench::random::Random;
 use bookend::bench::{Op, measure, random_model};
 use bookend::{Device, DeviceKind, Engine, Format, Options};
-use criterion::{Criterion, SamplingMode, Throughput, criterion_group, criterion_main};
+use criterion::{Criterion, SamplingMode, Throughput};
 
 const ROWS: usize = 128_256;
 const WIDTH: usize = 2048;
@@ -50,9 +50,9 @@ fn ends(criterion: &mut Criterion) {
     }
 }
 
-criterion_group! {
-    name = benches;
-    config = Criterion::default().sample_size(10).warm_up_time(Duration::from_millis(300)).measurement_time(Duration::from_secs(2));
-    targets = ends
+fn main() {
+    let criterion = Criterion::default().sample_size(10).warm_up_time(Duration::from_millis(300));
+    let mut criterion = criterion.measurement_time(Duration::from_secs(2)).configure_from_args();
+    ends(&mut criterion);
+    criterion.final_summary();
 }
-criterion_main!(benches);

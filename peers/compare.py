@@ -87,7 +87,9 @@ def take_turns(workers: list[Worker], rounds: int, with_reads: bool) -> tuple[li
         if with_reads:
             time.sleep(REST_SECONDS)
             reads.append(workers[0].ask("read"))
-    return [statistics.median(samples) for samples in times], max(map(statistics.median, zip(*reads, strict=True)), default=None)
+    return [statistics.median(samples) for samples in times], max(
+        map(statistics.median, zip(*reads, strict=True)), default=None
+    )
 
 
 def compare(args: argparse.Namespace, name: str, folder: Path, peers: list[str]) -> None:

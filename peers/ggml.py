@@ -53,7 +53,9 @@ class Ggml:
         if kind.name == "F32":
             return table.view(np.float32)
         floats = {"F16": "ggml_fp16_to_fp32_row", "BF16": "ggml_bf16_to_fp32_row"}
-        self.call(floats.get(kind.name, "dequantize_row_" + kind.name.lower().replace("_k", "_K")), table, out, out.size)
+        self.call(
+            floats.get(kind.name, "dequantize_row_" + kind.name.lower().replace("_k", "_K")), table, out, out.size
+        )
         return out
 
     def context(self) -> int:

@@ -32,14 +32,38 @@ EXPERTS = {"num_local_experts": 2, "num_experts_per_tok": 1}
 PER_LAYER = {**LLAMA, "vocab_size_per_layer_input": ROWS, "hidden_size_per_layer_input": 4, "num_kv_shared_layers": 0}
 GEMMA3N = {**PER_LAYER, "laurel_rank": 2, "altup_num_inputs": 2, "activation_sparsity_pattern": [0.0]}
 GEMMA4 = {**PER_LAYER, "global_head_dim": 8}
-VISION = {"hidden_size": 8, "intermediate_size": 4, "num_hidden_layers": 1, "num_attention_heads": 1, "image_size": 4, "patch_size": 2}
+VISION = {
+    "hidden_size": 8,
+    "intermediate_size": 4,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 1,
+    "image_size": 4,
+    "patch_size": 2,
+}
 QWEN35 = {**LLAMA, "layer_types": ["full_attention"], "use_cache": False}
-QWEN_VISION = {"depth": 1, "hidden_size": 8, "intermediate_size": 4, "num_heads": 1, "out_hidden_size": WIDTH, "patch_size": 2, "num_position_embeddings": 4}
-MINICPM = {"intermediate_size": 4, "num_key_value_heads": 2, "kv_lora_rank": 4, "q_lora_rank": 4, "qk_nope_head_dim": 4, "qk_rope_head_dim": 4}
+QWEN_VISION = {
+    "depth": 1,
+    "hidden_size": 8,
+    "intermediate_size": 4,
+    "num_heads": 1,
+    "out_hidden_size": WIDTH,
+    "patch_size": 2,
+    "num_position_embeddings": 4,
+}
+MINICPM = {
+    "intermediate_size": 4,
+    "num_key_value_heads": 2,
+    "kv_lora_rank": 4,
+    "q_lora_rank": 4,
+    "qk_nope_head_dim": 4,
+    "qk_rope_head_dim": 4,
+}
 FALCON_H1 = {**LLAMA, "mamba_d_ssm": 8, "mamba_n_heads": 2, "mamba_d_state": 2, "mamba_chunk_size": 4}
 T5 = {"d_ff": 4, "d_kv": 4, "num_decoder_layers": 1}
 WHISPER = {
-    **dict.fromkeys(["encoder_ffn_dim", "decoder_ffn_dim", "num_mel_bins", "max_source_positions", "max_target_positions"], 4),
+    **dict.fromkeys(
+        ["encoder_ffn_dim", "decoder_ffn_dim", "num_mel_bins", "max_source_positions", "max_target_positions"], 4
+    ),
     **dict.fromkeys(["decoder_layers", "decoder_attention_heads", "decoder_start_token_id"], 1),
 }
 BERT = {"intermediate_size": 4, "max_position_embeddings": 8}
@@ -84,9 +108,19 @@ CASES = {
     "gpt-neox": Case("gpt_neox", {"intermediate_size": 4}, "gptneox"),
     "cohere": Case("cohere", LLAMA, "command-r", {"logit_scale": 0.0625}),
     "cohere2": Case("cohere2", LLAMA | {"logit_scale": 0.25}, "cohere2", {"logit_scale": 0.25}),
-    "granite": Case("granite", LLAMA | {"embedding_multiplier": 12.0, "logits_scaling": 8.0}, "granite", {"embedding_scale": 12.0, "logit_scale": 8.0}),
+    "granite": Case(
+        "granite",
+        LLAMA | {"embedding_multiplier": 12.0, "logits_scaling": 8.0},
+        "granite",
+        {"embedding_scale": 12.0, "logit_scale": 8.0},
+    ),
     "minicpm3": Case("minicpm3", MINICPM, "minicpm3"),
-    "minicpm3-scales": Case("minicpm3", MINICPM | {"scale_emb": 5, "dim_model_base": 4}, "minicpm", {"embedding_scale": 5.0, "logit_scale": WIDTH / 4}),
+    "minicpm3-scales": Case(
+        "minicpm3",
+        MINICPM | {"scale_emb": 5, "dim_model_base": 4},
+        "minicpm",
+        {"embedding_scale": 5.0, "logit_scale": WIDTH / 4},
+    ),
     "falcon": Case("falcon", {"ffn_hidden_size": 4}, "falcon"),
     "bloom": Case("bloom", {}, "bloom"),
     "falcon-h1": Case("falcon_h1", FALCON_H1 | {"embedding_multiplier": 5.5, "lm_head_multiplier": 0.04}, "falcon-h1"),
@@ -94,7 +128,9 @@ CASES = {
     "t5-unscaled": Case("t5", T5 | UNTIED, "t5", task="AutoModelForSeq2SeqLM"),
     "whisper": Case("whisper", WHISPER | {"scale_embedding": True}, task="AutoModelForSpeechSeq2Seq"),
     "mamba": Case("mamba", {"state_size": 2}, "mamba"),
-    "mamba2": Case("mamba2", {"state_size": 2, "num_heads": 4, "head_dim": 8, "n_groups": 1, "chunk_size": 4}, "mamba2"),
+    "mamba2": Case(
+        "mamba2", {"state_size": 2, "num_heads": 4, "head_dim": 8, "n_groups": 1, "chunk_size": 4}, "mamba2"
+    ),
     "rwkv": Case("rwkv", {"num_hidden_layers": 2, "intermediate_size": 4}, "rwkv6"),
     "lfm2": Case("lfm2", LLAMA | {"block_auto_adjust_ff_dim": False}, "lfm2"),
     "bert": Case("bert", BERT, task="AutoModelForMaskedLM"),
@@ -106,7 +142,11 @@ CASES = {
 def write_gguf(path: Path, case: Case, model: Any) -> None:
     embedding, head = model.get_input_embeddings(), model.get_output_embeddings()
     # The converter multiplies Falcon-H1's scales into its weights.
-    baked = [case.settings[key] for key in ("embedding_multiplier", "lm_head_multiplier")] if case.model_type == "falcon_h1" else [1, 1]
+    baked = (
+        [case.settings[key] for key in ("embedding_multiplier", "lm_head_multiplier")]
+        if case.model_type == "falcon_h1"
+        else [1, 1]
+    )
     writer = gguf.GGUFWriter(path, str(case.architecture))
     writer.add_embedding_length(WIDTH)
     for key, value in case.keys.items():

@@ -2,6 +2,8 @@
 
 decoders.safetensors  for each format, bytes that ggml quantised and random bytes, and what both libraries decode
 rounding.safetensors  rows of GPT-2's head in each tuned block format, real states, and ggml's logits for them
+
+It also writes out the grid that defines IQ3_S.
 """
 
 import sys
@@ -41,6 +43,12 @@ def decoders() -> None:
     save_file(tensors, FOLDER / "decoders.safetensors")
 
 
+def grid() -> None:
+    gguf.quants.IQ3_S.init_grid()
+    assert gguf.quants.IQ3_S.grid is not None
+    gguf.quants.IQ3_S.grid.astype(np.uint8).tofile(FOLDER.parent.parent / "src/format/iq3_s_grid.bin")
+
+
 def rounding() -> None:
     model, ids = load("openai-community/gpt2")
     hidden = run(model, ids)[0][:16].numpy()
@@ -58,4 +66,5 @@ def rounding() -> None:
 
 if __name__ == "__main__":
     decoders()
+    grid()
     rounding()

@@ -57,7 +57,11 @@ def main() -> None:
         embedded = model.get_input_embeddings()(ids).detach()
         tensors = {"hidden": hidden, "columns": columns, "logits": logits[:, columns], "ids": ids, "rows": embedded}
         versions = {"model": name, "transformers": transformers.__version__}
-        save_file({key: value.contiguous() for key, value in tensors.items()}, FOLDER / f"{Path(name).name}.safetensors", versions)
+        save_file(
+            {key: value.contiguous() for key, value in tensors.items()},
+            FOLDER / f"{Path(name).name}.safetensors",
+            versions,
+        )
 
 
 if __name__ == "__main__":

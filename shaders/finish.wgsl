@@ -5,20 +5,20 @@
 
 // Rows and tokens count from the first of this dispatch.
 struct Params {
+    // Where the piece of the table starts, and where in that piece this dispatch does.
     first_byte: u32,
+    first_row: u32,
     rows: u32,
     first_staged: u32,
     tokens: u32,
     first_logit: u32,
     logit_stride: u32,
-    // NO_BIAS if the head has none.
-    first_bias: u32,
+    has_bias: u32,
     scale: f32,
     // Zero if the head has none.
     soft_cap: f32,
 }
 
-const NO_BIAS = 0xFFFFFFFFu;
 // From here on, tanh rounds to one in f32.
 const SATURATED = 9.1;
 
@@ -28,8 +28,8 @@ const SATURATED = 9.1;
 @group(0) @binding(4) var<storage, read> bias: array<f32>;
 
 // Past the last row or token, a kernel works on the last again, and `store_logit` drops the result.
-fn row_address(row: u32) -> u32 {
-    return params.first_byte + min(row, params.rows - 1u) * ROW_BYTES;
+fn load_row(row: u32, span: u32) -> Loaded {
+    return load(params.first_byte, params.first_row + min(row, params.rows - 1u), span);
 }
 
 fn token_address(token: u32) -> u32 {
@@ -53,8 +53,8 @@ fn store_logit(row: u32, token: u32, product: f32) {
         return;
     }
     var logit = product * params.scale;
-    if params.first_bias != NO_BIAS {
-        logit += bias[params.first_bias + row];
+    if params.has_bias != 0u {
+        logit += bias[params.first_row + row];
     }
     // A NaN must stay one. It is found by its bits, as Metal compiles with fast math.
     if params.soft_cap > 0.0 && (bitcast<u32>(logit) & 0x7FFFFFFFu) <= 0x7F800000u {

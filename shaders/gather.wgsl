@@ -1,7 +1,7 @@
 // Ids to rows. A workgroup decodes THREADS quads straight into the destination. Threads run across the width and then
 // on to the next id, so that reads and writes both coalesce however narrow the table is.
 //
-// Binding 0: table.wgsl. Binding 1: Params. Binding 2: ids. Binding 3: rows_*.wgsl. Binding 4: the status word.
+// Bindings 0 and 5: table.wgsl. 1: Params. 2: ids. 3: rows_*.wgsl. 4: the status word.
 
 struct Params {
     // The rows in this piece of the table. Other dispatches serve the other ids.
@@ -36,7 +36,7 @@ fn main(@builtin(global_invocation_id) thread: vec3u) {
     let row = id - params.first_row;
     var weights = vec4f();
     if row < params.rows {
-        weights = quad_weights(load_span(params.first_byte + row * ROW_BYTES, span), quad);
+        weights = scaled_weights(load(params.first_byte, row, span), quad);
         // Multiplying by one may flush subnormals.
         if params.scale != 1.0 {
             weights *= params.scale;

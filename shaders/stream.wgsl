@@ -9,7 +9,7 @@ const SLOTS = select(TEAMS * LANES * SUMS, 1u, LANES == 1u);
 
 var<workgroup> partials: array<f32, SLOTS>;
 
-var<private> loaded: array<Span, ROWS>;
+var<private> loaded: array<Loaded, ROWS>;
 var<private> tokens: array<u32, TOKENS>;
 var<private> sums: array<array<f32, ROWS>, TOKENS>;
 
@@ -40,7 +40,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
 
     for (var span = lane; span < SPANS; span += LANES) {
         for (var r = 0u; r < ROWS; r++) {
-            loaded[r] = load_span(row_address(first_row + r), span);
+            loaded[r] = load_row(first_row + r, span);
         }
         // Unrolled by hand: compilers leave so long a loop rolled, and then decode with variable shifts.
         multiply(span, 0u);

@@ -1,7 +1,8 @@
 // Reads a table as it lies, at any byte offset, in 16-byte loads.
 //
-// Binding 0: a piece of the table, in whole rows.
-// Prelude: WIDTH; ROW_BYTES; ALIGNMENT, a power of two that divides the address of every row and block.
+// Binding 0: a piece of the table, in whole rows. Binding 5: the scales of those rows, or the format's codebook.
+// Prelude: WIDTH; ROW_BYTES; ALIGNMENT, a power of two that divides the address of every row and block;
+// SCALE_ENTRY, the form of a scale, or 0 if there are none; SCALE_COLUMNS, the weights that share one.
 //
 // A row is decoded a span at a time: the SPAN weights that one thread loads together, as QUADS runs of four.
 // Each file in formats/ gives:
@@ -11,6 +12,7 @@
 //   quad_column(span, quad)      the column of that quad's first weight
 
 @group(0) @binding(0) var<storage, read> table: array<vec4u>;
+@group(0) @binding(5) var<storage, read> side: array<u32>;
 
 const QUADS = SPAN / 4u;
 const SPANS = (WIDTH + SPAN - 1u) / SPAN;
@@ -56,16 +58,61 @@ fn load_i8(byte: u32) -> f32 {
 }
 
 // `byte` is an even distance into a block.
-fn load_f16(byte: u32) -> f32 {
+fn load_u16(byte: u32) -> u32 {
     if ALIGNMENT == 1u {
-        return halves(load_u8(byte) | (load_u8(byte + 1u) << 8u)).x;
+        return load_u8(byte) | (load_u8(byte + 1u) << 8u);
     }
-    return halves(table[byte / 16u][byte / 4u % 4u] >> (byte % 4u * 8u)).x;
+    return (table[byte / 16u][byte / 4u % 4u] >> (byte % 4u * 8u)) & 0xFFFFu;
+}
+
+fn load_u32(byte: u32) -> u32 {
+    return load_u16(byte) | (load_u16(byte + 2u) << 16u);
+}
+
+fn load_f16(byte: u32) -> f32 {
+    return halves(load_u16(byte)).x;
+}
+
+const FACTOR_F32 = 1u;
+const PAIR_F32 = 2u;
+const PAIR_F16 = 3u;
+const PAIR_BF16 = 4u;
+
+struct Loaded {
+    span: Span,
+    // The factor on its weights, and the offset to add.
+    scale: vec2f,
+}
+
+// `row` counts from the start of the piece, which is at `first_byte`.
+fn load(first_byte: u32, row: u32, span: u32) -> Loaded {
+    let at = row * ((WIDTH + SCALE_COLUMNS - 1u) / SCALE_COLUMNS) + span * SPAN / SCALE_COLUMNS;
+    var scale = vec2f();
+    if SCALE_ENTRY == FACTOR_F32 {
+        scale.x = bitcast<f32>(side[at]);
+    } else if SCALE_ENTRY == PAIR_F32 {
+        scale = bitcast<vec2f>(vec2(side[2u * at], side[2u * at + 1u]));
+    } else if SCALE_ENTRY == PAIR_F16 {
+        scale = halves(side[at]);
+    } else if SCALE_ENTRY == PAIR_BF16 {
+        scale = bitcast<vec2f>(vec2(side[at] << 16u, side[at] & 0xFFFF0000u));
+    }
+    return Loaded(load_span(first_byte + row * ROW_BYTES, span), scale);
+}
+
+fn scaled_weights(loaded: Loaded, quad: u32) -> vec4f {
+    let weights = quad_weights(loaded.span, quad);
+    if SCALE_ENTRY == 0u {
+        return weights;
+    } else if SCALE_ENTRY == FACTOR_F32 {
+        return weights * loaded.scale.x;
+    }
+    return weights * loaded.scale.x + loaded.scale.y;
 }
 
 // A quad's weights, with zeros past the end of the row, where the bytes are the next row's and may be NaN.
-fn row_weights(loaded: Span, span: u32, quad: u32) -> vec4f {
-    let weights = quad_weights(loaded, quad);
+fn row_weights(loaded: Loaded, span: u32, quad: u32) -> vec4f {
+    let weights = scaled_weights(loaded, quad);
     if WIDTH % SPAN == 0u {
         return weights;
     }

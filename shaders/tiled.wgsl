@@ -18,7 +18,7 @@ fn fill_tiles(thread: u32, first_row: u32, first_token: u32, first_span: u32) {
     for (var i = thread; i < TILE_ROWS * STEP_SPANS; i += THREADS) {
         let row = i / STEP_SPANS;
         let span = first_span + i % STEP_SPANS;
-        let loaded = load_span(row_address(first_row + row), min(span, SPANS - 1u));
+        let loaded = load_row(first_row + row, min(span, SPANS - 1u));
         for (var q = 0u; q < QUADS; q++) {
             let quad = i % STEP_SPANS * QUADS + q;
             weight_tile[quad * TILE_ROWS + (row ^ quad)] = select(vec4f(), row_weights(loaded, span, q), span < SPANS);

@@ -44,10 +44,14 @@ impl Error {
         Error { message: format!("{place}: {}", self.message), ..self }
     }
 
-    /// Like [`Error::within`], where the values came from a file, so that wrong ones are no fault of the caller's.
+    /// For values that came from a file, so that wrong ones are no fault of the caller's.
+    pub(crate) fn blame_file(self) -> Self {
+        Error { kind: if self.kind == ErrorKind::Input { ErrorKind::Model } else { self.kind }, ..self }
+    }
+
+    /// [`Error::blame_file`] and [`Error::within`].
     pub(crate) fn in_file(self, place: impl Display) -> Self {
-        let kind = if self.kind == ErrorKind::Input { ErrorKind::Model } else { self.kind };
-        Error { kind, ..self }.within(place)
+        self.blame_file().within(place)
     }
 }
 

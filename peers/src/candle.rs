@@ -22,6 +22,10 @@ fn main() -> Outcome {
     let table = gguf_file::Content::read(&mut file)?.tensor(&mut file, "token_embd.weight", &Device::Cpu)?;
     let (rows, width) = table.shape().dims2()?;
     // `QMatMul::from_qtensor` would expand a 16-bit table to f32.
-    let product = if args[2] == "dense" { QMatMul::TensorF16(table.dequantize_f16(&Device::Cpu)?) } else { QMatMul::QTensor(table.into()) };
+    let product = if args[2] == "dense" {
+        QMatMul::TensorF16(table.dequantize_f16(&Device::Cpu)?)
+    } else {
+        QMatMul::QTensor(table.into())
+    };
     serve(Candle(product, width), "cpu", rows, width)
 }

@@ -9,6 +9,9 @@ use crate::{Format, Table};
 /// The usual size of a trained weight.
 const WEIGHT_SIZE: f32 = 0.05;
 
+/// MLX's default group size.
+const MLX_GROUP: usize = 64;
+
 /// SplitMix64. Its stream never changes, so seeded tests and benchmarks stay the same.
 #[derive(Clone, Debug)]
 pub struct Random(u64);
@@ -61,7 +64,18 @@ pub fn bytes(format: Format, rows: usize, width: usize, seed: u64) -> Result<Vec
     Ok(bytes)
 }
 
-/// A table over [`bytes`].
+/// A table over [`bytes`], with the scales that its format usually has.
 pub fn table(format: Format, rows: usize, width: usize, seed: u64) -> Result<Table> {
-    Table::from_bytes(bytes(format, rows, width, seed)?, format, rows, width)
+    let table = Table::from_bytes(bytes(format, rows, width, seed)?, format, rows, width)?;
+
+    match format {
+        Format::MLX4 | Format::MLX8 => {
+            let [factors, offsets] =
+                [1, 2].map(|part| self::table(Format::BF16, rows, width.div_ceil(MLX_GROUP), seed + part));
+            table.with_scales(factors?, Some(offsets?), [1, MLX_GROUP])
+        }
+        Format::FP8 => table.with_scales(self::table(Format::F32, rows, 1, seed + 1)?, None, [1, width]),
+        Format::SFP => table.with_scales(Table::from_f32([1.25], 1, 1)?, None, [rows, width]),
+        _ => Ok(table),
+    }
 }

@@ -1,12 +1,18 @@
 //! The right answers: reference decoders, and sums in f64.
 
 use crate::error::{Result, ensure};
+use crate::format::Format;
 use crate::table::{Embedding, Head};
 
 /// The relative L2 error allowed where hidden states stay f32.
 pub(crate) const EXACT: f64 = 1e-5;
 /// What ggml's rounding of Gaussian states to bytes comes to at most, over a few hundred logits.
 const GGML: f64 = 8e-3;
+
+/// Whether a format has CPU kernels that round the states.
+pub(crate) fn may_round(format: Format) -> bool {
+    matches!(format, Format::Q8_0 | Format::Q4_0 | Format::Q6_K | Format::Q5_K | Format::Q4_K)
+}
 
 pub(crate) fn row(embedding: &Embedding, id: u32) -> Vec<f32> {
     let weights = embedding.table().view(id as usize..id as usize + 1).decode_reference(0);
@@ -60,7 +66,7 @@ pub(super) fn check_logits(head: &Head, hidden: &[f32], found: &[f32]) -> Result
     let error = relative_error(
         checked.flat_map(|row| found[row..].iter().step_by(rows).copied().zip(logits(head, row, hidden))),
     );
-    let tolerance = if head.table().format().block_weights() == 1 { EXACT } else { GGML };
+    let tolerance = if may_round(head.table().format()) { GGML } else { EXACT };
     ensure!(
         error <= tolerance,
         Device,

@@ -39,7 +39,6 @@ fn accumulate<S: Simd, const B: usize>(s: S, sums: &mut [S::Floats; B], weights:
 pub(super) struct FloatDot<F>(PhantomData<F>);
 
 impl<F: Elements> FloatDot<F> {
-    const VECTOR_BYTES: usize = LANES * F::SPEC.block_bytes;
     const GROUP_BYTES: usize = GROUP * F::SPEC.block_bytes;
 
     #[inline(always)]
@@ -54,26 +53,32 @@ impl<F: Elements> FloatDot<F> {
         for group in &mut groups {
             *group = &group[start..start + Self::GROUP_BYTES];
         }
-        unroll!(vector in [0, 1, 2, 3] {
-                   let mut states = [s.splat(0.0); B];
-                   for b in 0..B {
-                       states[b] = s.load(&hidden[vector][b].0);
-                   }
-                   for r in 0..R {
-                       let weights = F::load(s, &groups[r][vector * Self::VECTOR_BYTES..]);
-                       for b in 0..B {
-                           sums[r][b] = s.mul_add(weights, states[b], sums[r][b]);
-                       }
-        keep_order();
+        if F::SPEC.block_bytes == 1 {
+            // Bytes convert 32 at a time, and several rows of those would not fit the registers.
+            unroll!(r in [0, 1, 2, 3] {
+                if let (Some(group), Some(sums)) = (groups.get(r), sums.get_mut(r)) {
+                    let weights = F::load(s, group);
+                    for vector in 0..VECTORS {
+                        accumulate(s, sums, weights[vector], &hidden[vector]);
+                    }
+                }
+            });
+            return;
         }
-               });
+        unroll!(vector in [0, 1, 2, 3] {
+            for r in 0..R {
+                // The compiler drops the three vectors that are not used.
+                accumulate(s, &mut sums[r], F::load(s, groups[r])[vector], &hidden[vector]);
+            }
+            keep_order();
+        });
     }
 }
 
 impl<S: Simd, F: Elements> Dot<S> for FloatDot<F> {
     type Hidden = Vec<Lanes>;
     const VALUE_BYTES: usize = 4;
-    const PASSES: &[usize] = &[4, 3, 2, 1];
+    const PASSES: &[usize] = if F::SPEC.block_bytes == 1 { &[8, 4, 3, 2, 1] } else { &[4, 3, 2, 1] };
 
     fn dot<const R: usize, const B: usize>(
         s: S,

@@ -43,8 +43,12 @@ struct Slab<'a, S> {
 impl<S: Simd> Tuned for Slab<'_, S> {
     type Output = ();
 
+    fn generic(self) {
+        self.in_floats::<DecodedDot>(1.0);
+    }
+
     fn elements<F: Elements>(self) {
-        self.in_floats::<FloatDot<F>>();
+        if self.head.table().scales_along_rows() { self.generic() } else { self.in_floats::<FloatDot<F>>(F::UNIT) }
     }
 
     fn small_blocks<F: SmallBlocks>(self) {
@@ -63,11 +67,12 @@ fn split<T>(states: &[T], size: usize, enough: usize) -> (&[T], &[T]) {
 }
 
 impl<S: Simd> Slab<'_, S> {
-    fn in_floats<D: Dot<S, Hidden = Vec<Lanes>>>(self) {
+    /// `unit` is the factor that `D` leaves out.
+    fn in_floats<D: Dot<S, Hidden = Vec<Lanes>>>(self, unit: f32) {
         let (tiled, streamed) = split(self.states, 2 * LANES, FILLS_TWO_VECTORS);
         let tiles = tiled.chunks(2 * LANES).map(tile_floats::pack).collect();
         let passes = stream::passes::<S, D, _>(streamed, dot_floats::pack);
-        self.run::<FloatTile, D>(tiled.len(), &tiles, &passes, |_| 1.0);
+        self.run::<FloatTile, D>(tiled.len(), &tiles, &passes, |token| if token < tiled.len() { 1.0 } else { unit });
     }
 
     fn in_integers<F: Blocks, D: Rounds<S>>(self) {
@@ -84,7 +89,7 @@ impl<S: Simd> Slab<'_, S> {
             Some((Terms::new::<S, F>(s, tiled)?, units.collect::<Option<Vec<_>>>()?))
         };
         let Some((terms, streamed)) = (!self.exact).then(round).flatten() else {
-            return self.in_floats::<DecodedDot>();
+            return self.generic();
         };
         let passes = stream::passes::<S, D, _>(&streamed, |states| D::pack(s, states));
         let unit = |token: usize| token.checked_sub(tiled.len()).map_or(1.0, |token| streamed[token].1);
@@ -110,7 +115,9 @@ impl<S: Simd> Slab<'_, S> {
             let (tiled, streamed) = out.split_at_mut(tiled);
             tile::tiled::<S, T>(s, &rows, tiles, tiled);
             stream::stream::<S, D>(s, &rows, passes, streamed);
+            let factors = rows.row_factors();
             for (token, logits) in out.into_iter().enumerate() {
+                logits.iter_mut().zip(&factors).for_each(|(logit, factor)| *logit *= factor);
                 finish(s, head, range.clone(), step(token), logits);
             }
         });

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use crate::simd::{GROUP, MAX_LEVEL, Simd, vectorised};
+use crate::simd::{GROUP, MAX_LEVEL, SHIFT, Simd, largest, vectorised};
 
 /// The steps tried for each group of bytes. The best of 16 leaves about a seventh less error than the first.
 const TRIALS: usize = 16;
@@ -16,15 +16,13 @@ const NEGLIGIBLE: f32 = 1e-33;
 /// How far a state's largest value may stand above its median group's. Within this, one 16-bit scale for the whole
 /// state is finer than bytes in that group. GPT-2's states reach about 500.
 const MOST_SPREAD: f32 = 2048.0;
-/// 1.5 * 2^23. Adding it leaves the nearest integer in the low bits, and vectorises where a cast does not.
-const SHIFT: f32 = 12_582_912.0;
 
 /// A state's largest magnitude, or `None` if the state is too extreme to round, and must be multiplied as floats.
 pub(super) fn safe_peak<S: Simd>(s: S, state: &[f32]) -> Option<f32> {
     let mut peaks = vec![0.0; state.len() / GROUP];
     vectorised!(
         s,
-        for (peak, values) in peaks.iter_mut().zip(state.as_chunks().0) {
+        for (peak, values) in peaks.iter_mut().zip(state.as_chunks::<GROUP>().0) {
             *peak = largest(values);
         }
     );
@@ -36,12 +34,6 @@ pub(super) fn safe_peak<S: Simd>(s: S, state: &[f32]) -> Option<f32> {
 pub(super) fn median(mut values: Vec<f32>) -> f32 {
     let middle = (values.len() - 1) / 2;
     *values.select_nth_unstable_by(middle, f32::total_cmp).1
-}
-
-/// The largest magnitude among finite values, which order as their bits do.
-#[inline(always)]
-fn largest(values: &[f32; GROUP]) -> f32 {
-    f32::from_bits(values.iter().fold(0, |most, value| most.max(value.abs().to_bits())))
 }
 
 #[inline(always)]

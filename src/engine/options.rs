@@ -28,6 +28,7 @@ pub struct Options {
     pub(crate) device: Device,
     pub(crate) threads: Option<usize>,
     pub(crate) precision: Precision,
+    #[cfg_attr(not(feature = "gpu"), allow(dead_code))]
     pub(crate) max_binding: Option<u64>,
 }
 

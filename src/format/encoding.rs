@@ -31,12 +31,19 @@ pub(crate) trait Encoding: Sized {
         each_block::<Self>(bytes, weights);
     }
 
-    fn tuned<T: Tuned>(kernels: T) -> T::Output;
+    fn tuned<T: Tuned>(kernels: T) -> T::Output {
+        kernels.generic()
+    }
+
+    /// A table that its shader looks codes up in.
+    #[cfg_attr(not(feature = "gpu"), expect(dead_code))]
+    const CODEBOOK: &[[u8; 4]] = &[];
 }
 
 /// Something to do that depends on which tuned kernels a format has.
 pub(crate) trait Tuned {
     type Output;
+    fn generic(self) -> Self::Output;
     fn elements<F: Elements>(self) -> Self::Output;
     fn small_blocks<F: SmallBlocks>(self) -> Self::Output;
     /// Blocks of 256 unsigned codes.
@@ -45,8 +52,11 @@ pub(crate) trait Tuned {
 
 /// A format whose weights convert to floats one by one.
 pub(crate) trait Elements: Encoding {
-    /// Converts the bytes of eight weights.
-    fn load<S: Simd>(s: S, bytes: &[u8]) -> S::Floats;
+    /// The power of two that [`Elements::load`] leaves out.
+    const UNIT: f32 = 1.0;
+
+    /// Converts the bytes of 32 weights.
+    fn load<S: Simd>(s: S, bytes: &[u8]) -> [S::Floats; 4];
 }
 
 /// A format of small integer codes, in which a weight is `scale * (code - ZERO) - min`.
@@ -86,10 +96,12 @@ pub(super) fn each_block<F: Encoding>(bytes: &[u8], weights: &mut [f32]) {
 /// [`Encoding::decode`] for a format with [`Elements`].
 #[inline(always)]
 pub(super) fn decode_elements<F: Elements, S: Simd>(s: S, bytes: &[u8], weights: &mut [f32]) {
-    let (vectors, tail) = weights.as_chunks_mut::<LANES>();
-    let (head, rest) = bytes.split_at(vectors.len() * LANES * F::SPEC.block_bytes);
-    for (bytes, vector) in head.chunks_exact(LANES * F::SPEC.block_bytes).zip(vectors) {
-        *vector = s.lanes(F::load(s, bytes));
+    let (groups, tail) = weights.as_chunks_mut::<GROUP>();
+    let (head, rest) = bytes.split_at(groups.len() * GROUP * F::SPEC.block_bytes);
+    for (bytes, group) in head.chunks_exact(GROUP * F::SPEC.block_bytes).zip(groups) {
+        for (vector, out) in F::load(s, bytes).into_iter().zip(group.as_chunks_mut().0) {
+            *out = s.lanes(if F::UNIT == 1.0 { vector } else { s.mul(vector, s.splat(F::UNIT)) });
+        }
     }
     each_block::<F>(rest, tail);
 }
@@ -122,6 +134,32 @@ pub(super) fn decode_blocks<F: Blocks, S: Simd>(s: S, bytes: &[u8], weights: &mu
     for (block, weights) in bytes.chunks_exact(F::SPEC.block_bytes).zip(weights.chunks_exact_mut(F::SPEC.block_weights))
     {
         F::unpack(s, block, &mut Decode { s, zero: F::ZERO, mins: [0.0; LANES], weights });
+    }
+}
+
+/// The nibbles of 16 bytes in ggml's order: all the low ones, then all the high.
+#[inline(always)]
+pub(super) fn nibbles(bytes: &[u8; 16]) -> [u8; GROUP] {
+    let mut codes = [0; GROUP];
+    for (i, byte) in bytes.iter().enumerate() {
+        (codes[i], codes[16 + i]) = (byte & 15, byte >> 4);
+    }
+    codes
+}
+
+/// Bit `i` of `bits` as byte `i` of a word.
+#[inline(always)]
+pub(super) fn spread_bits(bits: u8) -> u64 {
+    const EACH_BYTE: u64 = u64::MAX / 0xFF;
+    let alone = (u64::from(bits) * EACH_BYTE) & 0x8040_2010_0804_0201;
+    (alone + 0x7F * EACH_BYTE) >> 7 & EACH_BYTE
+}
+
+/// Writes `scale * code + offset` for each code, a signed byte.
+#[inline(always)]
+pub(super) fn affine<const N: usize>(weights: &mut [f32], codes: [u8; N], scale: f32, offset: f32) {
+    for (weight, code) in weights[..N].iter_mut().zip(codes) {
+        *weight = scale * f32::from(code as i8) + offset;
     }
 }
 

@@ -33,8 +33,13 @@ impl Encoding for F32 {
 
 impl Elements for F32 {
     #[inline(always)]
-    fn load<S: Simd>(s: S, bytes: &[u8]) -> S::Floats {
-        s.load_f32(field(bytes, 0))
+    fn load<S: Simd>(s: S, bytes: &[u8]) -> [S::Floats; 4] {
+        [
+            s.load_f32(field(bytes, 0)),
+            s.load_f32(field(bytes, 32)),
+            s.load_f32(field(bytes, 64)),
+            s.load_f32(field(bytes, 96)),
+        ]
     }
 }
 
@@ -68,8 +73,13 @@ impl Encoding for F16 {
 
 impl Elements for F16 {
     #[inline(always)]
-    fn load<S: Simd>(s: S, bytes: &[u8]) -> S::Floats {
-        s.load_f16(field(bytes, 0))
+    fn load<S: Simd>(s: S, bytes: &[u8]) -> [S::Floats; 4] {
+        [
+            s.load_f16(field(bytes, 0)),
+            s.load_f16(field(bytes, 16)),
+            s.load_f16(field(bytes, 32)),
+            s.load_f16(field(bytes, 48)),
+        ]
     }
 }
 
@@ -103,7 +113,12 @@ impl Encoding for BF16 {
 
 impl Elements for BF16 {
     #[inline(always)]
-    fn load<S: Simd>(s: S, bytes: &[u8]) -> S::Floats {
-        s.load_bf16(field(bytes, 0))
+    fn load<S: Simd>(s: S, bytes: &[u8]) -> [S::Floats; 4] {
+        [
+            s.load_bf16(field(bytes, 0)),
+            s.load_bf16(field(bytes, 16)),
+            s.load_bf16(field(bytes, 32)),
+            s.load_bf16(field(bytes, 48)),
+        ]
     }
 }

@@ -4,10 +4,20 @@
 //! the list below. That gives it every operation on every device, and every test. [`Elements`] or [`Blocks`] adds
 //! tuned CPU kernels.
 
+mod encode;
 mod encoding;
 mod float;
+mod iq3_s;
+mod iq4;
+mod minifloat;
+mod mlx;
+mod q2_k;
+mod q3_k;
 mod q4_0;
+mod q4_1;
 mod q4_k;
+mod q5;
+mod q5_k;
 mod q6_k;
 mod q8_0;
 #[cfg(test)]
@@ -16,6 +26,7 @@ mod tests;
 use std::fmt;
 use std::str::FromStr;
 
+pub(crate) use encode::{Encoder, Scaling};
 pub(crate) use encoding::{Blocks, Elements, Encoding, Sink, SmallBlocks, Spec, Tuned};
 
 use crate::error::{Error, error};
@@ -55,6 +66,13 @@ macro_rules! formats {
                 }
             }
 
+            #[cfg(feature = "gpu")]
+            pub(crate) fn codebook(self) -> &'static [[u8; 4]] {
+                match self {
+                    $(Format::$variant => <$encoding>::CODEBOOK,)+
+                }
+            }
+
             /// Calls the method of `kernels` that suits this format.
             pub(crate) fn tuned<T: Tuned>(self, kernels: T) -> T::Output {
                 match self {
@@ -80,6 +98,32 @@ formats! {
     Q4_K => q4_k::Q4K,
     /// 4-bit codes with a scale for each 32: 4.5 bits a weight.
     Q4_0 => q4_0::Q4_0,
+    /// 4-bit codes with a scale and an offset for each 32: 5 bits a weight.
+    Q4_1 => q4_1::Q4_1,
+    /// 5-bit codes with a scale for each 32: 5.5 bits a weight.
+    Q5_0 => q5::Q5_0,
+    /// 5-bit codes with a scale and an offset for each 32: 6 bits a weight.
+    Q5_1 => q5::Q5_1,
+    /// 2-bit codes with a scale and a minimum for each 16, in blocks of 256: 2.63 bits a weight.
+    Q2_K => q2_k::Q2K,
+    /// 3-bit codes with a scale for each 16, in blocks of 256: 3.44 bits a weight.
+    Q3_K => q3_k::Q3K,
+    /// 5-bit codes with a scale and a minimum for each 32, in blocks of 256: 5.5 bits a weight.
+    Q5_K => q5_k::Q5K,
+    /// 4-bit codes for uneven values, with a scale for each 32: 4.5 bits a weight.
+    IQ4_NL => iq4::Iq4Nl,
+    /// The same codes in blocks of 256: 4.25 bits a weight.
+    IQ4_XS => iq4::Iq4Xs,
+    /// Points of a grid, with signs, in blocks of 256: 3.44 bits a weight.
+    IQ3_S => iq3_s::Iq3S,
+    /// The 8-bit float E4M3, usually with scales: see [`Table::with_scales`](crate::Table::with_scales).
+    FP8 => minifloat::Fp8,
+    /// gemma.cpp's 8-bit float, which reaches 1.875. A table with larger weights has one scale.
+    SFP => minifloat::Sfp,
+    /// MLX's 4-bit codes, whose scales and offsets come apart: see [`Table::with_scales`](crate::Table::with_scales).
+    MLX4 => mlx::Mlx4,
+    /// MLX's 8-bit codes.
+    MLX8 => mlx::Mlx8,
 }
 
 impl Format {
@@ -102,6 +146,11 @@ impl Format {
     pub(crate) fn bytes_of(self, weights: usize) -> usize {
         // Every block holds a power of two of weights, and a shift keeps a division out of the kernels.
         (weights >> self.block_weights().trailing_zeros()) * self.block_bytes()
+    }
+
+    /// Whether a table in this format can have scales apart from its codes.
+    pub(crate) fn takes_scales(self) -> bool {
+        matches!(self, Format::FP8 | Format::SFP | Format::MLX4 | Format::MLX8)
     }
 
     /// The names of all formats, for an error message.

@@ -45,7 +45,14 @@ impl GpuEmbedding {
                     self.scale.to_bits(),
                 ];
                 let params = workspace.slot(gpu, &params);
-                let bindings = [(0, piece.binding()), (1, params), (2, ids), (3, rows), (4, whole(&workspace.status))];
+                let bindings = [
+                    (0, piece.binding()),
+                    (1, params),
+                    (2, ids),
+                    (3, rows),
+                    (4, whole(&workspace.status)),
+                    (5, piece.side_binding()),
+                ];
                 dispatches.push(gpu.dispatch(shader, bindings, [(part.len() * decoder.quads()).div_ceil(THREADS), 1]));
             }
         }

@@ -13,6 +13,7 @@ mod probe;
 mod project;
 mod resident;
 pub(crate) mod shader;
+mod side;
 pub(crate) mod timer;
 pub(crate) mod tuning;
 mod workspace;

@@ -64,7 +64,7 @@ impl GpuHead {
         rows: Range<usize>,
         logits: Place<'_>,
     ) -> Vec<Dispatch> {
-        let Resident { layout, decoder, pieces } = &*self.table;
+        let Resident { decoder, pieces, .. } = &*self.table;
         let mut dispatches = Vec::new();
         for slab in cut(0..batch, self.slab_tokens(gpu)) {
             let kernel = self.kernel(gpu, slab.len());
@@ -81,13 +81,14 @@ impl GpuHead {
                     let skipped = block.rows.start - piece.rows.start;
                     let bias = self.bias.get(index);
                     let params = [
-                        (piece.first_byte + skipped * layout.row_bytes()) as u32,
+                        piece.first_byte as u32,
+                        skipped as u32,
                         block.rows.len() as u32,
                         (block.tokens.start - slab.start) as u32,
                         block.tokens.len() as u32,
                         first_logit,
                         rows.len() as u32,
-                        bias.map_or(u32::MAX, |_| skipped as u32),
+                        bias.is_some().into(),
                         self.scale.to_bits(),
                         self.soft_cap.unwrap_or(0.0).to_bits(),
                     ];
@@ -98,6 +99,7 @@ impl GpuHead {
                         (3, logits),
                         // With no bias, the shader reads nothing here, but something must be bound.
                         (4, bias.map_or_else(|| piece.binding(), whole)),
+                        (5, piece.side_binding()),
                     ];
                     // Tokens vary fastest, so that the workgroups that share rows find them in the cache.
                     let workgroups = [block.tokens.len().div_ceil(tile_tokens), block.rows.len().div_ceil(tile_rows)];

@@ -5,11 +5,12 @@ use std::ops::Range;
 use super::device::Gpu;
 use super::dispatch::{Binding, whole};
 use super::shader::Decoder;
+use super::side;
 use crate::error::{Result, ensure};
 use crate::table::{Layout, Table};
 
 /// The most bytes of an upload that wait in staging memory.
-const UPLOAD_STEP: usize = 16 << 20;
+pub(super) const UPLOAD_STEP: usize = 16 << 20;
 /// Shaders read a table in words of this many bytes.
 const WORD: usize = 16;
 
@@ -18,11 +19,18 @@ pub(super) struct Piece {
     pub buffer: wgpu::Buffer,
     /// Where the first row starts in the binding.
     pub first_byte: usize,
+    /// The scales of its rows, or the format's codebook.
+    side: Option<wgpu::Buffer>,
 }
 
 impl Piece {
     pub fn binding(&self) -> Binding {
         whole(&self.buffer)
+    }
+
+    /// Where there is nothing beside the table, the shader reads nothing here, but something must be bound.
+    pub fn side_binding(&self) -> Binding {
+        self.side.as_ref().map_or_else(|| self.binding(), whole)
     }
 }
 
@@ -37,9 +45,11 @@ impl Resident {
     pub async fn upload(gpu: &Gpu, table: &Table, lead: usize) -> Result<Resident> {
         let layout = table.layout();
         let (format, row_bytes) = (layout.format, layout.row_bytes());
-        let step = if format.block_weights() == 1 { WORD } else { format.block_bytes() };
+        let step = if format.block_weights() < format.spec().shader.1 { WORD } else { format.block_bytes() };
         let alignment = 1 << (lead | row_bytes | step | WORD).trailing_zeros();
-        let decoder = Decoder { format, width: layout.width, alignment, native_half: gpu.abilities.native_half };
+        let scales = table.scales().map(side::layout);
+        let decoder =
+            Decoder { format, width: layout.width, alignment, native_half: gpu.abilities.native_half, scales };
         let row_values = decoder.quads() * 4;
         ensure!(
             row_values <= gpu.window_values(),
@@ -48,8 +58,9 @@ impl Resident {
             row_values * 4,
             gpu.max_binding
         );
-        // A piece's bias, at four bytes a row, must fit a binding too.
-        let most_rows = (gpu.max_binding as usize - lead) / row_bytes.max(4);
+        // A piece's bias and its scales must each fit a binding too.
+        let side_bytes = scales.map_or(4, |scales| side::row_bytes(scales, layout.width));
+        let most_rows = (gpu.max_binding as usize - lead) / row_bytes.max(side_bytes);
         let even_rows = layout.rows.div_ceil(layout.rows.div_ceil(most_rows));
         let mut pieces = Vec::new();
         for rows in cut(0..layout.rows, even_rows) {
@@ -62,7 +73,8 @@ impl Resident {
                 gpu.flush().await?;
                 table.release(rows.start + part.start / row_bytes..rows.start + part.end / row_bytes);
             }
-            pieces.push(Piece { rows, buffer, first_byte: lead });
+            let side = side::upload(gpu, table, rows.clone()).await?;
+            pieces.push(Piece { rows, buffer, first_byte: lead, side });
         }
         Ok(Resident { layout, decoder, pieces })
     }

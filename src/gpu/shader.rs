@@ -17,6 +17,23 @@ pub(crate) struct Decoder {
     pub alignment: usize,
     /// Whether to convert f16 with `unpack2x16float`.
     pub native_half: bool,
+    pub scales: Option<ScaleLayout>,
+}
+
+/// How scales lie beside a table: for each row, an entry for each `columns` weights.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct ScaleLayout {
+    pub columns: usize,
+    pub entry: ScaleEntry,
+}
+
+/// Numbered as in `shaders/table.wgsl`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum ScaleEntry {
+    FactorF32 = 1,
+    PairF32 = 2,
+    PairF16 = 3,
+    PairBf16 = 4,
 }
 
 impl Decoder {
@@ -84,7 +101,9 @@ impl Shader {
             Shader::ProbeSubgroup => (None, vec![threads], vec![wgsl!("probe_subgroup")]),
             Shader::Read => (None, vec![threads, ("LOADS", READ_LOADS)], vec![wgsl!("read")]),
         };
-        if let Some(Decoder { format, width, alignment, native_half }) = decoder {
+        if let Some(Decoder { format, width, alignment, native_half, scales }) = decoder {
+            let (entry, columns) = scales.map_or((0, width), |scales| (scales.entry as usize, scales.columns));
+            constants.extend([("SCALE_ENTRY", entry), ("SCALE_COLUMNS", columns)]);
             let (decode, span) = format.spec().shader;
             constants.extend([
                 ("WIDTH", width),

@@ -87,9 +87,11 @@ fn a_soft_cap_saturates_on_large_logits() {
 }
 
 #[test]
-fn every_16_bit_pattern_gathers_exactly() {
+fn every_bit_pattern_gathers_exactly() {
     let bytes: Vec<_> = (0..=u16::MAX).flat_map(u16::to_le_bytes).collect();
-    for (format, width) in [(Format::F16, 256), (Format::BF16, 256), (Format::F32, 128)] {
+    for (format, width) in
+        [(Format::F16, 256), (Format::BF16, 256), (Format::F32, 128), (Format::FP8, 512), (Format::SFP, 512)]
+    {
         let model = tied(Table::from_bytes(bytes.clone(), format, 256, width).unwrap());
         for target in targets::all() {
             target.check_rows(&target.load(&model), &(0..256).collect::<Vec<_>>());
@@ -100,7 +102,7 @@ fn every_16_bit_pattern_gathers_exactly() {
 #[test]
 fn subnormal_weights_and_scales_survive() {
     let mut models = vec![tied(f16_table((0..1024).flat_map(|bits| [bits, bits | 0x8000]), 8, 256))];
-    for &format in Format::ALL.iter().filter(|format| format.block_weights() > 1) {
+    for &format in Format::ALL.iter().filter(|format| format.block_weights() >= 32) {
         let mut bytes = random::bytes(format, 8, 256, 7).unwrap();
         // No format's f16 scales are larger than the size given.
         bytes.chunks_exact_mut(format.block_bytes()).for_each(|block| (format.spec().tame)(block, 6.0e-5));

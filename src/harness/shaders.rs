@@ -6,7 +6,7 @@ use naga::back::{hlsl, msl, spv};
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 use rayon::prelude::*;
 
-use crate::gpu::shader::{Decoder, Shader};
+use crate::gpu::shader::{Decoder, ScaleEntry, ScaleLayout, Shader};
 use crate::gpu::tuning::{Abilities, Kernel};
 use crate::{DeviceKind, Format};
 
@@ -14,8 +14,14 @@ fn variants() -> HashSet<Shader> {
     let mut shaders = HashSet::from([Shader::ProbeHalf, Shader::ProbeSubgroup, Shader::Read]);
     for &format in Format::ALL {
         let ragged = 577usize.next_multiple_of(format.block_weights());
-        for (width, alignment, extras) in [(ragged, 1, false), (ragged, 2, true), (8192, 4, false), (8192, 16, true)] {
-            let decoder = Decoder { format, width, alignment, native_half: extras };
+        for (width, alignment, extras, entry) in [
+            (ragged, 1, false, ScaleEntry::FactorF32),
+            (ragged, 2, true, ScaleEntry::PairF32),
+            (8192, 4, false, ScaleEntry::PairF16),
+            (8192, 16, true, ScaleEntry::PairBf16),
+        ] {
+            let scales = format.takes_scales().then_some(ScaleLayout { columns: 64, entry });
+            let decoder = Decoder { format, width, alignment, native_half: extras, scales };
             let abilities = Abilities { subgroups: extras, native_half: extras };
             shaders.extend([Shader::Stage(decoder), Shader::Gather { decoder, aligned: width == 8192 }]);
             for kind in [DeviceKind::Discrete, DeviceKind::Software] {

@@ -36,7 +36,7 @@ impl Target {
     }
 
     pub fn may_round(&self, format: Format) -> bool {
-        !self.exact && self.engine.device().kind == DeviceKind::Cpu && format.block_weights() > 1
+        !self.exact && self.engine.device().kind == DeviceKind::Cpu && crate::bench::reference::may_round(format)
     }
 }
 

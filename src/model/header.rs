@@ -6,6 +6,7 @@ use super::settings::Settings;
 use super::{gguf, safetensors};
 use crate::error::{Error, Result, ensure, error};
 use crate::format::Format;
+use crate::table::Plane;
 
 /// The most tensors in one file. The largest models have about 140,000 over all their files.
 pub(super) const MAX_TENSORS: u64 = 1 << 20;
@@ -76,6 +77,31 @@ impl Header {
             );
         }
         Ok(Some(header))
+    }
+
+    pub fn parse_whole(file: &[u8]) -> Result<Header> {
+        Header::parse(file, file.len() as u64)?.ok_or_else(|| error!(Model, "the file is truncated"))
+    }
+
+    /// A tensor's description, and its bytes in `file`.
+    pub fn tensor(&self, name: &str, file: &Plane) -> Option<(Tensor, Plane)> {
+        self.tensors.get(name).and_then(|tensor| Some((tensor.clone(), file.slice(tensor.offset, tensor.len)?)))
+    }
+
+    pub fn is_mlx(&self) -> bool {
+        matches!(self.metadata.text("format"), Ok(Some("mlx")))
+    }
+
+    /// Refuses part of a split GGUF without the rest: a head in another shard would pass for a tied one.
+    pub fn check_shards(&self, found: usize) -> Result<()> {
+        let count =
+            if self.container == Container::Gguf { self.metadata.number("split.count")?.unwrap_or(1.0) } else { 1.0 };
+        ensure!(
+            count <= 1.0 || count == found as f64,
+            Model,
+            "the file is one of {count} shards, but {found} came with it; they need names like m-00001-of-{count:05}.gguf"
+        );
+        Ok(())
     }
 }
 

@@ -10,7 +10,9 @@ mod family;
 mod files;
 mod gguf;
 mod header;
+mod in_memory;
 mod safetensors;
+mod scaled;
 mod settings;
 mod tensors;
 

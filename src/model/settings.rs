@@ -2,8 +2,10 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::error::{Result, error};
+use crate::error::{Result, ensure, error};
 
+/// The largest config.json or index. Real indexes reach about 20 MB.
+const MAX_JSON: usize = 100_000_000;
 /// How transformers writes a float that JSON cannot hold: `{"__float__": "Infinity"}`.
 const FLOAT_TAG: &str = "__float__";
 
@@ -17,6 +19,7 @@ impl Settings {
 
     /// Reads a JSON object as Python and Windows editors write it. serde_json limits nesting to 128.
     pub fn from_json(bytes: &[u8]) -> Result<Self> {
+        ensure!(bytes.len() <= MAX_JSON, Unsupported, "its {} bytes are past the limit of {MAX_JSON}", bytes.len());
         let text = tag_non_finite(&decode_text(bytes));
         serde_json::from_str(&text).map(Settings).map_err(|cause| error!(Model, "not a valid JSON object: {cause}"))
     }
@@ -50,6 +53,10 @@ impl Settings {
 
     pub fn text(&self, key: &str) -> Result<Option<&str>> {
         self.typed(key, "a string", Value::as_str)
+    }
+
+    pub fn pair(&self, key: &str) -> Result<Option<[u64; 2]>> {
+        self.typed(key, "two whole numbers", |value| serde_json::from_value(value.clone()).ok())
     }
 
     pub fn section(&self, key: &str) -> Result<Option<Settings>> {

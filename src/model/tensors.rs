@@ -1,6 +1,7 @@
 //! From named tensors to tables and vectors.
 
 use super::header::{Container, Tensor};
+use super::scaled;
 use super::settings::Settings;
 use crate::error::{Result, ensure, error};
 use crate::format::Format;
@@ -32,13 +33,17 @@ pub(super) fn listing(source: &dyn Tensors) -> String {
     }
 }
 
-fn with_tensor<T>(source: &mut dyn Tensors, name: &str, convert: impl FnOnce(Tensor, Plane) -> Result<T>) -> Result<T> {
+fn with_tensor<T>(
+    source: &mut dyn Tensors,
+    name: &str,
+    convert: impl FnOnce(&mut dyn Tensors, Tensor, Plane) -> Result<T>,
+) -> Result<T> {
     ensure!(source.has(name), Model, "there is no tensor {name:?}. {}", listing(source));
     let (tensor, bytes) = source.fetch(name)?;
-    convert(tensor, bytes).map_err(|error| error.in_file(format_args!("tensor {name:?}")))
+    convert(source, tensor, bytes).map_err(|error| error.in_file(format_args!("tensor {name:?}")))
 }
 
-fn format_of(tensor: &Tensor) -> Result<Format> {
+pub(super) fn format_of(tensor: &Tensor) -> Result<Format> {
     let unknown = || {
         error!(
             Unsupported,
@@ -51,18 +56,23 @@ fn format_of(tensor: &Tensor) -> Result<Format> {
 }
 
 pub(super) fn table(source: &mut dyn Tensors, name: &str) -> Result<Table> {
-    with_tensor(source, name, |tensor, bytes| {
+    with_tensor(source, name, |source, tensor, bytes| {
         let &[rows, width] = tensor.shape.as_slice() else {
             return Err(error!(Model, "its shape is {:?}; a table has two dimensions", tensor.shape));
         };
-        Ok(Table::over(bytes, Layout::new(format_of(&tensor)?, rows, width)?)?.named(name))
+        if scaled::is_mlx(source, name, &tensor) {
+            return Ok(scaled::mlx(source, name, bytes, rows, width)?.named(name));
+        }
+        let table = Table::over(bytes, Layout::new(format_of(&tensor)?, rows, width)?)?.named(name);
+        if table.format() == Format::FP8 { scaled::fp8(source, name, table) } else { Ok(table) }
     })
 }
 
 /// All of a small tensor's values, as floats.
 pub(super) fn vector(source: &mut dyn Tensors, name: &str) -> Result<Vec<f32>> {
-    with_tensor(source, name, |tensor, bytes| {
+    with_tensor(source, name, |_, tensor, bytes| {
         let format = format_of(&tensor)?;
+        ensure!(!format.takes_scales(), Unsupported, "its type is {}; expected floats", tensor.type_name);
         let count = bytes.bytes().len() / format.block_bytes() * format.block_weights();
         let claimed = tensor.shape.iter().fold(1u64, |product, &size| product.saturating_mul(size));
         ensure!(claimed == count as u64, Model, "its shape is {:?}, but its bytes hold {count} values", tensor.shape);

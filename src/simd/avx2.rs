@@ -276,4 +276,37 @@ impl Simd for Avx2 {
         // SAFETY: `self` proves the features.
         unsafe { enabled(v) }
     }
+
+    #[inline(always)]
+    fn plus(self, a: __m256i, b: __m256i) -> __m256i {
+        // SAFETY: `self` proves the features.
+        unsafe { _mm256_add_epi8(a, b) }
+    }
+
+    #[inline(always)]
+    fn at_most(self, v: __m256i, most: u8) -> __m256i {
+        // SAFETY: `self` proves the features.
+        unsafe { _mm256_min_epu8(v, _mm256_set1_epi8(most as i8)) }
+    }
+
+    #[inline(always)]
+    fn unless_zero(self, v: __m256i, test: __m256i) -> __m256i {
+        // SAFETY: `self` proves the features.
+        unsafe { _mm256_sign_epi8(v, test) }
+    }
+
+    #[inline(always)]
+    fn load_fields(self, signs: __m256i, fields: __m256i) -> [__m256; 4] {
+        // SAFETY: `self` proves the features.
+        let halves = unsafe {
+            let signs = _mm256_cmpgt_epi8(_mm256_setzero_si256(), signs);
+            [
+                _mm256_slli_epi16::<7>(_mm256_unpacklo_epi8(fields, signs)),
+                _mm256_slli_epi16::<7>(_mm256_unpackhi_epi8(fields, signs)),
+            ]
+        };
+        // Converting from memory takes half the time that it does from a register. Unpacking works in each 128-bit lane.
+        let [a, c, b, d]: &[[u8; 16]; 4] = bytemuck::must_cast_ref(super::in_memory(&halves));
+        [self.load_f16(a), self.load_f16(b), self.load_f16(c), self.load_f16(d)]
+    }
 }

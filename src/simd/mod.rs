@@ -24,6 +24,9 @@ pub(crate) const GROUP: usize = 32;
 /// The largest magnitude of a level. NEON splits a level into two signed bytes, and 127 * 256 leaves both in range.
 pub(crate) const MAX_LEVEL: f32 = 32512.0;
 
+/// 1.5 * 2^23. Adding it to a float leaves the nearest integer in the low bits, and vectorises where a cast does not.
+pub(crate) const SHIFT: f32 = 12_582_912.0;
+
 /// 32 levels (hidden values rounded to 16 bits), in the order that one instruction set multiplies them.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
@@ -81,6 +84,14 @@ pub(crate) trait Simd: Copy + Send + Sync {
     fn or(self, a: Self::Bytes, b: Self::Bytes) -> Self::Bytes;
     /// Subtracts `amount` from each byte, wrapping.
     fn minus(self, v: Self::Bytes, amount: u8) -> Self::Bytes;
+    /// Adds bytes, wrapping.
+    fn plus(self, a: Self::Bytes, b: Self::Bytes) -> Self::Bytes;
+    /// The lesser of each unsigned byte and `most`.
+    fn at_most(self, v: Self::Bytes, most: u8) -> Self::Bytes;
+    /// `v`, but zero where `test` is. No byte of `test` is above 127.
+    fn unless_zero(self, v: Self::Bytes, test: Self::Bytes) -> Self::Bytes;
+    /// f16 values whose sign is the top bit of a byte of `signs`, and whose next eight bits are a byte of `fields`.
+    fn load_fields(self, signs: Self::Bytes, fields: Self::Bytes) -> [Self::Floats; 4];
     /// Signed bytes as floats.
     fn widen(self, v: Self::Bytes) -> [Self::Floats; 4];
 
@@ -231,4 +242,10 @@ pub(crate) fn keep_order() {
 pub(crate) fn in_memory<T>(lanes: &T) -> &T {
     std::hint::black_box(lanes);
     lanes
+}
+
+/// The largest magnitude, or a NaN if there is one. Magnitudes order as their bits do, and that form vectorises.
+#[inline(always)]
+pub(crate) fn largest(values: &[f32]) -> f32 {
+    f32::from_bits(values.iter().fold(0, |most, value| most.max(value.abs().to_bits())))
 }

@@ -306,4 +306,36 @@ impl<const DOT: bool> Simd for Neon<DOT> {
     fn high_halves(self, a: Floats, b: Floats) -> Floats {
         [a[1], b[1]]
     }
+
+    #[inline(always)]
+    fn plus(self, a: Bytes, b: Bytes) -> Bytes {
+        // SAFETY: `self` proves NEON.
+        unsafe { [vaddq_u8(a[0], b[0]), vaddq_u8(a[1], b[1])] }
+    }
+
+    #[inline(always)]
+    fn at_most(self, v: Bytes, most: u8) -> Bytes {
+        // SAFETY: `self` proves NEON.
+        unsafe { [vminq_u8(v[0], vdupq_n_u8(most)), vminq_u8(v[1], vdupq_n_u8(most))] }
+    }
+
+    #[inline(always)]
+    fn unless_zero(self, v: Bytes, test: Bytes) -> Bytes {
+        // SAFETY: `self` proves NEON.
+        unsafe { [vandq_u8(v[0], vtstq_u8(test[0], test[0])), vandq_u8(v[1], vtstq_u8(test[1], test[1]))] }
+    }
+
+    #[inline(always)]
+    fn load_fields(self, signs: Bytes, fields: Bytes) -> [Floats; 4] {
+        let mut floats = [self.splat(0.0); 4];
+        for i in 0..2 {
+            // SAFETY: `self` proves NEON.
+            let halves: [[u8; 16]; 2] = unsafe {
+                let (low, high) = (vshlq_n_u8::<7>(fields[i]), vsriq_n_u8::<1>(signs[i], fields[i]));
+                must_cast([vzip1q_u8(low, high), vzip2q_u8(low, high)])
+            };
+            (floats[2 * i], floats[2 * i + 1]) = (self.load_f16(&halves[0]), self.load_f16(&halves[1]));
+        }
+        floats
+    }
 }

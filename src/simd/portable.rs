@@ -204,4 +204,24 @@ impl Simd for Portable {
     fn high_halves(self, a: Floats, b: Floats) -> Floats {
         [a[4], a[5], a[6], a[7], b[4], b[5], b[6], b[7]]
     }
+
+    #[inline(always)]
+    fn plus(self, a: Bytes, b: Bytes) -> Bytes {
+        from_fn(|i| a[i].wrapping_add(b[i]))
+    }
+
+    #[inline(always)]
+    fn at_most(self, v: Bytes, most: u8) -> Bytes {
+        from_fn(|i| v[i].min(most))
+    }
+
+    #[inline(always)]
+    fn unless_zero(self, v: Bytes, test: Bytes) -> Bytes {
+        from_fn(|i| if test[i] == 0 { 0 } else { v[i] })
+    }
+
+    #[inline(always)]
+    fn load_fields(self, signs: Bytes, fields: Bytes) -> [Floats; 4] {
+        must_cast::<[f32; GROUP], _>(from_fn(|i| f16_to_f32([fields[i] << 7, signs[i] & 0x80 | fields[i] >> 1])))
+    }
 }

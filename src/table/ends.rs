@@ -27,6 +27,11 @@ impl Embedding {
         Ok(Embedding { scale, ..self })
     }
 
+    /// The same, over a table of the same shape if one is given.
+    pub(crate) fn with_table(self, table: Option<Table>) -> Self {
+        Embedding { table: table.unwrap_or(self.table), ..self }
+    }
+
     /// The weights.
     pub fn table(&self) -> &Table {
         &self.table
@@ -91,6 +96,11 @@ impl Head {
             ensure!(cap.is_normal() && cap > 0.0, Input, "the soft-cap is {cap}; it must be finite and above zero");
         }
         Ok(Head { soft_cap, ..self })
+    }
+
+    /// The same, over a table of the same shape if one is given.
+    pub(crate) fn with_table(self, table: Option<Table>) -> Self {
+        Head { table: table.unwrap_or(self.table), ..self }
     }
 
     /// The weights.

@@ -1,4 +1,4 @@
-//! Files mapped into memory.
+//! Files, and fresh pages, mapped into memory.
 #![allow(unsafe_code)]
 
 use std::fs::File;
@@ -24,6 +24,16 @@ impl Memory for Mapping {
             log::debug!("mapped pages stay resident: {error}");
         }
     }
+}
+
+/// Fresh, zeroed pages. They start on a page boundary, and on Linux they are asked to be huge ones.
+pub(super) fn allocate(len: usize) -> io::Result<memmap2::MmapMut> {
+    let pages = memmap2::MmapMut::map_anon(len)?;
+    #[cfg(target_os = "linux")]
+    if let Err(error) = pages.advise(memmap2::Advice::HugePage) {
+        log::debug!("no huge pages: {error}");
+    }
+    Ok(pages)
 }
 
 impl Plane {

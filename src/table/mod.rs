@@ -1,19 +1,24 @@
 //! Tables of weights, and the two ends of a model that are made from them.
 
+mod compress;
 mod ends;
 #[cfg(not(target_family = "wasm"))]
 mod mapping;
 mod plane;
+mod rows;
+mod scales;
 
 use std::fmt;
 use std::ops::Range;
+use std::sync::Arc;
 
 pub use ends::{Embedding, Head};
 pub(crate) use plane::Plane;
+pub(crate) use rows::Rows;
+pub(crate) use scales::Scales;
 
 use crate::error::{Result, ensure};
 use crate::format::Format;
-use crate::simd::Simd;
 
 /// The most rows in a table. Ids and row numbers are 32 bits on every device.
 pub(crate) const MAX_ROWS: u64 = (1 << 31) - 1;
@@ -62,6 +67,7 @@ impl fmt::Display for Layout {
 pub struct Table {
     layout: Layout,
     weights: Plane,
+    scales: Option<Arc<Scales>>,
     name: Option<String>,
 }
 
@@ -107,7 +113,7 @@ impl Table {
     pub(crate) fn over(weights: Plane, layout: Layout) -> Result<Self> {
         let (found, expected) = (weights.len(), layout.bytes());
         ensure!(found == expected, Input, "a table of {layout} takes {expected} bytes, but there are {found}");
-        Ok(Table { layout, weights, name: None })
+        Ok(Table { layout, weights, scales: None, name: None })
     }
 
     pub(crate) fn named(self, name: &str) -> Self {
@@ -129,9 +135,9 @@ impl Table {
         self.layout.format
     }
 
-    /// The bytes that the table takes.
+    /// The bytes that the table takes, with its scales.
     pub fn size(&self) -> u64 {
-        self.layout.bytes()
+        self.layout.bytes() + self.scales.as_deref().map_or(0, Scales::size)
     }
 
     /// The tensor's name, if the table came from a file.
@@ -139,18 +145,21 @@ impl Table {
         self.name.as_deref()
     }
 
+    #[cfg(feature = "gpu")]
     pub(crate) fn layout(&self) -> Layout {
         self.layout
     }
 
     /// Whether the two are the same bytes in memory, read the same way.
     pub(crate) fn is(&self, other: &Table) -> bool {
-        self.layout == other.layout && std::ptr::eq(self.weights.bytes(), other.weights.bytes())
+        self.layout == other.layout
+            && std::ptr::eq(self.weights.bytes(), other.weights.bytes())
+            && self.scales == other.scales
     }
 
     /// Whether the two hold the same weights in the same format.
     pub(crate) fn equals(&self, other: &Table) -> bool {
-        self.layout == other.layout && self.weights.equals(&other.weights)
+        self.layout == other.layout && self.scales == other.scales && self.weights.equals(&other.weights)
     }
 
     /// Lets rows of a mapped file leave resident memory until they are next read.
@@ -165,6 +174,7 @@ impl Table {
             layout: Layout { rows: rows.len(), ..self.layout },
             row_bytes,
             bytes: &self.weights.bytes()[rows.start * row_bytes..rows.end * row_bytes],
+            scales: self.scales.as_deref().map(|scales| scales.view(rows.start)),
         }
     }
 }
@@ -172,34 +182,5 @@ impl Table {
 impl fmt::Debug for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Table({})", self.layout)
-    }
-}
-
-/// A range of a table's rows, numbered from zero.
-#[derive(Clone, Copy)]
-pub(crate) struct Rows<'a> {
-    pub layout: Layout,
-    pub row_bytes: usize,
-    pub bytes: &'a [u8],
-}
-
-impl<'a> Rows<'a> {
-    /// The bytes of part of a row. `columns` is whole blocks.
-    #[inline(always)]
-    pub fn part(&self, row: usize, columns: Range<usize>) -> &'a [u8] {
-        let format = self.layout.format;
-        &self.bytes[row * self.row_bytes..][format.bytes_of(columns.start)..format.bytes_of(columns.end)]
-    }
-
-    /// Fills `weights` from a row, starting at `column`.
-    pub fn decode<S: Simd>(&self, s: S, row: usize, column: usize, weights: &mut [f32]) {
-        self.layout.format.decode(s, self.part(row, column..column + weights.len()), weights);
-    }
-
-    /// A whole row by the format's reference decoder.
-    pub fn decode_reference(&self, row: usize) -> Vec<f32> {
-        let mut weights = vec![0.0; self.layout.width];
-        self.layout.format.decode_reference(self.part(row, 0..weights.len()), &mut weights);
-        weights
     }
 }

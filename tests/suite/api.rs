@@ -111,7 +111,7 @@ fn many_threads_can_share_a_vocabulary() {
 fn rounding_real_states_costs_less_than_in_ggml() {
     let arrays = Arrays::open(fixture("rounding.safetensors"));
     let hidden: Vec<f32> = arrays.get("hidden");
-    for format in [Format::Q8_0, Format::Q6_K, Format::Q4_K, Format::Q4_0] {
+    for format in [Format::Q8_0, Format::Q6_K, Format::Q5_K, Format::Q4_K, Format::Q4_0] {
         let model = tied(Table::from_bytes(arrays.get::<u8>(&format!("{format}.bytes")), format, 32, 768).unwrap());
         let exact = Engine::new(Options::default().device(Device::Cpu).precision(Precision::Exact)).unwrap();
         let exact = project(&exact.load(&model).unwrap(), &hidden);

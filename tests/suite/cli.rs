@@ -219,3 +219,94 @@ fn the_cpu_path_stays_within_the_table_the_output_and_64_mib() {
     let peak = peak_memory(&mut bookend(&folder, "project . --hidden h.npy --out /dev/stdout --device cpu"), output);
     assert!((table..table + output + (64 << 20)).contains(&peak), "{peak}");
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+#[ignore = "needs 2 GB of memory"]
+fn compression_stays_within_the_compressed_table_and_64_mib() {
+    let (folder, weights) = (Folder::new(), 256_000 * 2304);
+    // A weight of 4 at the very end makes SFP go over the table twice.
+    folder.put_sparse("BF16", [256_000, 2304], 0, 2 * weights as u64, &[(2 * weights as u64 - 2, &[0x80, 0x40])]);
+    folder.put("h.npy", npy("<f4", false, "2304,", &[1f32; 2304]));
+    for (format, table, threads) in [("sfp", weights, 2), ("q8_0", weights / 32 * 34, 32)] {
+        let args =
+            format!("project . --hidden h.npy --out /dev/stdout --device cpu --compress {format} --threads {threads}");
+        let peak = peak_memory(&mut bookend(&folder, &args), 256_000 * 4);
+        assert!((table..table + (64 << 20)).contains(&peak), "{format}: {peak}");
+    }
+}
+
+#[test]
+fn compression_flags_choose_the_tables() {
+    let formats = |flags: &str| {
+        let report = json_of(
+            bookend(&Folder::new(), &format!("inspect --json --device cpu {flags}")).arg(fixture("families/gemma")),
+        );
+        json!([
+            report["embedding"]["format"],
+            report["head"]["format"],
+            report["tied"],
+            report["warnings"].as_array().unwrap().len()
+        ])
+    };
+    assert_eq!(formats("--compress SFP"), json!(["sfp", "sfp", true, 0]));
+    assert_eq!(formats("--compress fp8 --compress-only head"), json!(["f32", "fp8", false, 0]));
+    assert_eq!(formats("--compress fp8 --mmap"), json!(["f32", "f32", true, 1]));
+    assert_mentions(fail(&mut bookend(&with_model(), "inspect m.gguf --compress q6_k"), 2), &["q8_0"]);
+    assert_mentions(
+        fail(&mut bookend(&with_model(), "inspect m.gguf --compress q8_0"), 1),
+        &["token_embd.weight", "multiple of 32"],
+    );
+}
+
+#[test]
+fn quality_measures_the_change_in_predictions() {
+    // bf16 rounds both weights to 1, so that the logits (256, 256.5) become a tie, which the first row wins.
+    let folder = Folder::new();
+    folder.put("m.gguf", gguf(&[], &[Tensor::floats("token_embd.weight", &[2, 1], &[1.0, 1.0 + 1.0 / 512.0])]));
+    folder.put("h.npy", npy("<f4", false, "2, 1", &[256f32, -256.0]));
+    folder.put("none.npy", npy::<f32>("<f4", false, "0, 1", &[]));
+    let likely = 1.0 / (1.0 + (-0.5f64).exp());
+    let expected = [
+        ("kl_divergence", likely * (2.0 * likely).ln() + (1.0 - likely) * (2.0 - 2.0 * likely).ln()),
+        ("top1_agreement", 0.5),
+        ("cross_entropy_before", -likely.ln()),
+        ("cross_entropy_after", 2f64.ln()),
+    ];
+    for device in devices() {
+        let args = format!("quality m.gguf --hidden h.npy --compress bf16 --targets 1,0 --json --device {device}");
+        let report = json_of(&mut bookend(&folder, &args));
+        for (key, value) in expected {
+            assert!((report[key].as_f64().unwrap() - value).abs() < 1e-9, "{key}: {report}");
+        }
+    }
+    assert_mentions(succeed(&mut bookend(&folder, "quality m.gguf --hidden h.npy --compress f16")), &["100.0%"]);
+    assert_mentions(
+        fail(&mut bookend(&folder, "quality m.gguf --hidden h.npy --compress f16 --targets 1"), 1),
+        &["1 targets for 2"],
+    );
+    assert_mentions(fail(&mut bookend(&folder, "quality m.gguf --hidden none.npy --compress f16"), 1), &["no states"]);
+    assert_mentions(fail(&mut bookend(&folder, "quality m.gguf --hidden h.npy"), 2), &["--compress"]);
+}
+
+#[test]
+fn estimate_gives_sizes_flops_and_floors() {
+    let folder = with_model();
+    let estimate = |args: &str| json_of(&mut bookend(&folder, &format!("estimate {args} --json")));
+    let report = estimate("--shape 128256x2048 --format q8_0 --batch 8 --bandwidth 50");
+    let keys =
+        ["resident_bytes_tied", "resident_bytes_untied", "bytes_per_token", "projection_bytes", "projection_flops"];
+    let cost = &report["formats"][0];
+    assert_eq!(
+        keys.map(|key| cost[key].as_u64().unwrap()),
+        [279_085_056, 558_170_112, 2176, 283_254_784, 4_202_692_608]
+    );
+    assert!(
+        (cost["floor_ms"].as_f64().unwrap() - 5.665).abs() < 1e-3
+            && (cost["flops_per_byte"].as_f64().unwrap() - 14.837).abs() < 1e-3
+    );
+    assert_eq!(estimate("Llama-3.2-1B --format q8_0 --batch 8 --bandwidth 50"), report);
+    assert_eq!(estimate("m.gguf")["rows"], 3);
+    assert!(!succeed(&mut bookend(&folder, "estimate smollm2")).contains("q4_k"));
+    assert_mentions(fail(&mut bookend(&folder, "estimate smollm2 --format q4_k"), 1), &["576", "q4_k"]);
+}

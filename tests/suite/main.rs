@@ -5,6 +5,7 @@
 mod api;
 #[cfg(feature = "cli")]
 mod cli;
+mod compression;
 mod families;
 mod files;
 #[cfg(all(feature = "cli", feature = "hub"))]
@@ -15,4 +16,5 @@ mod interop;
 mod no_adapter;
 #[cfg(all(feature = "cli", feature = "hub"))]
 mod real_models;
+mod scaled;
 mod support;

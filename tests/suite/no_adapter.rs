@@ -7,5 +7,5 @@ pub fn skip() {
     let test = std::thread::current().name().unwrap_or("a test").to_owned();
     assert!(std::env::var_os("BOOKEND_REQUIRE_GPU").is_none(), "{test} needs a GPU adapter, and there is none");
     // Not `eprintln!`, whose output a passing test hides.
-    writeln!(std::io::stderr(), "SKIPPED on the GPU, as there is no adapter: {test}").unwrap();
+    _ = writeln!(std::io::stderr(), "SKIPPED on the GPU, as there is no adapter: {test}");
 }

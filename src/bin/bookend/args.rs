@@ -4,8 +4,10 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use bookend::{Device, Format, Loader, Model, Options};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, ValueEnum};
 
+use crate::estimate::PRESETS;
 use crate::progress;
 
 const MODEL_HELP: &str = "A .safetensors or .gguf file, a shard, an index file, a model folder or a Hugging Face id";
@@ -22,12 +24,29 @@ pub enum Command {
     },
     /// Show a model's tables, scales and placement
     Inspect(Inspect),
+    /// Work out sizes, flops and time floors for each format
+    Estimate(Estimate),
     /// Gather the embedding rows of token ids
     Embed(Embed),
     /// Project hidden states to logits
     Project(Project),
+    /// Measure what compressing the head costs on your hidden states
+    Quality(Quality),
     /// Time the operations, on a model or on random tables
     Bench(Bench),
+}
+
+impl Command {
+    pub fn threads(&self) -> Option<u16> {
+        match self {
+            Command::Devices { .. } | Command::Estimate(_) => None,
+            Command::Inspect(Inspect { hardware, .. })
+            | Command::Embed(Embed { hardware, .. })
+            | Command::Project(Project { hardware, .. })
+            | Command::Quality(Quality { hardware, .. })
+            | Command::Bench(Bench { hardware, .. }) => hardware.threads,
+        }
+    }
 }
 
 #[derive(Args)]
@@ -79,6 +98,49 @@ pub struct Project {
 }
 
 #[derive(Args)]
+#[command(mut_arg("compress", |arg| arg.required(true)), mut_arg("mmap", |arg| arg.hide(true).conflicts_with("compress")))]
+#[command(mut_arg("compress_only", |arg| arg.hide(true).conflicts_with("compress")))]
+pub struct Quality {
+    #[arg(help = MODEL_HELP)]
+    pub model: PathBuf,
+    /// States after the final norm: f16, f32 or f64, [width] or [n, width]
+    #[arg(long, value_name = "HIDDEN.npy")]
+    pub hidden: PathBuf,
+    /// The token that should follow each state, for the cross-entropy
+    #[arg(long, value_name = "IDS.npy", allow_hyphen_values = true)]
+    pub targets: Option<OsString>,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub load: Load,
+    #[command(flatten)]
+    pub hardware: Hardware,
+}
+
+#[derive(Args)]
+pub struct Estimate {
+    #[arg(required_unless_present = "shape", conflicts_with = "shape")]
+    #[arg(help = format!("{MODEL_HELP}, or one of {}", PRESETS.map(|preset| preset.0).join(", ")))]
+    pub model: Option<PathBuf>,
+    /// The table's shape
+    #[arg(long, value_name = "ROWSxWIDTH", value_parser = shape)]
+    pub shape: Option<(usize, usize)>,
+    /// The formats to show [default: all that fit the width]
+    #[arg(long, value_delimiter = ',')]
+    pub format: Vec<Format>,
+    /// Tokens in a projection
+    #[arg(long, default_value = "1", value_parser = clap::value_parser!(u32).range(1..))]
+    pub batch: u32,
+    /// Memory bandwidth for the time floor, in GB/s
+    #[arg(long, value_name = "GB/S", default_value = "100", value_parser = bandwidth)]
+    pub bandwidth: f64,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
 pub struct Bench {
     #[arg(help = MODEL_HELP, conflicts_with_all = ["shape", "format"])]
     pub model: Option<PathBuf>,
@@ -112,9 +174,25 @@ pub enum Op {
     Project,
 }
 
-#[derive(Args)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum End {
+    Embedding,
+    Head,
+}
+
+#[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Loading")]
 pub struct Load {
+    /// Compress the tables while loading; this changes the answers
+    #[arg(long, value_name = "FORMAT", ignore_case = true)]
+    #[arg(value_parser = PossibleValuesParser::new(["sfp", "fp8", "q8_0", "q4_0", "f16", "bf16"]).try_map(|name| name.parse::<Format>()))]
+    pub compress: Option<Format>,
+    /// Compress just one of the tables
+    #[arg(long, value_name = "TABLE", requires = "compress")]
+    compress_only: Option<End>,
+    /// Keep the tables mapped from their files, even with --compress
+    #[arg(long)]
+    mmap: bool,
     /// Take the embedding from this tensor
     #[arg(long, value_name = "TENSOR")]
     embedding_name: Option<String>,
@@ -127,8 +205,21 @@ pub struct Load {
 }
 
 impl Load {
-    pub fn open(&self, model: &Path) -> bookend::Result<Model> {
-        let mut loader = Loader::new().progress(progress::bar());
+    pub fn uncompressed(&self) -> Load {
+        Load { compress: None, ..self.clone() }
+    }
+
+    /// If the command uses only the end `used`, the other is not compressed.
+    pub fn open(&self, model: &Path, used: Option<End>) -> bookend::Result<Model> {
+        let mut loader = Loader::new().progress(progress::bar()).mapped(self.mmap);
+        let format_for =
+            |end| self.compress.filter(|_| [used, self.compress_only].iter().flatten().all(|&only| only == end));
+        if let Some(format) = format_for(End::Embedding) {
+            loader = loader.compress_embedding(format);
+        }
+        if let Some(format) = format_for(End::Head) {
+            loader = loader.compress_head(format);
+        }
         if let Some(name) = &self.embedding_name {
             loader = loader.embedding_name(name);
         }
@@ -148,9 +239,9 @@ pub struct Hardware {
     /// auto, cpu, gpu, or an index or part of a name from `bookend devices`
     #[arg(long, default_value = "auto")]
     pub device: Device,
-    /// Threads for the CPU kernels [default: one for each core]
+    /// Threads for the CPU kernels and for compression [default: one for each core]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
-    threads: Option<u16>,
+    pub threads: Option<u16>,
     /// The largest GPU binding, in bytes or such as 64MiB
     #[arg(long, value_name = "SIZE", value_parser = size)]
     max_binding: Option<u64>,
@@ -159,9 +250,7 @@ pub struct Hardware {
 impl Hardware {
     pub fn options(&self, exact: bool) -> Options {
         let mut options = Options::default().device(self.device.clone());
-        if let Some(threads) = self.threads {
-            options = options.threads(threads.into());
-        }
+
         if let Some(bytes) = self.max_binding {
             options = options.max_binding(bytes);
         }
@@ -174,6 +263,11 @@ fn shape(text: &str) -> Result<(usize, usize), &'static str> {
         .split_once(['x', 'X'])
         .and_then(|(rows, width)| Some((rows.trim().parse().ok()?, width.trim().parse().ok()?)));
     parts.filter(|&(rows, width)| rows > 0 && width > 0).ok_or("expected ROWSxWIDTH, such as 128256x2048")
+}
+
+fn bandwidth(text: &str) -> Result<f64, &'static str> {
+    let number = text.to_lowercase().trim_end_matches("gb/s").trim().parse().ok();
+    number.filter(|number: &f64| number.is_normal() && *number > 0.0).ok_or("expected GB/s, above zero")
 }
 
 fn size(text: &str) -> Result<u64, &'static str> {

@@ -17,7 +17,10 @@ const SOFTWARE_SHAPE: (usize, usize) = (4096, 2048);
 const FORMATS: [Format; 6] = [Format::F16, Format::BF16, Format::Q8_0, Format::Q6_K, Format::Q4_K, Format::Q4_0];
 
 pub fn bench(args: &Bench) -> Outcome {
-    let model = args.model.as_deref().map(|model| args.load.open(model)).transpose()?;
+    let model = args.model.as_deref().map(|model| args.load.open(model, None)).transpose()?;
+    if model.is_none() && args.load.compress.is_some() {
+        return Err("--compress needs a model; for random tables, use --format".into());
+    }
     let options = args.hardware.options(args.exact);
     let mut engines = vec![Engine::new(options.clone())?];
     if args.hardware.device == Device::Auto && engines[0].device().kind != DeviceKind::Cpu {

@@ -28,7 +28,7 @@ pub fn devices(json: bool) -> Outcome {
 }
 
 pub fn inspect(args: &Inspect) -> Outcome {
-    let model = args.load.open(&args.model)?;
+    let model = args.load.open(&args.model, None)?;
     let placement = Engine::new(args.hardware.options(false))?.plan(&model)?;
     let (embedding, head) = (model.embedding().ok(), model.head().ok());
     if args.json {

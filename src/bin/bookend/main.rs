@@ -3,8 +3,10 @@
 mod args;
 mod bench;
 mod describe;
+mod estimate;
 mod npy;
 mod progress;
+mod quality;
 mod run;
 
 use std::io::{self, Write};
@@ -24,14 +26,7 @@ fn main() -> ExitCode {
             level => writeln!(out, "{}: {}", level.as_str().to_lowercase(), record.args()),
         })
         .init();
-    let outcome = match command {
-        Command::Devices { json } => describe::devices(json),
-        Command::Inspect(args) => describe::inspect(&args),
-        Command::Embed(args) => run::embed(&args),
-        Command::Project(args) => run::project(&args),
-        Command::Bench(args) => bench::bench(&args),
-    };
-    match outcome {
+    match execute(command) {
         Ok(()) => ExitCode::SUCCESS,
         // The reader, such as `head`, has what it wanted.
         Err(error)
@@ -43,6 +38,21 @@ fn main() -> ExitCode {
             _ = writeln!(io::stderr(), "error: {error}");
             ExitCode::FAILURE
         }
+    }
+}
+
+fn execute(command: Command) -> Outcome {
+    if let Some(threads) = command.threads() {
+        rayon::ThreadPoolBuilder::new().num_threads(threads.into()).build_global()?;
+    }
+    match command {
+        Command::Devices { json } => describe::devices(json),
+        Command::Inspect(args) => describe::inspect(&args),
+        Command::Estimate(args) => estimate::estimate(&args),
+        Command::Embed(args) => run::embed(&args),
+        Command::Project(args) => run::project(&args),
+        Command::Quality(args) => quality::quality(&args),
+        Command::Bench(args) => bench::bench(&args),
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use bookend::{Engine, Model, Vocabulary};
 
 use crate::Outcome;
-use crate::args::{Embed, Project};
+use crate::args::{Embed, End, Project};
 use crate::npy::{self, Array};
 
 /// The values computed and written at a time, so that memory does not grow with the output: 32 MiB.
@@ -13,22 +13,17 @@ const STEP_VALUES: usize = 8 << 20;
 
 pub fn embed(args: &Embed) -> Outcome {
     let ids = read_ids(args.ids.as_ref())?;
-    let model = args.load.open(&args.model)?;
+    let model = args.load.open(&args.model, Some(End::Embedding))?;
     let embedding = model.embedding()?;
     let (rows, width) = (embedding.table().rows(), embedding.table().width());
-    let in_range = |(position, &id): (usize, &i128)| match u32::try_from(id) {
-        Ok(id) if (id as usize) < rows => Ok(id),
-        _ if id < 0 => Err(format!("token id {id} at position {position} is negative")),
-        _ => Err(format!("token id {id} at position {position} is past the table's {rows} rows")),
-    };
-    let checked = ids.values.iter().enumerate().map(in_range).collect::<Result<Vec<_>, _>>()?;
+    let checked = checked_ids(&ids.values, rows)?;
     let output = npy::Output::create(&args.out, &[&ids.shape[..], &[width]].concat())?;
     let vocab = Engine::new(args.hardware.options(false))?.load(&Model::from_tables(Some(embedding.clone()), None)?)?;
     write_in_steps(output, &checked, 1, width, |ids, rows| vocab.embed(ids, rows))
 }
 
 pub fn project(args: &Project) -> Outcome {
-    let model = args.load.open(&args.model)?;
+    let model = args.load.open(&args.model, Some(End::Head))?;
     let hidden = read_hidden(&args.hidden, model.width())?;
     let head = Model::from_tables(None, Some(model.head()?.clone()))?;
     let output = npy::Output::create(&args.out, &[&hidden.shape[..hidden.shape.len() - 1], &[head.rows()]].concat())?;
@@ -44,10 +39,8 @@ fn write_in_steps<T>(
     gives: usize,
     compute: impl Fn(&[T], &mut [f32]) -> bookend::Result<()>,
 ) -> Outcome {
-    // A power of two is whole tiles on every device.
-    let tokens = 1 << (STEP_VALUES / gives).max(1).ilog2();
     let mut results = Vec::new();
-    for input in input.chunks(tokens * takes) {
+    for input in input.chunks(step_tokens(gives) * takes) {
         results.resize(input.len() / takes * gives, 0.0);
         compute(input, &mut results)?;
         output.write(&results)?;
@@ -55,7 +48,21 @@ fn write_in_steps<T>(
     output.finish()
 }
 
-fn read_ids(argument: &Path) -> Outcome<Array<i128>> {
+/// The tokens in a step, if each gives this many values. A power of two is whole tiles on every device.
+pub fn step_tokens(gives: usize) -> usize {
+    1 << (STEP_VALUES / gives).max(1).ilog2()
+}
+
+pub fn checked_ids(ids: &[i128], rows: usize) -> Outcome<Vec<u32>> {
+    let in_range = |(position, &id): (usize, &i128)| match u32::try_from(id) {
+        Ok(id) if (id as usize) < rows => Ok(id),
+        _ if id < 0 => Err(format!("token id {id} at position {position} is negative").into()),
+        _ => Err(format!("token id {id} at position {position} is past the table's {rows} rows").into()),
+    };
+    ids.iter().enumerate().map(in_range).collect()
+}
+
+pub fn read_ids(argument: &Path) -> Outcome<Array<i128>> {
     let text = argument.to_string_lossy();
     if argument.is_file() || text.to_lowercase().ends_with(".npy") {
         return npy::read_integers(argument);
@@ -63,7 +70,7 @@ fn read_ids(argument: &Path) -> Outcome<Array<i128>> {
     // A list pasted from Python has brackets and spaces.
     let words =
         text.trim().trim_start_matches('[').trim_end_matches(']').split([',', ' ']).filter(|word| !word.is_empty());
-    let parse = |word: &str| word.parse().map_err(|_| format!("--ids: {word:?} is neither an integer nor a .npy file"));
+    let parse = |word: &str| word.parse().map_err(|_| format!("{word:?} is neither a token id nor a .npy file"));
     let values = words.map(parse).collect::<Result<Vec<_>, _>>()?;
     Ok(Array { shape: vec![values.len()], values })
 }

@@ -11,8 +11,6 @@ use crate::model::tensors::Tensors;
 use crate::table::Plane;
 
 const CONFIG: &str = "config.json";
-/// The largest config.json or index. Real indexes reach about 20 MB.
-const MAX_JSON: u64 = 100_000_000;
 
 pub(super) struct Checkpoint {
     store: Box<dyn Store>,
@@ -61,10 +59,7 @@ impl Checkpoint {
     }
 
     fn json(&self, file: &str) -> Result<Option<Settings>> {
-        let parse = |bytes: Plane| {
-            ensure!(bytes.len() <= MAX_JSON, Unsupported, "its {} bytes are past the limit of {MAX_JSON}", bytes.len());
-            Settings::from_json(bytes.bytes())
-        };
+        let parse = |bytes: Plane| Settings::from_json(bytes.bytes());
         self.store.open(file).and_then(|bytes| bytes.map(parse).transpose()).map_err(|error| self.about(file, error))
     }
 
@@ -124,14 +119,7 @@ impl Checkpoint {
             if number == 0 {
                 (self.container, self.settings) = (header.container, header.metadata.clone());
             }
-            if header.container == Container::Gguf {
-                let (count, found) = (header.metadata.number("split.count")?.unwrap_or(1.0), files.len());
-                ensure!(
-                    count <= 1.0 || count == found as f64,
-                    Model,
-                    "the file is one of {count} shards, but its name gives {found}; name them like model-00001-of-{count:05}.gguf"
-                );
-            }
+            header.check_shards(files.len())?;
             self.homes.extend(header.tensors.keys().map(|tensor| (tensor.clone(), file.clone())));
         }
         Ok(())
@@ -141,10 +129,7 @@ impl Checkpoint {
         if !self.opened.contains_key(file) {
             let bytes =
                 self.store.open(file).map_err(|error| self.about(file, error))?.ok_or_else(|| self.missing(file))?;
-            let header = Header::parse(bytes.bytes(), bytes.len()).transpose();
-            let header = header
-                .unwrap_or_else(|| Err(error!(Model, "the file is truncated")))
-                .map_err(|error| self.about(file, error))?;
+            let header = Header::parse_whole(bytes.bytes()).map_err(|error| self.about(file, error))?;
             bytes.release(0..header.len);
             self.opened.insert(file.into(), (header, bytes));
         }
@@ -162,7 +147,7 @@ impl Tensors for Checkpoint {
     }
 
     fn is_mlx(&self) -> bool {
-        self.opened.values().any(|(header, _)| matches!(header.metadata.text("format"), Ok(Some("mlx"))))
+        self.opened.values().any(|(header, _)| header.is_mlx())
     }
 
     fn names(&self) -> Vec<&str> {
@@ -177,8 +162,7 @@ impl Tensors for Checkpoint {
         let file = self.homes[name].clone();
         self.map(&file)?;
         let (header, bytes) = &self.opened[&file];
-        let found =
-            header.tensors.get(name).and_then(|tensor| Some((tensor.clone(), bytes.slice(tensor.offset, tensor.len)?)));
+        let found = header.tensor(name, bytes);
         found.ok_or_else(|| error!(Model, "the index puts tensor {name:?} in {file:?}, which does not hold it"))
     }
 }

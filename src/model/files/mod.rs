@@ -16,8 +16,9 @@ use super::assemble::{Chosen, assemble};
 use super::header::Header;
 use super::tensors;
 use crate::error::{Result, error};
+use crate::format::Format;
 use crate::progress::{Progress, Reporter};
-use crate::table::{Plane, Table};
+use crate::table::{Embedding, Head, Plane, Table};
 
 /// A folder or a Hub repository. File names are relative to it.
 trait Store {
@@ -52,6 +53,9 @@ trait Store {
 pub struct Loader {
     chosen: Chosen,
     local_only: bool,
+    /// For the embedding and for the head.
+    compress: [Option<Format>; 2],
+    mapped: bool,
     reporter: Reporter,
 }
 
@@ -84,6 +88,29 @@ impl Loader {
         Loader { local_only, ..self }
     }
 
+    /// Compresses both tables while loading, as [`Table::compress`] does. A tied table is compressed once.
+    pub fn compress(self, format: Format) -> Self {
+        Loader { compress: [Some(format); 2], ..self }
+    }
+
+    /// Compresses the embedding. If the head is tied to it and is not compressed alike, they become two tables.
+    pub fn compress_embedding(mut self, format: Format) -> Self {
+        self.compress[0] = Some(format);
+        self
+    }
+
+    /// Compresses the head.
+    pub fn compress_head(mut self, format: Format) -> Self {
+        self.compress[1] = Some(format);
+        self
+    }
+
+    /// With `true`, the tables stay mapped from their files even if compression is asked for, and a warning says so.
+    /// Tables that are not compressed are always mapped.
+    pub fn mapped(self, mapped: bool) -> Self {
+        Loader { mapped, ..self }
+    }
+
     /// Calls `callback` as long tasks advance, possibly from other threads.
     pub fn progress(self, callback: impl Fn(Progress<'_>) + Send + Sync + 'static) -> Self {
         Loader { reporter: Reporter::new(callback), ..self }
@@ -94,15 +121,43 @@ impl Loader {
     /// # Errors
     /// As for [`Model::open`].
     pub fn open(&self, model: impl AsRef<Path>) -> Result<Model> {
-        self.with_checkpoint(model.as_ref(), |checkpoint| assemble(checkpoint, &self.chosen))
+        let path = model.as_ref();
+        let model = self.with_checkpoint(path, |checkpoint| assemble(checkpoint, &self.chosen))?;
+        self.compressed(model).map_err(|error| error.within(path.display()))
     }
 
-    /// Opens any two-dimensional tensor as a table, such as Gemma 3n's per-layer embeddings.
+    /// Opens any two-dimensional tensor as a table, such as Gemma 3n's per-layer embeddings. It is compressed
+    /// as the embedding would be.
     ///
     /// # Errors
     /// As for [`Model::open`], and if there is no such tensor.
     pub fn open_table(&self, model: impl AsRef<Path>, tensor: &str) -> Result<Table> {
-        self.with_checkpoint(model.as_ref(), |checkpoint| tensors::table(checkpoint, tensor))
+        let path = model.as_ref();
+        let table = self.with_checkpoint(path, |checkpoint| tensors::table(checkpoint, tensor))?;
+        let model = self.compressed(Model::from_tables(Some(Embedding::new(table)), None)?);
+        Ok(model.map_err(|error| error.within(path.display()))?.embedding()?.table().clone())
+    }
+
+    fn compressed(&self, mut model: Model) -> Result<Model> {
+        let tables = [model.embedding.as_ref().map(Embedding::table), model.head.as_ref().map(Head::table)];
+        let jobs =
+            [0, 1].map(|end| tables[end].zip(self.compress[end]).filter(|(table, format)| table.format() != *format));
+        if self.mapped && jobs.iter().any(Option::is_some) {
+            let warning = "compression needs memory of its own, but mapping was asked for too: the tables stay mapped and uncompressed";
+            log::warn!("{warning}");
+            model.warnings.push(warning.into());
+            return Ok(model);
+        }
+        jobs.iter().flatten().try_for_each(|(table, format)| table.check_compression(*format).map(drop))?;
+        let run =
+            |end: usize| jobs[end].map(|(table, format)| table.compress_reporting(format, &self.reporter)).transpose();
+        let embedding = run(0)?;
+        let head = if model.is_tied() && self.compress[0] == self.compress[1] { embedding.clone() } else { run(1)? };
+        Ok(Model {
+            embedding: model.embedding.map(|end| end.with_table(embedding)),
+            head: model.head.map(|end| end.with_table(head)),
+            ..model
+        })
     }
 
     fn with_checkpoint<T>(&self, model: &Path, read: impl FnOnce(&mut Checkpoint) -> Result<T>) -> Result<T> {

@@ -1,0 +1,89 @@
+"""Makes tiny FP8 and MLX checkpoints in tests/fixtures/scaled, with the weights that PyTorch and MLX decode from
+them, and tests/fixtures/encoders.safetensors: weights, and what PyTorch and gguf-py round them to.
+"""
+
+import json
+import shutil
+from pathlib import Path
+from typing import Any
+
+import gguf
+import mlx.core as mx
+import numpy as np
+import torch
+from safetensors.torch import save_file
+
+FIXTURES = Path(__file__).parent.parent / "tests/fixtures"
+MODULES = {"embedding": "model.embed_tokens", "head": "lm_head"}
+
+
+def start(name: str, config: dict[str, Any]) -> Path:
+    folder = FIXTURES / "scaled" / name
+    folder.mkdir(parents=True)
+    (folder / "config.json").write_text(json.dumps({"model_type": "llama"} | config, indent=2) + "\n")
+    return folder
+
+
+def fp8(name: str, shape: tuple[int, int], scale_name: str, scale: torch.Tensor, block: tuple[int, int]) -> None:
+    settings: dict[str, Any] = {"quant_method": "fp8"}
+    if scale_name.endswith("_inv"):
+        settings["weight_block_size"] = block
+    folder = start(name, {"quantization_config": settings, "tie_word_embeddings": True})
+    codes = (torch.randn(shape) * 100).clamp(-448, 448).to(torch.float8_e4m3fn)
+    save_file(
+        {"model.embed_tokens.weight": codes, f"model.embed_tokens.{scale_name}": scale}, folder / "model.safetensors"
+    )
+    spread = (
+        scale.float()
+        .reshape(-(-shape[0] // block[0]), -1)
+        .repeat_interleave(block[0], 0)
+        .repeat_interleave(block[1], 1)
+    )
+    weights = codes.float() * spread[: shape[0], : shape[1]]
+    save_file({end: weights.clone() for end in MODULES}, folder / "expected.safetensors")
+
+
+def mlx(name: str, dtype: Any, embedding: dict[str, int], head: dict[str, int], config: dict[str, Any]) -> None:
+    overrides = {} if head == embedding else {"lm_head": head}
+    folder = start(name, {"quantization": embedding | overrides} | config)
+    tensors, expected = {}, {}
+    for (end, module), settings in zip(MODULES.items(), [embedding, head], strict=True):
+        codes, scales, biases = mx.quantize(mx.random.normal((5, 384)).astype(dtype), **settings)
+        tensors |= {f"{module}.weight": codes, f"{module}.scales": scales, f"{module}.biases": biases}
+        expected[end] = mx.dequantize(codes, scales.astype(mx.float32), biases.astype(mx.float32), **settings)
+    mx.save_safetensors(str(folder / "model.safetensors"), tensors, {"format": "mlx"})
+    mx.save_safetensors(str(folder / "expected.safetensors"), expected)
+
+
+def encoders() -> None:
+    weights = torch.randn(8, 256) * torch.logspace(-9, 2, 8)[:, None]
+    # A row of zeros, and one of ties.
+    weights[0], weights[1] = 0, torch.arange(256) % 32 * 3.5 - 63.5
+    scale = (weights.abs().amax(1, keepdim=True) / 448).clamp(min=torch.finfo().tiny)
+    tensors = {"weights": weights, "fp8": (weights / scale).to(torch.float8_e4m3fn).float() * scale}
+    tensors |= {"f16": weights.half().float(), "bf16": weights.bfloat16().float()}
+    for kind in (gguf.GGMLQuantizationType.Q8_0, gguf.GGMLQuantizationType.Q4_0):
+        tensors[kind.name.lower()] = torch.from_numpy(gguf.dequantize(gguf.quantize(weights.numpy(), kind), kind))
+    tensors["every_fp8"] = torch.from_numpy(np.arange(256, dtype=np.uint8)).view(torch.float8_e4m3fn).float()
+    save_file(tensors, FIXTURES / "encoders.safetensors")
+
+
+if __name__ == "__main__":
+    shutil.rmtree(FIXTURES / "scaled", ignore_errors=True)
+    torch.manual_seed(0)
+    mx.random.seed(0)
+    fp8("fp8-tensor", (5, 40), "weight_scale", torch.tensor(0.003), (5, 40))
+    fp8("fp8-rows", (5, 40), "weight_scale", torch.rand(5, 1).bfloat16() / 100, (1, 40))
+    fp8("fp8-blocks", (11, 300), "weight_scale_inv", torch.rand(3, 3) / 100, (4, 128))
+    four, eight = {"group_size": 64, "bits": 4}, {"group_size": 32, "bits": 8}
+    mlx("mlx-4-and-8", mx.bfloat16, four, eight, {})
+    mlx("mlx-f16", mx.float16, eight | {"group_size": 128}, four | {"group_size": 32}, {})
+    # MLX's converter has multiplied these scales into the weights already.
+    mlx(
+        "mlx-falcon-h1",
+        mx.float32,
+        four,
+        four,
+        {"model_type": "falcon_h1", "embedding_multiplier": 5, "lm_head_multiplier": 0.1},
+    )
+    encoders()

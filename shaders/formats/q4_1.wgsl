@@ -1,0 +1,17 @@
+// Q4_1: a span is a block. src/format/q4_1.rs has the layout.
+
+alias Span = Codes;
+
+fn load_span(row: u32, span: u32) -> Span {
+    let block = row + span * 20u;
+    let pairs = load16(block + 4u);
+    return Codes(low_nibbles(pairs), high_nibbles(pairs), vec2(load_f16(block)), vec2(-load_f16(block + 2u)));
+}
+
+fn quad_weights(codes: Span, quad: u32) -> vec4f {
+    return code_weights(codes, quad);
+}
+
+fn quad_column(span: u32, quad: u32) -> u32 {
+    return span * SPAN + quad * 4u;
+}

@@ -1,0 +1,45 @@
+//! Q2_K: 256 weights in 84 bytes, as 16 runs of 16.
+//!
+//! | Bytes | Hold |
+//! |---|---|
+//! | 0..16 | for each run, a 4-bit scale and, above it, a 4-bit min |
+//! | 16..80 | 32 bytes for each half of the block: its weights `32g..32g + 32` are bits `2g` and `2g + 1` |
+//! | 80..82, 82..84 | f16 units of the scales and of the mins |
+
+use super::encoding::{Encoding, Spec, affine, f16_at, field, set_f16};
+
+/// The 2-bit codes of a run, from the 64 bytes at `offset`.
+#[inline(always)]
+pub(super) fn pairs_of_bits(block: &[u8], offset: usize, run: usize) -> [u8; 16] {
+    let mut codes = *field(block, offset + run / 8 * 32 + run % 2 * 16);
+    for code in &mut codes {
+        *code = *code >> (run / 2 % 4 * 2) & 3;
+    }
+    codes
+}
+
+pub(super) struct Q2K;
+
+impl Encoding for Q2K {
+    const SPEC: Spec = Spec {
+        name: "q2_k",
+        block_weights: 256,
+        block_bytes: 84,
+        ggml_type: Some(10),
+        dtype: None,
+        tame: |block, size| {
+            set_f16(block, 80, size / 8.0);
+            set_f16(block, 82, size / 8.0);
+        },
+        shader: (include_str!("../../shaders/formats/q2_k.wgsl"), 32),
+    };
+
+    #[inline(always)]
+    fn reference(block: &[u8], weights: &mut [f32]) {
+        let units = [f16_at(block, 80), f16_at(block, 82)];
+        for (run, weights) in weights.chunks_exact_mut(16).enumerate() {
+            let (scale, min) = (units[0] * f32::from(block[run] & 15), units[1] * f32::from(block[run] >> 4));
+            affine(weights, pairs_of_bits(block, 16, run), scale, -min);
+        }
+    }
+}

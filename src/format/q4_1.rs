@@ -1,0 +1,25 @@
+//! Q4_1: 32 weights in 20 bytes. An f16 scale, an f16 offset, then nibbles as in Q4_0.
+
+use super::encoding::{Encoding, Spec, affine, f16_at, field, nibbles, set_f16};
+
+pub(super) struct Q4_1;
+
+impl Encoding for Q4_1 {
+    const SPEC: Spec = Spec {
+        name: "q4_1",
+        block_weights: 32,
+        block_bytes: 20,
+        ggml_type: Some(3),
+        dtype: None,
+        tame: |block, size| {
+            set_f16(block, 0, size / 8.0);
+            set_f16(block, 2, size / 1.0);
+        },
+        shader: (include_str!("../../shaders/formats/q4_1.wgsl"), 32),
+    };
+
+    #[inline(always)]
+    fn reference(block: &[u8], weights: &mut [f32]) {
+        affine(weights, nibbles(field(block, 4)), f16_at(block, 0), f16_at(block, 2));
+    }
+}

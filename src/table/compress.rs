@@ -1,0 +1,154 @@
+//! Converting a table to another format, a chunk of rows at a time.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Mutex, PoisonError};
+
+use rayon::prelude::*;
+
+use super::{Layout, Plane, Table};
+use crate::error::{Error, Result, error};
+use crate::format::{Encoder, Format, Scaling};
+use crate::progress::Reporter;
+use crate::simd::{Isa, Simd, largest, vectorised, with_simd};
+
+/// The source bytes in a chunk, and in the chunks of all threads together.
+const CHUNK_BYTES: usize = 4 << 20;
+const BYTES_IN_FLIGHT: usize = 24 << 20;
+
+impl Table {
+    /// Converts the table to SFP, FP8, Q8_0, Q4_0, F16 or BF16, in new memory. This changes the model's answers.
+    ///
+    /// It runs on Rayon's threads. The pages of a mapped source leave resident memory as it goes. A table that is in
+    /// `format` already is returned as it is.
+    ///
+    /// ```
+    /// use bookend::{Format, Table};
+    ///
+    /// let table = Table::from_f32(vec![0.25; 3 * 64], 3, 64)?.compress(Format::Q8_0)?;
+    /// assert_eq!(table.size(), 3 * 68);
+    /// # Ok::<(), bookend::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the format is none of those or does not fit the width, or a weight is NaN, infinite or too large for it.
+    pub fn compress(&self, format: Format) -> Result<Table> {
+        self.compress_reporting(format, &Reporter::default())
+    }
+
+    /// What a compression would give, or why it cannot be done. It reads no weight.
+    pub(crate) fn check_compression(&self, format: Format) -> Result<(Encoder, Layout)> {
+        let encoder = Encoder::of(format);
+        let encoder = encoder
+            .ok_or_else(|| error!(Input, "tables cannot be compressed to {format}, only to {}", Encoder::NAMES))?;
+        Ok((encoder, Layout::new(format, self.rows() as u64, self.width() as u64).map_err(|error| self.blame(error))?))
+    }
+
+    pub(crate) fn compress_reporting(&self, format: Format, reporter: &Reporter) -> Result<Table> {
+        if format == self.format() {
+            return Ok(self.clone());
+        }
+        let (encoder, layout) = self.check_compression(format)?;
+        let mut bytes = allocate(layout)?;
+        let mut row_scales = vec![1.0; if matches!(encoder.scaling(), Scaling::Row(_)) { layout.rows } else { 0 }];
+        let task = format!("compressing {} to {format}", self.name().unwrap_or("a table"));
+        let mut pass = |scale| {
+            let job = Job { source: self, encoder, layout, scale, peak: AtomicU32::new(0) };
+            job.run(&mut bytes, &mut row_scales, |done, total| reporter.report(&task, done, total))
+                .map_err(|error| self.blame(error))
+        };
+        // Most tables need no scale, so the pass that finds the peak also encodes, until it meets a weight too large.
+        let peak = pass(1.0)?;
+        let (factors, block_rows) = match encoder.scaling() {
+            Scaling::Table(most) if peak > most => {
+                pass(peak / most)?;
+                (vec![peak / most], layout.rows)
+            }
+            _ => (row_scales, 1),
+        };
+        let table = Table { name: self.name.clone(), ..Table::over(Plane::lent(bytes), layout)? };
+        match factors.len() {
+            0 => Ok(table),
+            count => table.with_scales(Table::from_f32(factors, count, 1)?, None, [block_rows, layout.width]),
+        }
+    }
+
+    fn blame(&self, error: Error) -> Error {
+        self.name().map_or(error.clone(), |name| error.within(format_args!("tensor {name:?}")))
+    }
+}
+
+fn allocate(layout: Layout) -> Result<impl AsRef<[u8]> + std::ops::DerefMut<Target = [u8]> + Send + Sync + 'static> {
+    #[cfg(not(target_family = "wasm"))]
+    let allocate = |len| super::mapping::allocate(len).ok();
+    #[cfg(target_family = "wasm")]
+    let allocate = |len| bytemuck::try_zeroed_vec::<u8>(len).ok();
+    let bytes = usize::try_from(layout.bytes()).ok().and_then(allocate);
+    bytes.ok_or_else(|| error!(Unsupported, "there is no memory for a table of {layout}"))
+}
+
+/// One pass over a table.
+struct Job<'a> {
+    source: &'a Table,
+    encoder: Encoder,
+    layout: Layout,
+    /// The scale of the whole table.
+    scale: f32,
+    /// The bits of the largest magnitude so far.
+    peak: AtomicU32,
+}
+
+impl Job<'_> {
+    /// Returns the table's largest magnitude, or the error of its first bad row.
+    fn run(&self, bytes: &mut [u8], row_scales: &mut [f32], report: impl Fn(u64, u64) + Sync) -> Result<f32> {
+        let (rows, source_bytes) = (self.layout.rows, self.source.layout.row_bytes());
+        let chunk = (CHUNK_BYTES.min(BYTES_IN_FLIGHT / rayon::current_num_threads()) / source_bytes).max(1);
+        let mut scales: Vec<_> = row_scales.chunks_mut(chunk).collect();
+        scales.resize_with(rows.div_ceil(chunk), Default::default);
+        let done = Mutex::new(0);
+        let chunks = bytes.par_chunks_mut(chunk * self.layout.row_bytes()).zip(scales).enumerate();
+        let failure = chunks.find_map_first(|(index, (bytes, scales))| {
+            let range = index * chunk..rows.min((index + 1) * chunk);
+            let outcome = with_simd!(Isa::best(), s => self.chunk(s, range.clone(), bytes, scales));
+            // Reading a page maps its neighbours too, so the chunk before may have come back.
+            self.source.release(range.start.saturating_sub(chunk)..range.end);
+            let mut done = done.lock().unwrap_or_else(PoisonError::into_inner);
+            *done += (range.len() * source_bytes) as u64;
+            report(*done, self.source.layout.bytes());
+            outcome.err()
+        });
+        self.source.release(0..rows);
+        failure.map_or(Ok(f32::from_bits(self.peak.load(Ordering::Relaxed))), Err)
+    }
+
+    fn chunk<S: Simd>(&self, s: S, range: Range<usize>, bytes: &mut [u8], scales: &mut [f32]) -> Result<()> {
+        let (rows, format) = (self.source.view(range.clone()), self.layout.format);
+        let (mut weights, mut halves) = (vec![0.0; self.layout.width], Vec::new());
+        let mut peak = f32::from_bits(self.peak.load(Ordering::Relaxed));
+        for (row, bytes) in bytes.chunks_exact_mut(self.layout.row_bytes()).enumerate() {
+            rows.read(s, row, &mut weights);
+            let row_peak = vectorised!(s, largest(&weights));
+            if row_peak.is_nan() || row_peak >= self.encoder.overflow() {
+                let column =
+                    weights.iter().position(|weight| weight.abs().to_bits() == row_peak.to_bits()).unwrap_or(0);
+                let (row, value) = (range.start + row, weights[column]);
+                return Err(error!(
+                    Input,
+                    "row {row} has {value:?} at column {column}, which cannot be compressed to {format}"
+                ));
+            }
+            peak = peak.max(row_peak);
+            let scale = match self.encoder.scaling() {
+                Scaling::Table(most) if peak / most > self.scale => continue,
+                Scaling::Row(most) => {
+                    scales[row] = (row_peak / most).max(f32::MIN_POSITIVE);
+                    scales[row]
+                }
+                _ => self.scale,
+            };
+            self.encoder.encode(s, &weights, scale, bytes, &mut halves);
+        }
+        self.peak.fetch_max(peak.to_bits(), Ordering::Relaxed);
+        Ok(())
+    }
+}

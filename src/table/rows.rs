@@ -1,0 +1,68 @@
+//! Reading a table's rows.
+
+use std::ops::Range;
+
+use super::Layout;
+use super::scales::ScalesView;
+use crate::simd::Simd;
+
+/// A range of a table's rows, numbered from zero.
+#[derive(Clone, Copy)]
+pub(crate) struct Rows<'a> {
+    pub layout: Layout,
+    pub row_bytes: usize,
+    pub bytes: &'a [u8],
+    pub(super) scales: Option<ScalesView<'a>>,
+}
+
+impl<'a> Rows<'a> {
+    /// The bytes of part of a row. `columns` is whole blocks.
+    #[inline(always)]
+    fn part(&self, row: usize, columns: Range<usize>) -> &'a [u8] {
+        let format = self.layout.format;
+        &self.bytes[row * self.row_bytes..][format.bytes_of(columns.start)..format.bytes_of(columns.end)]
+    }
+
+    /// Fills `weights` from a row, starting at `column`. A factor on the whole row is left out, as a product can
+    /// apply it once, from [`Rows::row_factors`].
+    #[inline(always)]
+    pub fn decode<S: Simd>(&self, s: S, row: usize, column: usize, weights: &mut [f32]) {
+        self.layout.format.decode(s, self.part(row, column..column + weights.len()), weights);
+        if let Some(scales) = self.scales.as_ref().filter(|scales| scales.along_rows) {
+            scales.apply(s, row, column, weights);
+        }
+    }
+
+    /// The factor that [`Rows::decode`] leaves out of each row. Empty if it leaves out none.
+    pub fn row_factors(&self) -> Vec<f32> {
+        let scales = self.scales.iter().filter(|scales| !scales.along_rows);
+        scales.flat_map(|scales| (0..self.layout.rows).map(|row| scales.at(row, 0).0)).collect()
+    }
+
+    /// Fills `weights` with a whole row, all its scales applied.
+    pub fn read<S: Simd>(&self, s: S, row: usize, weights: &mut [f32]) {
+        self.layout.format.decode(s, self.part(row, 0..weights.len()), weights);
+        if let Some(scales) = &self.scales {
+            scales.apply(s, row, 0, weights);
+        }
+    }
+
+    /// A whole row by the format's reference decoder.
+    pub fn decode_reference(&self, row: usize) -> Vec<f32> {
+        let mut weights = vec![0.0; self.layout.width];
+        self.layout.format.decode_reference(self.part(row, 0..weights.len()), &mut weights);
+        if let Some(scales) = &self.scales {
+            for (column, weight) in weights.iter_mut().enumerate() {
+                let (factor, offset) = scales.at(row, column / scales.block[1]);
+                *weight = *weight * factor + offset;
+            }
+        }
+        weights
+    }
+
+    /// The factor and the offset of a row's block of columns, where the table has scales.
+    #[cfg(feature = "gpu")]
+    pub fn scale(&self, row: usize, block: usize) -> Option<(f32, f32)> {
+        self.scales.map(|scales| scales.at(row, block))
+    }
+}

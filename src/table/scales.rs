@@ -1,0 +1,155 @@
+//! Scales that are kept apart from a table's codes, as in FP8 and MLX checkpoints.
+
+use std::sync::Arc;
+
+use super::Table;
+use crate::error::{Result, ensure};
+use crate::format::Format;
+use crate::simd::portable::f16_to_f32;
+use crate::simd::{GROUP, Simd, vectorised};
+
+/// A factor, and perhaps an offset, for each block of weights.
+pub(crate) struct Scales {
+    pub factors: Table,
+    pub offsets: Option<Table>,
+    /// The rows and the columns of a block.
+    pub block: [usize; 2],
+}
+
+impl Table {
+    /// Gives a table in FP8, SFP, MLX4 or MLX8 its scales: a weight is then `code * factor + offset`.
+    ///
+    /// `block` is the rows and the columns that share a factor. Its columns are a multiple of 32, or the whole width.
+    /// `factors` and `offsets` are float tables with an entry for each block, ragged ones at the edges included.
+    ///
+    /// ```
+    /// use bookend::{Format, Table};
+    ///
+    /// // FP8 with a scale for each row.
+    /// let codes = Table::from_bytes(vec![0x38; 2 * 64], Format::FP8, 2, 64)?;
+    /// let table = codes.with_scales(Table::from_f32([0.5, 3.0], 2, 1)?, None, [1, 64])?;
+    /// assert_eq!(table.size(), 2 * 64 + 2 * 4);
+    /// # Ok::<(), bookend::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the table's format takes no scales, or the shapes disagree.
+    pub fn with_scales(self, factors: Table, offsets: Option<Table>, block: [usize; 2]) -> Result<Self> {
+        ensure!(self.format().takes_scales(), Input, "a table in {} takes no separate scales", self.format());
+        let block = [block[0].min(self.rows()), block[1].min(self.width())];
+        let [rows, columns] = block;
+        ensure!(rows > 0 && columns > 0, Input, "a block of {rows} x {columns} is empty");
+        let aligned = columns == self.width() || columns.is_multiple_of(GROUP);
+        ensure!(
+            aligned,
+            Unsupported,
+            "a scale covers {columns} columns; that must be a multiple of {GROUP}, or the whole width"
+        );
+        let expected = [self.rows().div_ceil(rows), self.width().div_ceil(columns)];
+        for part in [&factors].into_iter().chain(&offsets) {
+            let (format, found) = (part.format(), [part.rows(), part.width()]);
+            let is_float = matches!(format, Format::F32 | Format::F16 | Format::BF16);
+            ensure!(is_float, Unsupported, "its scales are in {format}; expected f32, f16 or bf16");
+            ensure!(
+                found == expected,
+                Input,
+                "its scales are {found:?}, but blocks of {rows} x {columns} need {expected:?}"
+            );
+        }
+        Ok(Table { scales: Some(Arc::new(Scales { factors, offsets, block })), ..self })
+    }
+
+    #[cfg(feature = "gpu")]
+    pub(crate) fn scales(&self) -> Option<&Scales> {
+        self.scales.as_deref()
+    }
+
+    /// Whether it has scales that are more than a factor on each whole row.
+    pub(crate) fn scales_along_rows(&self) -> bool {
+        self.scales.as_ref().is_some_and(|scales| scales.view(0).along_rows)
+    }
+}
+
+impl Scales {
+    pub(super) fn size(&self) -> u64 {
+        self.factors.size() + self.offsets.as_ref().map_or(0, Table::size)
+    }
+
+    pub(super) fn view(&self, first_row: usize) -> ScalesView<'_> {
+        ScalesView {
+            factors: (self.factors.format(), self.factors.weights.bytes()),
+            offsets: self.offsets.as_ref().map(|offsets| (offsets.format(), offsets.weights.bytes())),
+            block: self.block,
+            blocks: self.factors.width(),
+            first_row,
+            along_rows: self.factors.width() > 1 || self.offsets.is_some(),
+        }
+    }
+}
+
+impl PartialEq for Scales {
+    fn eq(&self, other: &Self) -> bool {
+        let same_offsets = || match (&self.offsets, &other.offsets) {
+            (Some(ours), Some(theirs)) => ours.equals(theirs),
+            (ours, theirs) => ours.is_none() && theirs.is_none(),
+        };
+        std::ptr::eq(self, other)
+            || (self.block == other.block && self.factors.equals(&other.factors) && same_offsets())
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct ScalesView<'a> {
+    factors: (Format, &'a [u8]),
+    offsets: Option<(Format, &'a [u8])>,
+    pub block: [usize; 2],
+    /// Blocks along a row.
+    blocks: usize,
+    first_row: usize,
+    pub along_rows: bool,
+}
+
+impl ScalesView<'_> {
+    #[inline(always)]
+    fn first_entry(&self, row: usize) -> usize {
+        (self.first_row + row) / self.block[0] * self.blocks
+    }
+
+    #[inline(always)]
+    fn entry(&self, index: usize) -> (f32, f32) {
+        #[inline(always)]
+        fn value((format, bytes): (Format, &[u8]), index: usize) -> f32 {
+            match format {
+                Format::F32 => f32::from_le_bytes(bytes.as_chunks().0[index]),
+                Format::F16 => f16_to_f32(bytes.as_chunks().0[index]),
+                _ => f32::from_bits(u32::from(u16::from_le_bytes(bytes.as_chunks().0[index])) << 16),
+            }
+        }
+        // Adding minus zero changes nothing, not even a zero's sign.
+        (value(self.factors, index), if let Some(offsets) = self.offsets { value(offsets, index) } else { -0.0 })
+    }
+
+    /// The factor and the offset of a row's block of columns.
+    pub fn at(&self, row: usize, block: usize) -> (f32, f32) {
+        self.entry(self.first_entry(row) + block)
+    }
+
+    /// Scales part of a row, which starts at `column`.
+    pub fn apply<S: Simd>(&self, s: S, row: usize, column: usize, weights: &mut [f32]) {
+        vectorised!(s, {
+            let (mut rest, mut index) = (weights, self.first_entry(row) + column / self.block[1]);
+            let mut len = self.block[1] - column % self.block[1];
+            while !rest.is_empty() {
+                let ((block, later), (factor, offset)) = (rest.split_at_mut(len.min(rest.len())), self.entry(index));
+                let (vectors, tail) = block.as_chunks_mut();
+                for vector in vectors {
+                    *vector = s.lanes(s.add(s.mul(s.load(vector), s.splat(factor)), s.splat(offset)));
+                }
+                for weight in tail {
+                    *weight = *weight * factor + offset;
+                }
+                (rest, index, len) = (later, index + 1, self.block[1]);
+            }
+        });
+    }
+}
