@@ -124,7 +124,7 @@ CASES = {
     "falcon": Case("falcon", {"ffn_hidden_size": 4}, "falcon"),
     "bloom": Case("bloom", {}, "bloom"),
     "falcon-h1": Case("falcon_h1", FALCON_H1 | {"embedding_multiplier": 5.5, "lm_head_multiplier": 0.04}, "falcon-h1"),
-    "t5": Case("t5", T5, task="AutoModelForSeq2SeqLM"),
+    "t5": Case("t5", T5, "t5", task="AutoModelForSeq2SeqLM"),
     "t5-unscaled": Case("t5", T5 | UNTIED, "t5", task="AutoModelForSeq2SeqLM"),
     "whisper": Case("whisper", WHISPER | {"scale_embedding": True}, task="AutoModelForSpeechSeq2Seq"),
     "mamba": Case("mamba", {"state_size": 2}, "mamba"),
@@ -152,7 +152,7 @@ def write_gguf(path: Path, case: Case, model: Any) -> None:
     for key, value in case.keys.items():
         getattr(writer, f"add_{key}")(value)
     writer.add_tensor("token_embd.weight", embedding.weight.numpy() * baked[0])
-    if head.weight is not embedding.weight:
+    if head.weight is not embedding.weight or case.settings.get("tie_word_embeddings") is False:
         writer.add_tensor("output.weight", head.weight.numpy() * baked[1])
     if head.bias is not None:
         writer.add_tensor("output.bias", head.bias.numpy())

@@ -1,5 +1,6 @@
 //! Streaming kernels that keep the states as floats.
 
+use std::array::from_fn;
 use std::marker::PhantomData;
 use std::ops::Range;
 
@@ -13,16 +14,17 @@ use crate::table::Rows;
 /// Float vectors in a group.
 const VECTORS: usize = GROUP / LANES;
 
-/// Packs states as `[column / 8][token]`, padded with zeros to whole groups.
-pub(super) fn pack(states: &[&[f32]]) -> Vec<Lanes> {
-    let mut packed = vec![Lanes::zeroed(); states[0].len().next_multiple_of(GROUP) / LANES * states.len()];
+/// Packs states as `[column / 8][token]`, padded with zeros to whole groups. `column` orders each group.
+pub(super) fn pack(states: &[&[f32]], column: impl Fn(usize) -> usize) -> Vec<Lanes> {
+    let mut packed = vec![Lanes::zeroed(); states[0].len().div_ceil(GROUP) * VECTORS * states.len()];
     for (token, state) in states.iter().enumerate() {
-        let (vectors, tail) = state.as_chunks();
-        for (i, vector) in vectors.iter().enumerate() {
-            packed[i * states.len() + token].0 = *vector;
-        }
-        if !tail.is_empty() {
-            packed[vectors.len() * states.len() + token].0[..tail.len()].copy_from_slice(tail);
+        let (groups, tail) = state.as_chunks::<GROUP>();
+        let last = (!tail.is_empty()).then(|| from_fn(|i| tail.get(i).copied().unwrap_or(0.0)));
+        for (group, values) in groups.iter().chain(&last).enumerate() {
+            for vector in 0..VECTORS {
+                packed[(group * VECTORS + vector) * states.len() + token].0 =
+                    from_fn(|lane| values[column(vector * LANES + lane)]);
+            }
         }
     }
     packed
@@ -57,10 +59,11 @@ impl<F: Elements> FloatDot<F> {
             // Bytes convert 32 at a time, and several rows of those would not fit the registers.
             unroll!(r in [0, 1, 2, 3] {
                 if let (Some(group), Some(sums)) = (groups.get(r), sums.get_mut(r)) {
-                    let weights = F::load(s, group);
+                    let weights = F::load_unordered(s, group);
                     for vector in 0..VECTORS {
                         accumulate(s, sums, weights[vector], &hidden[vector]);
                     }
+                    keep_order();
                 }
             });
             return;
@@ -68,7 +71,7 @@ impl<F: Elements> FloatDot<F> {
         unroll!(vector in [0, 1, 2, 3] {
             for r in 0..R {
                 // The compiler drops the three vectors that are not used.
-                accumulate(s, &mut sums[r], F::load(s, groups[r])[vector], &hidden[vector]);
+                accumulate(s, &mut sums[r], F::load_unordered(s, groups[r])[vector], &hidden[vector]);
             }
             keep_order();
         });

@@ -44,11 +44,15 @@ impl<S: Simd> Tuned for Slab<'_, S> {
     type Output = ();
 
     fn generic(self) {
-        self.in_floats::<DecodedDot>(1.0);
+        self.in_floats::<DecodedDot>(1.0, |position| position);
     }
 
     fn elements<F: Elements>(self) {
-        if self.head.table().scales_along_rows() { self.generic() } else { self.in_floats::<FloatDot<F>>(F::UNIT) }
+        if self.head.table().scales_along_rows() {
+            self.generic()
+        } else {
+            self.in_floats::<FloatDot<F>>(F::UNIT, F::column::<S>)
+        }
     }
 
     fn small_blocks<F: SmallBlocks>(self) {
@@ -67,11 +71,11 @@ fn split<T>(states: &[T], size: usize, enough: usize) -> (&[T], &[T]) {
 }
 
 impl<S: Simd> Slab<'_, S> {
-    /// `unit` is the factor that `D` leaves out.
-    fn in_floats<D: Dot<S, Hidden = Vec<Lanes>>>(self, unit: f32) {
+    /// `unit` is the factor that `D` leaves out, and `column` its order within a group.
+    fn in_floats<D: Dot<S, Hidden = Vec<Lanes>>>(self, unit: f32, column: impl Fn(usize) -> usize) {
         let (tiled, streamed) = split(self.states, 2 * LANES, FILLS_TWO_VECTORS);
         let tiles = tiled.chunks(2 * LANES).map(tile_floats::pack).collect();
-        let passes = stream::passes::<S, D, _>(streamed, dot_floats::pack);
+        let passes = stream::passes::<S, D, _>(streamed, |states| dot_floats::pack(states, &column));
         self.run::<FloatTile, D>(tiled.len(), &tiles, &passes, |token| if token < tiled.len() { 1.0 } else { unit });
     }
 

@@ -2,6 +2,9 @@
 //!
 //! Nothing here submits or reads back, apart from [`engine_on`] and loading, which test the device and upload tables.
 //!
+//! Loading compiles the kernels for one token. The first call in a larger class of batch (2, 4, 8, 16, 32, more)
+//! compiles one more, and a driver's refusal of that goes to the device's own error handler.
+//!
 //! ```
 //! use bookend::interop::{self, Slice, Workspace, wgpu};
 //!
@@ -73,10 +76,12 @@ impl Slice {
 }
 
 /// The places of a call's input and output, each given with its name and its values for a token.
-fn places<'a>(tokens: usize, arrays: [(&'a Slice, &str, usize); 2]) -> Result<[Place<'a>; 2]> {
+/// They may share a buffer, but no aligned run of `margin` bytes.
+fn places<'a>(tokens: usize, margin: u64, arrays: [(&'a Slice, &str, usize); 2]) -> Result<[Place<'a>; 2]> {
     let [input, output] = arrays.map(|(slice, name, each)| slice.holding(name, tokens, each));
     let ((input, input_end), (output, output_end)) = (input?, output?);
-    let apart = input.buffer != output.buffer || input_end <= output.offset || output_end <= input.offset;
+    let before = |end: u64, start: u64| end.next_multiple_of(margin) <= start;
+    let apart = input.buffer != output.buffer || before(input_end, output.offset) || before(output_end, input.offset);
     ensure!(apart, Input, "`{}` and `{}` overlap", arrays[0].1, arrays[1].1);
     Ok([input, output])
 }
@@ -135,7 +140,8 @@ fn on_gpu(vocab: &Vocabulary) -> Result<&OnGpu> {
 }
 
 /// Records a gather of `count` `u32` ids into `f32` rows, as `[id][width]`. An id past the table's rows gives a row of
-/// zeros, and sets [`Workspace::ID_OUT_OF_RANGE`].
+/// zeros, and sets [`Workspace::ID_OUT_OF_RANGE`]. In a browser, ids and rows in one buffer must not touch the same
+/// aligned 256 bytes.
 ///
 /// # Errors
 /// If the embedding is not on the GPU, or a slice does not fit its buffer. Nothing is recorded then.
@@ -150,7 +156,9 @@ pub fn record_embed(
     let on_gpu = workspace.serving(vocab)?;
     let width = vocab.model.embedding()?.table().width();
     let embedding = on_gpu.embedding.as_ref().ok_or_else(|| error!(Device, "the embedding is not on the GPU"))?;
-    let [ids, rows] = places(count, [(&ids, "ids", 1), (&rows, "rows", width)])?;
+    // One dispatch binds both for writing, and a browser refuses such bindings if they overlap.
+    let margin = if cfg!(target_family = "wasm") { gpu::BINDING_ALIGNMENT } else { 1 };
+    let [ids, rows] = places(count, margin, [(&ids, "ids", 1), (&rows, "rows", width)])?;
     gpu::encode(encoder, &embedding.dispatches(&on_gpu.gpu, &mut workspace.inner, ids, count, rows), None);
     Ok(())
 }
@@ -173,7 +181,7 @@ pub fn record_project(
     let on_gpu = workspace.serving(vocab)?;
     let table = vocab.model.head()?.table();
     let head = on_gpu.head.as_ref().ok_or_else(|| error!(Device, "the head is not on the GPU"))?;
-    let [hidden, logits] = places(batch, [(&hidden, "hidden", table.width()), (&logits, "logits", table.rows())])?;
+    let [hidden, logits] = places(batch, 1, [(&hidden, "hidden", table.width()), (&logits, "logits", table.rows())])?;
     gpu::encode(
         encoder,
         &head.dispatches(&on_gpu.gpu, &mut workspace.inner, hidden, batch, 0..table.rows(), logits),

@@ -21,8 +21,10 @@ impl OnGpu {
         for table in model.tables() {
             tables.push(Arc::new(Resident::upload(&gpu, table, lead).await?));
         }
-        let embedding =
-            model.embedding().ok().map(|embedding| GpuEmbedding { table: tables[0].clone(), scale: embedding.scale() });
+        let embedding = match model.embedding() {
+            Ok(embedding) => Some(GpuEmbedding::new(&gpu, embedding, tables[0].clone()).await?),
+            Err(_) => None,
+        };
         let head = match (model.head(), tables.pop()) {
             (Ok(head), Some(table)) => Some(GpuHead::new(&gpu, head, table).await?),
             _ => None,

@@ -25,10 +25,19 @@ pub(crate) trait Encoding: Sized {
     /// Decodes one block. This is the definition that the other decoders are tested against.
     fn reference(block: &[u8], weights: &mut [f32]);
 
+    /// Decodes one block with vector instructions.
+    #[inline(always)]
+    fn decode_block<S: Simd>(_: S, block: &[u8], weights: &mut [f32]) {
+        Self::reference(block, weights);
+    }
+
     /// Decodes whole blocks.
     #[inline(always)]
-    fn decode<S: Simd>(_: S, bytes: &[u8], weights: &mut [f32]) {
-        each_block::<Self>(bytes, weights);
+    fn decode<S: Simd>(s: S, bytes: &[u8], weights: &mut [f32]) {
+        let blocks = bytes.chunks_exact(Self::SPEC.block_bytes);
+        for (block, weights) in blocks.zip(weights.chunks_exact_mut(Self::SPEC.block_weights)) {
+            Self::decode_block(s, block, weights);
+        }
     }
 
     fn tuned<T: Tuned>(kernels: T) -> T::Output {
@@ -57,6 +66,17 @@ pub(crate) trait Elements: Encoding {
 
     /// Converts the bytes of 32 weights.
     fn load<S: Simd>(s: S, bytes: &[u8]) -> [S::Floats; 4];
+
+    /// The same in the order that is cheapest. A dot product can reorder its states instead, once.
+    #[inline(always)]
+    fn load_unordered<S: Simd>(s: S, bytes: &[u8]) -> [S::Floats; 4] {
+        Self::load(s, bytes)
+    }
+
+    /// The weight that [`Elements::load_unordered`] puts at a position.
+    fn column<S: Simd>(position: usize) -> usize {
+        position
+    }
 }
 
 /// A format of small integer codes, in which a weight is `scale * (code - ZERO) - min`.
@@ -106,9 +126,32 @@ pub(super) fn decode_elements<F: Elements, S: Simd>(s: S, bytes: &[u8], weights:
     each_block::<F>(rest, tail);
 }
 
-/// [`Encoding::decode`] for a format with [`Blocks`].
+/// Writes the 32 weights of a group: `scale * code + offset`, with signed codes, and a scale and an offset for each
+/// half.
 #[inline(always)]
-pub(super) fn decode_blocks<F: Blocks, S: Simd>(s: S, bytes: &[u8], weights: &mut [f32]) {
+pub(super) fn store_group<S: Simd>(
+    s: S,
+    codes: S::Bytes,
+    scales: [S::Floats; 2],
+    offsets: [S::Floats; 2],
+    weights: &mut [f32],
+) {
+    let codes = s.widen(codes);
+    for (i, vector) in weights[..GROUP].as_chunks_mut().0.iter_mut().enumerate() {
+        // In every format the product is exact, so fusing changes nothing.
+        *vector = s.lanes(s.mul_add(codes[i], scales[i / 2], offsets[i / 2]));
+    }
+}
+
+/// The offsets of a format that has none. Adding minus zero keeps even a zero's sign.
+#[inline(always)]
+pub(super) fn no_offsets<S: Simd>(s: S) -> [S::Floats; 2] {
+    [s.splat(-0.0); 2]
+}
+
+/// [`Encoding::decode_block`] for a format with [`Blocks`].
+#[inline(always)]
+pub(super) fn decode_unpacked<F: Blocks, S: Simd>(s: S, block: &[u8], weights: &mut [f32]) {
     struct Decode<'a, S> {
         s: S,
         zero: u8,
@@ -124,17 +167,11 @@ pub(super) fn decode_blocks<F: Blocks, S: Simd>(s: S, bytes: &[u8], weights: &mu
         #[inline(always)]
         fn group(&mut self, index: usize, codes: S::Bytes, scales: [S::Floats; 2]) {
             let s = self.s;
-            let (codes, min) = (s.widen(s.minus(codes, self.zero)), s.splat(self.mins[index]));
-            let (vectors, _) = self.weights[index * GROUP..][..GROUP].as_chunks_mut::<LANES>();
-            for (i, vector) in vectors.iter_mut().enumerate() {
-                *vector = s.lanes(s.sub(s.mul(codes[i], scales[i / 2]), min));
-            }
+            let offsets = [s.splat(-self.mins[index]); 2];
+            store_group(s, s.minus(codes, self.zero), scales, offsets, &mut self.weights[index * GROUP..]);
         }
     }
-    for (block, weights) in bytes.chunks_exact(F::SPEC.block_bytes).zip(weights.chunks_exact_mut(F::SPEC.block_weights))
-    {
-        F::unpack(s, block, &mut Decode { s, zero: F::ZERO, mins: [0.0; LANES], weights });
-    }
+    F::unpack(s, block, &mut Decode { s, zero: F::ZERO, mins: [0.0; LANES], weights });
 }
 
 /// The nibbles of 16 bytes in ggml's order: all the low ones, then all the high.
@@ -145,14 +182,6 @@ pub(super) fn nibbles(bytes: &[u8; 16]) -> [u8; GROUP] {
         (codes[i], codes[16 + i]) = (byte & 15, byte >> 4);
     }
     codes
-}
-
-/// Bit `i` of `bits` as byte `i` of a word.
-#[inline(always)]
-pub(super) fn spread_bits(bits: u8) -> u64 {
-    const EACH_BYTE: u64 = u64::MAX / 0xFF;
-    let alone = (u64::from(bits) * EACH_BYTE) & 0x8040_2010_0804_0201;
-    (alone + 0x7F * EACH_BYTE) >> 7 & EACH_BYTE
 }
 
 /// Writes `scale * code + offset` for each code, a signed byte.

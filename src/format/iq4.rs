@@ -3,7 +3,8 @@
 //! IQ4_NL is laid out as Q4_0. IQ4_XS is 256 weights in 136 bytes: an f16 unit, 16 bits with the top two of eight
 //! 6-bit scales, 32 bits with their low four, then eight groups of nibbles. A scale of 32 is zero.
 
-use super::encoding::{Encoding, Spec, affine, f16_at, field, nibbles, set_f16};
+use super::encoding::{Encoding, Spec, affine, f16_at, field, nibbles, no_offsets, set_f16, store_group};
+use crate::simd::Simd;
 
 const VALUES: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
 
@@ -14,6 +15,18 @@ fn look_up(bytes: &[u8; 16], scale: f32, weights: &mut [f32]) {
         *code = VALUES[usize::from(*code & 15)] as u8;
     }
     affine(weights, codes, scale, -0.0);
+}
+
+#[inline(always)]
+fn look_up_group<S: Simd>(s: S, bytes: &[u8; 16], scale: S::Floats, weights: &mut [f32]) {
+    store_group(s, s.look_up(bytemuck::must_cast(VALUES), s.load_nibbles(bytes)), [scale; 2], no_offsets(s), weights);
+}
+
+/// The scale of a group of IQ4_XS, in the block's units.
+#[inline(always)]
+fn group_scale(block: &[u8], group: usize) -> f32 {
+    let (tops, lows) = (u16::from_le_bytes(*field(block, 2)), u32::from_le_bytes(*field(block, 4)));
+    (((lows >> (4 * group) & 15) | u32::from(tops >> (2 * group) & 3) << 4) as i32 - 32) as f32
 }
 
 pub(super) struct Iq4Nl;
@@ -33,6 +46,11 @@ impl Encoding for Iq4Nl {
     fn reference(block: &[u8], weights: &mut [f32]) {
         look_up(field(block, 2), f16_at(block, 0), weights);
     }
+
+    #[inline(always)]
+    fn decode_block<S: Simd>(s: S, block: &[u8], weights: &mut [f32]) {
+        look_up_group(s, field(block, 2), s.splat_f16(*field(block, 0)), weights);
+    }
 }
 
 pub(super) struct Iq4Xs;
@@ -50,11 +68,16 @@ impl Encoding for Iq4Xs {
 
     #[inline(always)]
     fn reference(block: &[u8], weights: &mut [f32]) {
-        let (unit, tops, lows) =
-            (f16_at(block, 0), u16::from_le_bytes(*field(block, 2)), u32::from_le_bytes(*field(block, 4)));
         for (group, weights) in weights.chunks_exact_mut(32).enumerate() {
-            let scale = (lows >> (4 * group) & 15) | u32::from(tops >> (2 * group) & 3) << 4;
-            look_up(field(block, 8 + 16 * group), unit * (scale as f32 - 32.0), weights);
+            look_up(field(block, 8 + 16 * group), f16_at(block, 0) * group_scale(block, group), weights);
+        }
+    }
+
+    #[inline(always)]
+    fn decode_block<S: Simd>(s: S, block: &[u8], weights: &mut [f32]) {
+        let unit = s.splat_f16(*field(block, 0));
+        for (group, weights) in weights.chunks_exact_mut(32).enumerate() {
+            look_up_group(s, field(block, 8 + 16 * group), s.mul(unit, s.splat(group_scale(block, group))), weights);
         }
     }
 }

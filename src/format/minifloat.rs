@@ -1,7 +1,4 @@
 //! The 8-bit floats. In both, the top bit is the sign and `c` the low seven bits.
-//!
-//! The vector decoders turn `c` into the exponent and the top three mantissa bits of an f16, and let the processor
-//! convert that.
 
 use super::encoding::{Elements, Encoding, Spec, Tuned, decode_elements, field};
 use crate::simd::Simd;
@@ -55,6 +52,7 @@ impl Encoding for Fp8 {
 impl Elements for Fp8 {
     const UNIT: f32 = 256.0;
 
+    /// As the bits of an f16 below its top exponent bit, `c` has the right value over 256, subnormals included.
     #[inline(always)]
     fn load<S: Simd>(s: S, bytes: &[u8]) -> [S::Floats; 4] {
         let bytes = s.load_bytes(field(bytes, 0));
@@ -100,14 +98,21 @@ impl Encoding for Sfp {
 }
 
 impl Elements for Sfp {
-    const UNIT: f32 = 1.0 / 512.0;
+    const UNIT: f32 = 256.0;
 
+    /// Doubling the codes below 64 gives them a third mantissa bit. So `c + min(c, 64)` is the low five bits of an
+    /// f32's exponent and the top three of its mantissa. The three bits above are 011, or zero when `c` is.
     #[inline(always)]
     fn load<S: Simd>(s: S, bytes: &[u8]) -> [S::Floats; 4] {
-        let bytes = s.load_bytes(field(bytes, 0));
-        let c = s.move_bits(bytes, 0, 7, 0);
-        // Doubling the codes below 64 gives them a third mantissa bit, and 8 more keeps them off the subnormals.
-        let fields = s.minus(s.plus(c, s.at_most(c, 64)), 8u8.wrapping_neg());
-        s.load_fields(bytes, s.unless_zero(fields, c))
+        s.load_sfp(field(bytes, 0))
+    }
+
+    #[inline(always)]
+    fn load_unordered<S: Simd>(s: S, bytes: &[u8]) -> [S::Floats; 4] {
+        s.load_sfp_unordered(field(bytes, 0))
+    }
+
+    fn column<S: Simd>(position: usize) -> usize {
+        S::sfp_column(position)
     }
 }

@@ -1,7 +1,7 @@
 //! MLX's affine formats: unsigned codes packed into words, lowest bits first. The scale and the offset of each group
 //! are tensors of their own, so these decode to the bare codes.
 
-use super::encoding::{Encoding, Spec, field};
+use super::encoding::{Encoding, Spec, each_block, field};
 use crate::simd::Simd;
 
 pub(super) struct Mlx4;
@@ -23,6 +23,22 @@ impl Encoding for Mlx4 {
         for (i, weight) in weights[..8].iter_mut().enumerate() {
             *weight = (word >> (4 * i) & 15) as i32 as f32;
         }
+    }
+
+    #[inline(always)]
+    fn decode<S: Simd>(s: S, bytes: &[u8], weights: &mut [f32]) {
+        let ((groups, rest), (weights, tail)) = (bytes.as_chunks::<16>(), weights.as_chunks_mut::<32>());
+        for (bytes, weights) in groups.iter().zip(weights) {
+            let mut pairs = [0; 16];
+            for (pair, &byte) in pairs.iter_mut().zip(bytes) {
+                *pair = (u16::from(byte) | u16::from(byte) << 4) & 0x0F0F;
+            }
+            let codes = s.widen(s.load_bytes(&bytemuck::must_cast::<[u16; 16], _>(pairs)));
+            for (vector, codes) in weights.as_chunks_mut().0.iter_mut().zip(codes) {
+                *vector = s.lanes(codes);
+            }
+        }
+        each_block::<Self>(rest, tail);
     }
 }
 

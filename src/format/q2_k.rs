@@ -6,7 +6,8 @@
 //! | 16..80 | 32 bytes for each half of the block: its weights `32g..32g + 32` are bits `2g` and `2g + 1` |
 //! | 80..82, 82..84 | f16 units of the scales and of the mins |
 
-use super::encoding::{Encoding, Spec, affine, f16_at, field, set_f16};
+use super::encoding::{Encoding, Spec, affine, f16_at, field, set_f16, store_group};
+use crate::simd::{Simd, in_memory, unroll};
 
 /// The 2-bit codes of a run, from the 64 bytes at `offset`.
 #[inline(always)]
@@ -16,6 +17,12 @@ pub(super) fn pairs_of_bits(block: &[u8], offset: usize, run: usize) -> [u8; 16]
         *code = *code >> (run / 2 % 4 * 2) & 3;
     }
     codes
+}
+
+/// The values of a group's two runs.
+#[inline(always)]
+pub(super) fn pair<S: Simd>(s: S, values: &[f32], group: usize) -> [S::Floats; 2] {
+    [s.splat(values[2 * group]), s.splat(values[2 * group + 1])]
 }
 
 pub(super) struct Q2K;
@@ -41,5 +48,19 @@ impl Encoding for Q2K {
             let (scale, min) = (units[0] * f32::from(block[run] & 15), units[1] * f32::from(block[run] >> 4));
             affine(weights, pairs_of_bits(block, 16, run), scale, -min);
         }
+    }
+
+    #[inline(always)]
+    fn decode_block<S: Simd>(s: S, block: &[u8], weights: &mut [f32]) {
+        let factors = s.widen(s.load_nibbles(field(block, 0)));
+        let units = [s.splat_f16(*field(block, 80)), s.mul(s.splat_f16(*field(block, 82)), s.splat(-1.0))];
+        let scales = [s.lanes(s.mul(factors[0], units[0])), s.lanes(s.mul(factors[1], units[0]))];
+        let offsets = [s.lanes(s.mul(factors[2], units[1])), s.lanes(s.mul(factors[3], units[1]))];
+        let [scales, offsets] = [in_memory(&scales).as_flattened(), in_memory(&offsets).as_flattened()];
+        unroll!(group in [0, 1, 2, 3, 4, 5, 6, 7] {
+            let codes = s.move_bits(s.load_bytes(field(block, 16 + group / 4 * 32)), group as u32 % 4 * 2, 2, 0);
+            let (scales, offsets) = (pair(s, scales, group), pair(s, offsets, group));
+            store_group(s, codes, scales, offsets, &mut weights[32 * group..]);
+        });
     }
 }

@@ -8,8 +8,9 @@
 //! | 104..108 | their top two: runs `4k..4k + 4` in bits `2k` and `2k + 1` |
 //! | 108..110 | the f16 unit of the scales |
 
-use super::encoding::{Encoding, Spec, affine, f16_at, field, set_f16};
-use super::q2_k::pairs_of_bits;
+use super::encoding::{Encoding, Spec, affine, f16_at, field, no_offsets, set_f16, store_group};
+use super::q2_k::{pair, pairs_of_bits};
+use crate::simd::{Simd, in_memory, unroll};
 
 pub(super) struct Q3K;
 
@@ -35,5 +36,23 @@ impl Encoding for Q3K {
             }
             affine(weights, codes, unit * (f32::from(scale) - 32.0), -0.0);
         }
+    }
+
+    #[inline(always)]
+    fn decode_block<S: Simd>(s: S, block: &[u8], weights: &mut [f32]) {
+        const EACH_BYTE: u32 = u32::MAX / 0xFF;
+        let ([first, second, tops], mut packed): ([u32; 3], _) = (bytemuck::must_cast(*field::<12>(block, 96)), [0; 8]);
+        for (i, lows) in [first, second, first >> 4, second >> 4].into_iter().enumerate() {
+            packed[i] = lows & (15 * EACH_BYTE) | (tops >> (2 * i) & (3 * EACH_BYTE)) << 4;
+        }
+        let scales = s.widen(s.minus(s.load_bytes(&bytemuck::must_cast::<[u32; 8], _>(packed)), 32));
+        let unit = s.splat_f16(*field(block, 108));
+        let scales = [s.lanes(s.mul(scales[0], unit)), s.lanes(s.mul(scales[1], unit))];
+        let (scales, tops) = (in_memory(&scales).as_flattened(), s.load_bytes(field(block, 0)));
+        unroll!(group in [0, 1, 2, 3, 4, 5, 6, 7] {
+            let low = s.move_bits(s.load_bytes(field(block, 32 + group / 4 * 32)), group as u32 % 4 * 2, 2, 0);
+            let codes = s.minus(s.or(low, s.move_bits(tops, group as u32, 1, 2)), 4);
+            store_group(s, codes, pair(s, scales, group), no_offsets(s), &mut weights[32 * group..]);
+        });
     }
 }

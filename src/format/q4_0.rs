@@ -1,7 +1,7 @@
 //! Q4_0: 32 weights in 18 bytes. An f16 scale, then 16 bytes whose low nibbles are weights 0 to 15 and whose high
 //! nibbles are 16 to 31. A nibble of 8 is zero.
 
-use super::encoding::{Blocks, Encoding, Sink, SmallBlocks, Spec, Tuned, decode_blocks, f16_at, field, set_f16};
+use super::encoding::{Blocks, Encoding, Sink, SmallBlocks, Spec, Tuned, decode_unpacked, f16_at, field, set_f16};
 use crate::simd::Simd;
 
 pub(super) struct Q4_0;
@@ -27,8 +27,8 @@ impl Encoding for Q4_0 {
     }
 
     #[inline(always)]
-    fn decode<S: Simd>(s: S, bytes: &[u8], weights: &mut [f32]) {
-        decode_blocks::<Self, S>(s, bytes, weights);
+    fn decode_block<S: Simd>(s: S, block: &[u8], weights: &mut [f32]) {
+        decode_unpacked::<Self, S>(s, block, weights);
     }
 
     fn tuned<T: Tuned>(kernels: T) -> T::Output {

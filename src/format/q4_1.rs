@@ -1,6 +1,7 @@
 //! Q4_1: 32 weights in 20 bytes. An f16 scale, an f16 offset, then nibbles as in Q4_0.
 
-use super::encoding::{Encoding, Spec, affine, f16_at, field, nibbles, set_f16};
+use super::encoding::{Encoding, Spec, affine, f16_at, field, nibbles, set_f16, store_group};
+use crate::simd::Simd;
 
 pub(super) struct Q4_1;
 
@@ -21,5 +22,16 @@ impl Encoding for Q4_1 {
     #[inline(always)]
     fn reference(block: &[u8], weights: &mut [f32]) {
         affine(weights, nibbles(field(block, 4)), f16_at(block, 0), f16_at(block, 2));
+    }
+
+    #[inline(always)]
+    fn decode_block<S: Simd>(s: S, block: &[u8], weights: &mut [f32]) {
+        store_group(
+            s,
+            s.load_nibbles(field(block, 4)),
+            [s.splat_f16(*field(block, 0)); 2],
+            [s.splat_f16(*field(block, 2)); 2],
+            weights,
+        );
     }
 }

@@ -6,7 +6,7 @@
 //! | 4..16 | a 6-bit scale and a 6-bit min for each group |
 //! | 16..144 | four runs of 32 bytes: the low nibbles are one group, the high nibbles the next |
 
-use super::encoding::{Blocks, Encoding, Sink, Spec, Tuned, decode_blocks, f16_at, field, set_f16};
+use super::encoding::{Blocks, Encoding, Sink, Spec, Tuned, decode_unpacked, f16_at, field, set_f16};
 use crate::simd::{Simd, in_memory, unroll};
 
 pub(super) struct Q4K;
@@ -66,8 +66,8 @@ impl Encoding for Q4K {
     }
 
     #[inline(always)]
-    fn decode<S: Simd>(s: S, bytes: &[u8], weights: &mut [f32]) {
-        decode_blocks::<Self, S>(s, bytes, weights);
+    fn decode_block<S: Simd>(s: S, block: &[u8], weights: &mut [f32]) {
+        decode_unpacked::<Self, S>(s, block, weights);
     }
 
     fn tuned<T: Tuned>(kernels: T) -> T::Output {

@@ -1,17 +1,15 @@
 //! Q5_0 and Q5_1: Q4_0 and Q4_1 with a word before the nibbles, whose bit `i` is the fifth bit of code `i`.
 //! They take 22 and 24 bytes. In Q5_0, a code of 16 is zero.
 
-use super::encoding::{Encoding, Spec, affine, f16_at, field, nibbles, set_f16, spread_bits};
+use super::encoding::{Encoding, Spec, affine, f16_at, field, nibbles, no_offsets, set_f16, store_group};
+use crate::simd::Simd;
 
 /// The codes from the word at `offset` on, less `zero`.
 #[inline(always)]
 fn codes(block: &[u8], offset: usize, zero: u8) -> [u8; 32] {
-    let (mut codes, tops) = (nibbles(field(block, offset + 4)), field::<4>(block, offset));
-    for (codes, &top) in codes.as_chunks_mut::<8>().0.iter_mut().zip(tops) {
-        *codes = (u64::from_le_bytes(*codes) | spread_bits(top) << 4).to_le_bytes();
-    }
-    for code in &mut codes {
-        *code = code.wrapping_sub(zero);
+    let (mut codes, tops) = (nibbles(field(block, offset + 4)), u32::from_le_bytes(*field(block, offset)));
+    for (i, code) in codes.iter_mut().enumerate() {
+        *code = (*code | ((tops >> i & 1) as u8) << 4).wrapping_sub(zero);
     }
     codes
 }
@@ -32,6 +30,12 @@ impl Encoding for Q5_0 {
     #[inline(always)]
     fn reference(block: &[u8], weights: &mut [f32]) {
         affine(weights, codes(block, 2, 16), f16_at(block, 0), -0.0);
+    }
+
+    #[inline(always)]
+    fn decode_block<S: Simd>(s: S, block: &[u8], weights: &mut [f32]) {
+        let codes = s.or(s.load_nibbles(field(block, 6)), s.spread(*field(block, 2), 16));
+        store_group(s, s.minus(codes, 16), [s.splat_f16(*field(block, 0)); 2], no_offsets(s), weights);
     }
 }
 
@@ -54,5 +58,11 @@ impl Encoding for Q5_1 {
     #[inline(always)]
     fn reference(block: &[u8], weights: &mut [f32]) {
         affine(weights, codes(block, 4, 0), f16_at(block, 0), f16_at(block, 2));
+    }
+
+    #[inline(always)]
+    fn decode_block<S: Simd>(s: S, block: &[u8], weights: &mut [f32]) {
+        let codes = s.or(s.load_nibbles(field(block, 8)), s.spread(*field(block, 4), 16));
+        store_group(s, codes, [s.splat_f16(*field(block, 0)); 2], [s.splat_f16(*field(block, 2)); 2], weights);
     }
 }

@@ -1,7 +1,7 @@
 //! Q5_K: 256 weights in 176 bytes. It is Q4_K with 32 more bytes after the first 16, in which bit `g` is the fifth bit
 //! of group `g`.
 
-use super::encoding::{Blocks, Encoding, Sink, Spec, Tuned, decode_blocks, field, set_f16};
+use super::encoding::{Blocks, Encoding, Sink, Spec, Tuned, decode_unpacked, field, set_f16};
 use super::q4_k::{scale_and_min, unpack_factors};
 use crate::simd::{Simd, in_memory, unroll};
 
@@ -33,8 +33,8 @@ impl Encoding for Q5K {
     }
 
     #[inline(always)]
-    fn decode<S: Simd>(s: S, bytes: &[u8], weights: &mut [f32]) {
-        decode_blocks::<Self, S>(s, bytes, weights);
+    fn decode_block<S: Simd>(s: S, block: &[u8], weights: &mut [f32]) {
+        decode_unpacked::<Self, S>(s, block, weights);
     }
 
     fn tuned<T: Tuned>(kernels: T) -> T::Output {

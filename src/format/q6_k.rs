@@ -7,7 +7,7 @@
 //! | 192..208 | a signed scale for each 16 weights |
 //! | 208..210 | the f16 unit of the scales |
 
-use super::encoding::{Blocks, Encoding, Sink, Spec, Tuned, decode_blocks, f16_at, field, set_f16};
+use super::encoding::{Blocks, Encoding, Sink, Spec, Tuned, decode_unpacked, f16_at, field, set_f16};
 use crate::simd::{Simd, in_memory, unroll};
 
 pub(super) struct Q6K;
@@ -35,8 +35,8 @@ impl Encoding for Q6K {
     }
 
     #[inline(always)]
-    fn decode<S: Simd>(s: S, bytes: &[u8], weights: &mut [f32]) {
-        decode_blocks::<Self, S>(s, bytes, weights);
+    fn decode_block<S: Simd>(s: S, block: &[u8], weights: &mut [f32]) {
+        decode_unpacked::<Self, S>(s, block, weights);
     }
 
     fn tuned<T: Tuned>(kernels: T) -> T::Output {

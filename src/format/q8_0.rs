@@ -1,6 +1,6 @@
 //! Q8_0: 32 weights in 34 bytes. An f16 scale, then a signed byte a weight.
 
-use super::encoding::{Blocks, Encoding, Sink, SmallBlocks, Spec, Tuned, decode_blocks, f16_at, field, set_f16};
+use super::encoding::{Blocks, Encoding, Sink, SmallBlocks, Spec, Tuned, decode_unpacked, f16_at, field, set_f16};
 use crate::simd::Simd;
 
 pub(super) struct Q8_0;
@@ -25,8 +25,8 @@ impl Encoding for Q8_0 {
     }
 
     #[inline(always)]
-    fn decode<S: Simd>(s: S, bytes: &[u8], weights: &mut [f32]) {
-        decode_blocks::<Self, S>(s, bytes, weights);
+    fn decode_block<S: Simd>(s: S, block: &[u8], weights: &mut [f32]) {
+        decode_unpacked::<Self, S>(s, block, weights);
     }
 
     fn tuned<T: Tuned>(kernels: T) -> T::Output {

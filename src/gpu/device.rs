@@ -15,7 +15,7 @@ use crate::error::{Error, Result, ensure, error};
 const LARGEST_BINDING: u64 = 1 << 30;
 const SMALLEST_BINDING: u64 = 1 << 10;
 /// Every binding of a caller's buffer starts on a multiple of this: the largest alignment that a device may ask for.
-pub(super) const BINDING_ALIGNMENT: u64 = 256;
+pub(crate) const BINDING_ALIGNMENT: u64 = 256;
 /// The most workgroups along one dimension of a dispatch, on every device.
 pub(super) const MAX_WORKGROUPS: usize = 65_535;
 

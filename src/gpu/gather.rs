@@ -7,13 +7,28 @@ use super::dispatch::{Dispatch, Place, whole};
 use super::resident::{Resident, cut};
 use super::shader::{Decoder, Shader, THREADS};
 use super::workspace::Workspace;
+use crate::error::Result;
+use crate::table::Embedding;
 
 pub(crate) struct GpuEmbedding {
     pub table: Arc<Resident>,
-    pub scale: f32,
+    scale: f32,
 }
 
 impl GpuEmbedding {
+    pub async fn new(gpu: &Gpu, embedding: &Embedding, table: Arc<Resident>) -> Result<Self> {
+        let embedding = GpuEmbedding { table, scale: embedding.scale() };
+        gpu.checked(|| gpu.pipelines.get(&gpu.device, embedding.shader(0))).await?;
+        Ok(embedding)
+    }
+
+    /// The shader that writes rows from this byte offset on.
+    fn shader(&self, offset: u64) -> Shader {
+        // Only the conversion by bits is sure to keep infinities and NaN as they are, and a gather has time for it.
+        let decoder = Decoder { native_half: false, ..self.table.decoder };
+        Shader::Gather { decoder, aligned: decoder.width.is_multiple_of(4) && offset.is_multiple_of(16) }
+    }
+
     pub fn dispatches(
         &self,
         gpu: &Gpu,
@@ -24,9 +39,7 @@ impl GpuEmbedding {
     ) -> Vec<Dispatch> {
         let Resident { layout, decoder, pieces } = &*self.table;
         let width = layout.width as u64;
-        // Only the conversion by bits is sure to keep infinities and NaN as they are, and a gather has time for it.
-        let decoder = Decoder { native_half: false, ..*decoder };
-        let shader = Shader::Gather { decoder, aligned: width.is_multiple_of(4) && rows.offset.is_multiple_of(16) };
+        let shader = self.shader(rows.offset);
         let most_ids = (gpu.window_values() / layout.width).min(MAX_WORKGROUPS * THREADS / decoder.quads());
         let mut dispatches = Vec::new();
         for part in cut(0..count, most_ids) {

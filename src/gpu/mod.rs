@@ -19,7 +19,7 @@ pub(crate) mod tuning;
 mod workspace;
 
 pub(crate) use adapter::adapters;
-pub(crate) use device::Gpu;
+pub(crate) use device::{BINDING_ALIGNMENT, Gpu};
 pub(crate) use dispatch::{Place, encode};
 pub(crate) use gather::GpuEmbedding;
 pub(crate) use project::GpuHead;

@@ -35,7 +35,11 @@ impl GpuHead {
         };
         let parts = table.pieces.iter().filter_map(|piece| Some(&head.bias()?[piece.rows.clone()]));
         let bias = gpu.checked(|| parts.map(upload).collect()).await?;
-        Ok(GpuHead { table, bias, scale: head.scale(), soft_cap: head.soft_cap() })
+        let head = GpuHead { table, bias, scale: head.scale(), soft_cap: head.soft_cap() };
+        // So that the first token does not wait for them, and a driver's refusal shows now.
+        let shaders = [Shader::Stage(head.table.decoder), Shader::Project(head.table.decoder, head.kernel(gpu, 1))];
+        gpu.checked(|| shaders.map(|shader| gpu.pipelines.get(&gpu.device, shader))).await?;
+        Ok(head)
     }
 
     pub fn kernel(&self, gpu: &Gpu, batch: usize) -> Kernel {

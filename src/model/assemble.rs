@@ -1,17 +1,14 @@
 //! Applies the table of families to a checkpoint's tensors and settings.
 
 use super::Model;
-use super::family::{FAMILIES, Factor, Family, GGUF_NAMES, Names, PLAIN, Scales};
+use super::family::{EMBEDDING_MARKS, FAMILIES, Factor, GGUF_NAMES, Names, PLAIN, SIDE_TABLES, Scales};
 use super::header::Container;
-use super::settings::Settings;
+use super::identity::Identity;
 use super::tensors::{self, Tensors};
-use crate::error::{Error, Result, ensure, error};
+use crate::error::{Error, ErrorKind, Result, error};
 use crate::table::{Embedding, Head, Table};
 
-const SOFT_CAP_KEY: &str = "final_logit_softcapping";
-const WIDTH_KEYS: [&str; 5] = ["hidden_size", "n_embd", "n_embed", "d_model", "embedding_length"];
-
-/// Tensor names that the caller gave.
+/// Tensor names, given by the caller or found.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Chosen {
     pub embedding: Option<String>,
@@ -19,178 +16,176 @@ pub(super) struct Chosen {
     pub bias: Option<String>,
 }
 
-/// What a checkpoint says about itself.
-struct Identity {
-    /// Where the settings come from, for messages.
-    origin: &'static str,
-    name: Option<String>,
-    family: Option<&'static Family>,
-    /// The language model's own settings.
-    settings: Settings,
-    /// `tie_word_embeddings`, where it is given.
-    tied: Option<bool>,
+/// A checkpoint's identity, and the tensors that it has under its family's names.
+struct Survey {
+    identity: Identity,
+    gguf: bool,
+    /// The first names that were looked for.
+    expected: Names,
+    found: Chosen,
 }
 
-impl Identity {
-    fn of_gguf(metadata: &Settings) -> Result<Self> {
-        let name = metadata.text("general.architecture")?;
-        Ok(Identity {
-            origin: "the GGUF metadata",
-            name: name.map(Into::into),
-            family: name.and_then(|name| FAMILIES.iter().find(|family| family.architectures.contains(&name))),
-            settings: name.map(|name| metadata.under(&format!("{name}."))).unwrap_or_default(),
-            tied: Some(true),
+impl Survey {
+    fn take(source: &dyn Tensors) -> Result<Self> {
+        let identity = Identity::new(source.container(), source.settings())?;
+        let gguf = source.container() == Container::Gguf;
+        let names: Vec<Names> = match identity.family {
+            _ if gguf => vec![GGUF_NAMES],
+            Some(family) => vec![family.names],
+            None => FAMILIES.iter().map(|family| family.names).collect(),
+        };
+        let find = |list: fn(&Names) -> &[&str]| {
+            names.iter().flat_map(list).find(|name| source.has(name)).map(|&name| name.into())
+        };
+        let found = Chosen {
+            embedding: find(|names| names.embedding),
+            head: find(|names| names.head),
+            bias: find(|names| names.bias),
+        };
+        Ok(Survey { identity, gguf, expected: names[0], found })
+    }
+
+    fn no_tables(&self, source: &dyn Tensors) -> Error {
+        let (embedding, head, listing) = (self.expected.embedding[0], self.expected.head[0], tensors::listing(source));
+        error!(
+            Model,
+            "there is no embedding or head under a known name, such as {embedding:?} or {head:?}; name them by hand. {listing}"
+        )
+    }
+
+    /// One end's table. The inner error is a type or a size that bookend does not read, which spares the other end.
+    fn open(
+        &self,
+        source: &mut dyn Tensors,
+        chosen: &Option<String>,
+        found: &Option<String>,
+    ) -> Result<Option<Result<Table>>> {
+        let Some(name) = chosen.as_ref().or(found.as_ref()) else { return Ok(None) };
+        match tensors::table(source, name) {
+            Err(error) if error.kind() != ErrorKind::Unsupported => return Err(error),
+            Ok(table) if chosen.is_none() && self.identity.family.is_some() => {
+                self.identity.check(&table).map(|()| Ok(table))
+            }
+            table => Ok(table),
+        }
+        .map(Some)
+    }
+
+    /// The tables of both ends, from those that the checkpoint has.
+    fn tie(&self, source: &dyn Tensors, tables: [Option<Result<Table>>; 2]) -> Result<[Result<Table>; 2]> {
+        let Identity { family, tied, .. } = self.identity;
+        let may_tie =
+            family.is_some_and(|family| family.ties_anyway) || tied.or(family.map(|family| family.tied)) != Some(false);
+        Ok(match tables {
+            [None, None] => return Err(self.no_tables(source)),
+            [None, Some(head)] => {
+                match source.names().iter().find(|name| EMBEDDING_MARKS.iter().any(|mark| name.contains(mark))) {
+                    Some(name) => [
+                        Err(error!(
+                            Model,
+                            "the model has no embedding under a known name; if it is {name:?}, name that by hand"
+                        )),
+                        head,
+                    ],
+                    None => [head.clone(), head],
+                }
+            }
+            [Some(embedding), None] if may_tie => [embedding.clone(), embedding],
+            [Some(embedding), None] => {
+                let name = self.expected.head[0];
+                [
+                    embedding,
+                    Err(error!(
+                        Model,
+                        "the model has no head: by config.json its tables are not tied, but there is no tensor {name:?}"
+                    )),
+                ]
+            }
+            // Some checkpoints store a tied table twice.
+            [Some(Ok(embedding)), Some(Ok(head))] if embedding.equals(&head) => [Ok(embedding.clone()), Ok(embedding)],
+            [Some(embedding), Some(head)] => [embedding, head],
         })
     }
 
-    fn of_config(config: &Settings) -> Result<Self> {
-        let text = config.section("text_config")?.unwrap_or_else(|| config.clone());
-        let names = [text.text("model_type")?, config.text("model_type")?];
-        let name = names.into_iter().flatten().next();
-        let flags =
-            [config.flag("tie_word_embeddings")?, text.flag("tie_embedding")?, text.flag("tie_word_embeddings")?];
-        Ok(Identity {
-            origin: "config.json",
-            name: name.map(Into::into),
-            family: name.and_then(|name| FAMILIES.iter().find(|family| family.model_types.contains(&name))),
-            // A multimodal config often gives the flag at one level and a default at the other.
-            tied: flags.into_iter().flatten().reduce(|a, b| a || b),
-            settings: text,
-        })
-    }
-
-    /// Refuses a table that the settings do not describe: they may be another model's, and so may their scales.
-    fn check(&self, table: &Table) -> Result<()> {
-        let (origin, name) = (self.origin, table.name().unwrap_or_default());
-        for key in WIDTH_KEYS {
-            if let Some(width) = self.settings.number(key)? {
-                let found = table.width();
-                ensure!(
-                    width == found as f64,
-                    Model,
-                    "{origin} has {key} {width}, but tensor {name:?} is {found} wide"
-                );
-                break;
-            }
+    /// The scales to apply, and a warning if they are in doubt.
+    fn scales(&self, source: &dyn Tensors, tied: bool) -> (Scales, Option<String>) {
+        let Some(family) = self.identity.family else {
+            let lack = match &self.identity.name {
+                Some(name) => format!("the family {name:?} is unknown"),
+                None => format!("no family is named by {}", self.identity.origin),
+            };
+            return (PLAIN, Some(format!("{lack}, so the model's scales and soft-cap are unknown; none is applied")));
+        };
+        if self.gguf {
+            let lost = (tied && family.baked.is_some())
+                .then(|| "a tied GGUF of this family does not record its logit scale; none is applied".into());
+            return (family.gguf, lost);
         }
-        if let Some(tokens) = self.settings.number("vocab_size")? {
-            let multiple = self.settings.number("pad_vocab_size_multiple")?.unwrap_or(1.0).max(1.0);
-            let rows = table.rows() as f64;
-            let agrees = (tokens..tokens + multiple).contains(&rows);
-            ensure!(agrees, Model, "{origin} has vocab_size {tokens}, but tensor {name:?} has {rows} rows");
-        }
-        Ok(())
+        (family.baked.filter(|_| source.is_mlx()).unwrap_or(family.config), None)
     }
 
-    fn factor(&self, factor: Factor, width: usize) -> Result<f32> {
-        let (settings, width) = (&self.settings, width as f64);
-        Ok(match factor {
-            Factor::One => 1.0,
-            Factor::RootOfWidth => width.sqrt(),
-            Factor::Key(key, default) => settings.number(key)?.unwrap_or(default),
-            Factor::OverKey(key, default) => 1.0 / settings.number(key)?.unwrap_or(default),
-            Factor::KeyOverWidth(key, default) => {
-                settings.number(key)?.unwrap_or(if settings.has(key) { width } else { default }) / width
-            }
-            Factor::OverRootOfWidthUnless(keys) => {
-                let flags = keys.iter().map(|key| settings.flag(key)).collect::<Result<Vec<_>>>()?;
-                if flags.into_iter().flatten().next() == Some(false) { 1.0 } else { 1.0 / width.sqrt() }
-            }
-        } as f32)
-    }
-
-    fn soft_cap(&self, scales: Scales) -> Result<Option<f32>> {
-        let given = self.settings.has(SOFT_CAP_KEY) && scales.soft_cap.is_some();
-        let cap = if given { self.settings.number(SOFT_CAP_KEY)? } else { scales.soft_cap };
-        Ok(cap.filter(|&cap| cap != 0.0 && cap != f64::INFINITY).map(|cap| cap as f32))
+    /// The scale of a tensor that the caller named and that is not the model's embedding, or `None` if it is.
+    fn side_table(&self, chosen: &Chosen) -> Option<Factor> {
+        let name = chosen.embedding.as_ref()?;
+        let is_other = chosen.head.is_none() && self.found.embedding.as_ref().is_some_and(|usual| usual != name);
+        SIDE_TABLES
+            .iter()
+            .find(|(ending, _)| name.ends_with(ending))
+            .map(|&(_, factor)| factor)
+            .or(is_other.then_some(Factor::One))
     }
 }
 
 pub(super) fn assemble(source: &mut dyn Tensors, chosen: &Chosen) -> Result<Model> {
-    let gguf = source.container() == Container::Gguf;
-    let identity = if gguf { Identity::of_gguf(source.settings()) } else { Identity::of_config(source.settings()) };
-    let identity = identity.map_err(|error| error.within(if gguf { "the GGUF metadata" } else { "config.json" }))?;
-    let names: Vec<Names> = match identity.family {
-        _ if gguf => vec![GGUF_NAMES],
-        Some(family) => vec![family.names],
-        None => FAMILIES.iter().map(|family| family.names).collect(),
-    };
-    let find = |chosen: &Option<String>, list: fn(&Names) -> &[&str]| {
-        let usual = || names.iter().flat_map(list).find(|name| source.has(name)).map(|&name| name.into());
-        chosen.clone().or_else(usual)
-    };
-    let embedding_name = find(&chosen.embedding, |names| names.embedding);
-    let head_name = find(&chosen.head, |names| names.head);
-    let bias_name = find(&chosen.bias, |names| names.bias);
-
-    let mut open = |name: &Option<String>| name.as_deref().map(|name| tensors::table(source, name)).transpose();
-    let (embedding, head) = (open(&embedding_name)?, open(&head_name)?);
-    if identity.family.is_some() {
-        let by_family = [(&embedding, &chosen.embedding), (&head, &chosen.head)];
-        by_family
-            .into_iter()
-            .filter(|(_, chosen)| chosen.is_none())
-            .flat_map(|(table, _)| table)
-            .try_for_each(|table| identity.check(table))?;
-    }
-    let tied = identity.family.is_some_and(|family| family.ties_anyway)
-        || identity.tied.or(identity.family.map(|family| family.tied)) != Some(false);
-    let (embedding, head) = match (embedding, head) {
-        (None, None) => return Err(no_tables(source, &names)),
-        (None, Some(head)) => (head.clone(), Some(head)),
-        (Some(embedding), None) => (embedding.clone(), tied.then_some(embedding)),
-        // Some checkpoints store a tied table twice.
-        (Some(embedding), Some(head)) if embedding.equals(&head) => (embedding.clone(), Some(embedding)),
-        (Some(embedding), head) => (embedding, head),
-    };
-
-    let scales = match identity.family {
-        Some(family) if gguf => family.gguf,
-        Some(family) if !(family.mlx_bakes_scales && source.is_mlx()) => family.config,
-        _ => PLAIN,
-    };
-    let bias = bias_name.filter(|_| head.is_some()).map(|name| tensors::vector(source, &name)).transpose()?;
-    let width = embedding.width();
-    let ends = || {
-        let embedding = Embedding::new(embedding).with_scale(identity.factor(scales.embedding, width)?)?;
-        let head = head.map(|table| {
-            Head::new(table)
-                .with_scale(identity.factor(scales.logits, width)?)?
-                .with_soft_cap(identity.soft_cap(scales)?)
+    let survey = Survey::take(source)?;
+    let Survey { identity, found, .. } = &survey;
+    let blame = |error: Error| error.in_file(identity.origin);
+    if let (Some(factor), Some(name)) = (survey.side_table(chosen), &chosen.embedding) {
+        let table = tensors::table(source, name)?;
+        let embedding =
+            identity.factor(factor, table.width(), false).and_then(|scale| Embedding::new(table).with_scale(scale));
+        return Ok(Model {
+            family: identity.name.clone(),
+            ..Model::from_tables(Some(embedding.map_err(blame)?), None)?
         });
-        Ok((embedding, head.transpose()?))
-    };
-    let (embedding, head) = ends().map_err(|error: Error| error.in_file(identity.origin))?;
-    let head = match (head, bias) {
-        (Some(head), Some(bias)) => Some(head.with_bias(bias)?),
-        (head, _) => head,
-    };
+    }
 
-    let headless = head.is_none().then(|| {
-        let expected = names[0].head[0];
-        format!(
-            "the model has no head: by config.json the two tables are not tied, but there is no tensor {expected:?}"
-        )
-    });
-    let unknown = identity.family.is_none().then(|| match &identity.name {
-        Some(name) => {
-            format!("the model family {name:?} is unknown, so its scales and soft-cap are too; none is applied")
+    let tables =
+        [survey.open(source, &chosen.embedding, &found.embedding)?, survey.open(source, &chosen.head, &found.head)?];
+    let tied = tables[1].is_none();
+    let [embedding, head] = survey.tie(source, tables)?;
+    let width = embedding.as_ref().or_else(|first| head.as_ref().map_err(|_| first.clone()))?.width();
+    let (scales, doubt) = survey.scales(source, tied);
+    let factors = [scales.embedding, scales.logits].map(|factor| identity.factor(factor, width, tied).map_err(blame));
+    let ([embedding_scale, logit_scale], soft_cap) = (factors, identity.soft_cap(scales).map_err(blame)?);
+
+    let embedding = match embedding {
+        Ok(table) => Ok(Embedding::new(table).with_scale(embedding_scale?).map_err(blame)?),
+        Err(lack) => Err(lack),
+    };
+    let head = match head {
+        Ok(table) => {
+            let head = Head::new(table)
+                .with_scale(logit_scale?)
+                .and_then(|head| head.with_soft_cap(soft_cap))
+                .map_err(blame)?;
+            match chosen.bias.as_ref().or(found.bias.as_ref()) {
+                Some(name) => Ok(head.with_bias(tensors::vector(source, name)?)?),
+                None => Ok(head),
+            }
         }
-        None => format!(
-            "without a family from {}, the model's scales and soft-cap are unknown; none is applied",
-            identity.origin
-        ),
-    });
-    let warnings: Vec<_> = unknown.into_iter().chain(headless.clone()).collect();
+        Err(lack) => Err(lack),
+    };
+    let lacks = [embedding.as_ref().err(), head.as_ref().err()].into_iter().flatten().map(Error::to_string);
+    let warnings: Vec<_> = doubt.into_iter().chain(lacks).collect();
     warnings.iter().for_each(|warning| log::warn!("{warning}"));
-    Ok(Model { family: identity.name, warnings, headless, ..Model::from_tables(Some(embedding), head)? })
+    Model { embedding, head, family: identity.name.clone(), warnings }.checked()
 }
 
-fn no_tables(source: &dyn Tensors, names: &[Names]) -> Error {
-    let (embedding, head) = (names[0].embedding[0], names[0].head[0]);
-    error!(
-        Model,
-        "there is no embedding or head under a known name, such as {embedding:?} or {head:?}; name them by hand. {}",
-        tensors::listing(source)
-    )
+/// The rows and the width of the head, or else of the embedding, from headers alone and whatever their type.
+pub(super) fn shape(source: &mut dyn Tensors, chosen: &Chosen) -> Result<[u64; 2]> {
+    let survey = Survey::take(source)?;
+    let names = [&chosen.head, &survey.found.head, &chosen.embedding, &survey.found.embedding];
+    let name = names.into_iter().flatten().next().ok_or_else(|| survey.no_tables(source))?;
+    tensors::shape(source, name)
 }

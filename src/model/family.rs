@@ -11,6 +11,11 @@ pub(super) enum Factor {
     KeyOverWidth(&'static str, f64),
     /// One over the root of the width, unless the first of these flags that is present is false.
     OverRootOfWidthUnless(&'static [&'static str]),
+    RootOfKey(&'static str, f64),
+    /// The first key over the second. Both default to one.
+    Ratio(&'static str, &'static str),
+    /// This where the checkpoint has no head tensor of its own, and one otherwise.
+    IfTied(&'static Factor),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -45,19 +50,32 @@ pub(super) struct Family {
     pub config: Scales,
     /// With the keys of GGUF, after the architecture's name.
     pub gguf: Scales,
-    /// Whether MLX's converter multiplies the scales into the weights.
-    pub mlx_bakes_scales: bool,
+    /// What is left to apply where MLX's and llama.cpp's converters multiply the scales into the weights. GGUF keeps
+    /// no keys to work it out from.
+    pub baked: Option<Scales>,
 }
 
 pub(super) const GGUF_NAMES: Names =
     Names { embedding: &["token_embd.weight"], head: &["output.weight"], bias: &["output.bias"] };
+
+/// The ends of the names of tables that are gathered beside the embedding, and their scales: Gemma 3n's and 4's.
+pub(super) const SIDE_TABLES: [(&str, Factor); 2] = [
+    ("embed_tokens_per_layer.weight", Factor::RootOfKey("hidden_size_per_layer_input", 256.0)),
+    ("per_layer_token_embd.weight", Factor::RootOfKey("embedding_length_per_layer_input", 256.0)),
+];
+
+/// Parts of names that mark a token embedding, whatever the rest of the name is.
+pub(super) const EMBEDDING_MARKS: [&str; 6] =
+    ["embed_tokens", "tok_embed", "word_embed", "token_embed", "embed_in", "wte."];
 
 const USUAL_NAMES: Names = Names {
     embedding: &[
         "model.embed_tokens.weight",
         "model.language_model.embed_tokens.weight",
         "language_model.model.embed_tokens.weight",
+        "model.text_model.embed_tokens.weight",
         "embed_tokens.weight",
+        "model.tok_embeddings.weight",
         // Mistral's and Meta's own checkpoints.
         "tok_embeddings.weight",
     ],
@@ -84,7 +102,7 @@ const UNTIED: Family = Family {
     ties_anyway: false,
     config: PLAIN,
     gguf: PLAIN,
-    mlx_bakes_scales: false,
+    baked: None,
 };
 const TIED: Family = Family { tied: true, ..UNTIED };
 
@@ -181,7 +199,10 @@ pub(super) const FAMILIES: &[Family] = &[
             logits: Factor::Key("lm_head_multiplier", 1.0),
             ..PLAIN
         },
-        mlx_bakes_scales: true,
+        baked: Some(Scales {
+            logits: Factor::IfTied(&Factor::Ratio("lm_head_multiplier", "embedding_multiplier")),
+            ..PLAIN
+        }),
         ..UNTIED
     },
     Family {
@@ -193,6 +214,8 @@ pub(super) const FAMILIES: &[Family] = &[
             logits: Factor::OverRootOfWidthUnless(&["scale_decoder_outputs", "tie_word_embeddings"]),
             ..PLAIN
         },
+        // GGUF keeps neither flag, but a T5 scales exactly when it is tied.
+        gguf: Scales { logits: Factor::IfTied(&Factor::OverRootOfWidthUnless(&[])), ..PLAIN },
         ..TIED
     },
     Family {

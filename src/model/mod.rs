@@ -10,6 +10,7 @@ mod family;
 mod files;
 mod gguf;
 mod header;
+mod identity;
 mod in_memory;
 mod safetensors;
 mod scaled;
@@ -20,17 +21,17 @@ mod tensors;
 pub use files::Loader;
 
 use crate::error::{Result, ensure, error};
+use crate::format::Format;
 use crate::table::{Embedding, Head, Table};
 
 /// A model's embedding, its head, or both. Clones share the tables.
 #[derive(Clone, Debug)]
 pub struct Model {
-    embedding: Option<Embedding>,
-    head: Option<Head>,
+    /// Each end, or why the model lacks it. It has at least one.
+    embedding: Result<Embedding>,
+    head: Result<Head>,
     family: Option<String>,
     warnings: Vec<String>,
-    /// Why a checkpoint gave no head.
-    headless: Option<String>,
 }
 
 impl Model {
@@ -58,11 +59,40 @@ impl Model {
     /// Makes a model from the app's own tables. To tie the two ends, give them clones of one [`Table`].
     ///
     /// # Errors
-    /// If both are `None`, or their widths differ.
+    /// If both are `None`, their widths differ, or an MLX table lacks its scales.
     pub fn from_tables(embedding: Option<Embedding>, head: Option<Head>) -> Result<Self> {
         ensure!(embedding.is_some() || head.is_some(), Input, "a model needs an embedding, a head or both");
-        if let (Some(embedding), Some(head)) = (&embedding, &head) {
-            let widths = [embedding.table().width(), head.table().width()];
+        let embedding = embedding.ok_or_else(|| error!(Input, "the model has no embedding"));
+        let head = head.ok_or_else(|| error!(Input, "the model has no head"));
+        Model { embedding, head, family: None, warnings: Vec::new() }.checked()
+    }
+
+    /// The same model with another input end, such as its own with a different scale.
+    ///
+    /// ```no_run
+    /// let model = bookend::Model::open("google/gemma-3-1b-it")?;
+    /// // transformers rounds the root of the width to bf16.
+    /// let model = model.with_embedding(model.embedding()?.clone().with_scale(34.0)?)?;
+    /// # Ok::<(), bookend::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As for [`Model::from_tables`].
+    pub fn with_embedding(&self, embedding: Embedding) -> Result<Self> {
+        Model { embedding: Ok(embedding), ..self.clone() }.checked()
+    }
+
+    /// The same model with another output end.
+    ///
+    /// # Errors
+    /// As for [`Model::from_tables`].
+    pub fn with_head(&self, head: Head) -> Result<Self> {
+        Model { head: Ok(head), ..self.clone() }.checked()
+    }
+
+    fn checked(self) -> Result<Self> {
+        for table in self.tables() {
+            let (format, widths) = (table.format(), [self.width(), table.width()]);
             ensure!(
                 widths[0] == widths[1],
                 Input,
@@ -70,26 +100,26 @@ impl Model {
                 widths[0],
                 widths[1]
             );
+            let bare = matches!(format, Format::MLX4 | Format::MLX8) && !table.scales_along_rows();
+            ensure!(!bare, Input, "a table in {format} needs its scales and offsets, from Table::with_scales");
         }
-        Ok(Model { embedding, head, family: None, warnings: Vec::new(), headless: None })
+        Ok(self)
     }
 
     /// The input end.
     ///
     /// # Errors
-    /// If the model has none.
+    /// If the model has none, or it is in a format that bookend does not read. The message says which.
     pub fn embedding(&self) -> Result<&Embedding> {
-        self.embedding.as_ref().ok_or_else(|| error!(Input, "the model has no embedding"))
+        self.embedding.as_ref().map_err(Clone::clone)
     }
 
     /// The output end.
     ///
     /// # Errors
-    /// If the model has none. The message says why.
+    /// As for [`Model::embedding`].
     pub fn head(&self) -> Result<&Head> {
-        self.head
-            .as_ref()
-            .ok_or_else(|| error!(Input, "{}", self.headless.as_deref().unwrap_or("the model has no head")))
+        self.head.as_ref().map_err(Clone::clone)
     }
 
     /// The width of a row, and of a hidden state.
@@ -104,7 +134,7 @@ impl Model {
 
     /// Whether both ends use one table.
     pub fn is_tied(&self) -> bool {
-        matches!((&self.embedding, &self.head), (Some(embedding), Some(head)) if embedding.table().is(head.table()))
+        matches!((&self.embedding, &self.head), (Ok(embedding), Ok(head)) if embedding.table().is(head.table()))
     }
 
     /// The bytes of the tables. A tied table counts once.
@@ -124,7 +154,7 @@ impl Model {
 
     /// The distinct tables, the embedding's first.
     pub(crate) fn tables(&self) -> impl Iterator<Item = &Table> {
-        let head = self.head.as_ref().filter(|_| !self.is_tied());
+        let head = self.head.as_ref().ok().filter(|_| !self.is_tied());
         self.embedding.iter().map(Embedding::table).chain(head.map(Head::table))
     }
 }

@@ -66,12 +66,16 @@ pub(super) fn is_mlx(source: &dyn Tensors, name: &str, tensor: &Tensor) -> bool 
 /// A table of `words` packed words a row.
 pub(super) fn mlx(source: &mut dyn Tensors, name: &str, bytes: Plane, rows: u64, words: u64) -> Result<Table> {
     let (format, group) = mlx_settings(source.settings(), name)?;
-    let width = words.saturating_mul(format.block_weights() as u64);
+    let width = mlx_width(source.settings(), name, words)?;
     let table = Table::over(bytes, Layout::new(format, rows, width)?)?;
     let (factors, offsets) = (scales(source, &sibling(name, "scales"))?, scales(source, &sibling(name, "biases"))?);
     table
         .with_scales(factors, Some(offsets), [1, group])
         .map_err(|error| error.within("by the quantization in config.json"))
+}
+
+pub(super) fn mlx_width(config: &Settings, name: &str, words: u64) -> Result<u64> {
+    Ok(words.saturating_mul(mlx_settings(config, name)?.0.block_weights() as u64))
 }
 
 /// The format and the group size. The shapes cannot tell them: 4 bits in groups of 64 look like 8 in groups of 32.

@@ -16,6 +16,11 @@ pub(super) trait Tensors {
     fn is_mlx(&self) -> bool;
     fn names(&self) -> Vec<&str>;
     fn has(&self, name: &str) -> bool;
+    /// The description of a tensor that it has, without fetching its file.
+    fn describe(&mut self, name: &str) -> Result<Tensor> {
+        Ok(self.fetch(name)?.0)
+    }
+
     /// The description and the bytes of a tensor that it has.
     fn fetch(&mut self, name: &str) -> Result<(Tensor, Plane)>;
 }
@@ -55,11 +60,25 @@ pub(super) fn format_of(tensor: &Tensor) -> Result<Format> {
     tensor.format.ok_or_else(unknown)
 }
 
+fn two_dimensions(tensor: &Tensor) -> Result<[u64; 2]> {
+    tensor.shape[..]
+        .try_into()
+        .map_err(|_| error!(Model, "its shape is {:?}; a table has two dimensions", tensor.shape))
+}
+
+pub(super) fn shape(source: &mut dyn Tensors, name: &str) -> Result<[u64; 2]> {
+    ensure!(source.has(name), Model, "there is no tensor {name:?}. {}", listing(source));
+    let tensor = source.describe(name)?;
+    let [rows, width] = two_dimensions(&tensor)?;
+    Ok([
+        rows,
+        if scaled::is_mlx(source, name, &tensor) { scaled::mlx_width(source.settings(), name, width)? } else { width },
+    ])
+}
+
 pub(super) fn table(source: &mut dyn Tensors, name: &str) -> Result<Table> {
     with_tensor(source, name, |source, tensor, bytes| {
-        let &[rows, width] = tensor.shape.as_slice() else {
-            return Err(error!(Model, "its shape is {:?}; a table has two dimensions", tensor.shape));
-        };
+        let [rows, width] = two_dimensions(&tensor)?;
         if scaled::is_mlx(source, name, &tensor) {
             return Ok(scaled::mlx(source, name, bytes, rows, width)?.named(name));
         }

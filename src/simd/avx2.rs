@@ -5,7 +5,7 @@ use std::arch::x86_64::*;
 
 use bytemuck::must_cast;
 
-use super::{GROUP, LANES, Packed, Simd};
+use super::{EACH_BIT, GROUP, LANES, Packed, Simd};
 
 /// Proof that the processor has AVX2, FMA and F16C.
 #[derive(Clone, Copy, Debug)]
@@ -15,6 +15,22 @@ impl Avx2 {
     pub fn detect() -> Option<Self> {
         (is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c"))
             .then_some(Avx2(()))
+    }
+
+    /// Bytes 0 to 7 of each 128-bit lane, then bytes 8 to 15.
+    #[inline(always)]
+    fn sfp_to_bf16(self, bytes: __m256i) -> Shorts {
+        // SAFETY: `self` proves the features.
+        unsafe {
+            let c = _mm256_and_si256(bytes, _mm256_set1_epi8(0x7F));
+            let low = _mm256_add_epi8(c, _mm256_min_epu8(c, _mm256_set1_epi8(64)));
+            let high =
+                _mm256_sign_epi8(_mm256_blendv_epi8(_mm256_set1_epi8(0b0011), _mm256_set1_epi8(0b1011), bytes), c);
+            [
+                _mm256_slli_epi16::<4>(_mm256_unpacklo_epi8(low, high)),
+                _mm256_slli_epi16::<4>(_mm256_unpackhi_epi8(low, high)),
+            ]
+        }
     }
 }
 
@@ -278,24 +294,6 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
-    fn plus(self, a: __m256i, b: __m256i) -> __m256i {
-        // SAFETY: `self` proves the features.
-        unsafe { _mm256_add_epi8(a, b) }
-    }
-
-    #[inline(always)]
-    fn at_most(self, v: __m256i, most: u8) -> __m256i {
-        // SAFETY: `self` proves the features.
-        unsafe { _mm256_min_epu8(v, _mm256_set1_epi8(most as i8)) }
-    }
-
-    #[inline(always)]
-    fn unless_zero(self, v: __m256i, test: __m256i) -> __m256i {
-        // SAFETY: `self` proves the features.
-        unsafe { _mm256_sign_epi8(v, test) }
-    }
-
-    #[inline(always)]
     fn load_fields(self, signs: __m256i, fields: __m256i) -> [__m256; 4] {
         // SAFETY: `self` proves the features.
         let halves = unsafe {
@@ -308,5 +306,58 @@ impl Simd for Avx2 {
         // Converting from memory takes half the time that it does from a register. Unpacking works in each 128-bit lane.
         let [a, c, b, d]: &[[u8; 16]; 4] = bytemuck::must_cast_ref(super::in_memory(&halves));
         [self.load_f16(a), self.load_f16(b), self.load_f16(c), self.load_f16(d)]
+    }
+
+    #[inline(always)]
+    fn look_up(self, values: [u8; 16], indices: __m256i) -> __m256i {
+        // SAFETY: `self` proves the features.
+        unsafe { _mm256_shuffle_epi8(must_cast([values; 2]), indices) }
+    }
+
+    #[inline(always)]
+    fn spread(self, bits: [u8; 4], value: u8) -> __m256i {
+        // SAFETY: `self` proves the features.
+        unsafe {
+            let (own_byte, own_bit) = (must_cast([[0u8; 8], [1; 8], [2; 8], [3; 8]]), must_cast([EACH_BIT; 4]));
+            let alone = _mm256_and_si256(_mm256_shuffle_epi8(self.splat_quad(bits), own_byte), own_bit);
+            _mm256_and_si256(_mm256_cmpeq_epi8(alone, own_bit), _mm256_set1_epi8(value as i8))
+        }
+    }
+
+    #[inline(always)]
+    fn load_sfp(self, bytes: &[u8; GROUP]) -> [__m256; 4] {
+        // SAFETY: `self` proves the features.
+        unsafe {
+            // Unpacking works in each 128-bit lane, and this order undoes that.
+            let order = _mm256_setr_epi32(0, 2, 4, 6, 1, 3, 5, 7);
+            let [first, second] = self.sfp_to_bf16(_mm256_permutevar8x32_epi32(must_cast(*bytes), order));
+            let zero = _mm256_setzero_si256();
+            must_cast([
+                _mm256_unpacklo_epi16(zero, first),
+                _mm256_unpackhi_epi16(zero, first),
+                _mm256_unpacklo_epi16(zero, second),
+                _mm256_unpackhi_epi16(zero, second),
+            ])
+        }
+    }
+
+    #[inline(always)]
+    fn load_sfp_unordered(self, bytes: &[u8; GROUP]) -> [__m256; 4] {
+        let [first, second] = self.sfp_to_bf16(must_cast(*bytes));
+        // SAFETY: `self` proves the features.
+        unsafe {
+            let odd = _mm256_set1_epi32(-1 << 16);
+            must_cast([
+                _mm256_slli_epi32::<16>(first),
+                _mm256_and_si256(first, odd),
+                _mm256_slli_epi32::<16>(second),
+                _mm256_and_si256(second, odd),
+            ])
+        }
+    }
+
+    fn sfp_column(position: usize) -> usize {
+        let (vector, lane) = (position / LANES, position % LANES);
+        lane / 4 * 16 + vector / 2 * 8 + lane % 4 * 2 + vector % 2
     }
 }

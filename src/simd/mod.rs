@@ -27,6 +27,8 @@ pub(crate) const MAX_LEVEL: f32 = 32512.0;
 /// 1.5 * 2^23. Adding it to a float leaves the nearest integer in the low bits, and vectorises where a cast does not.
 pub(crate) const SHIFT: f32 = 12_582_912.0;
 
+const EACH_BIT: [u8; 8] = [1, 2, 4, 8, 16, 32, 64, 128];
+
 /// 32 levels (hidden values rounded to 16 bits), in the order that one instruction set multiplies them.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
@@ -84,12 +86,12 @@ pub(crate) trait Simd: Copy + Send + Sync {
     fn or(self, a: Self::Bytes, b: Self::Bytes) -> Self::Bytes;
     /// Subtracts `amount` from each byte, wrapping.
     fn minus(self, v: Self::Bytes, amount: u8) -> Self::Bytes;
-    /// Adds bytes, wrapping.
-    fn plus(self, a: Self::Bytes, b: Self::Bytes) -> Self::Bytes;
-    /// The lesser of each unsigned byte and `most`.
-    fn at_most(self, v: Self::Bytes, most: u8) -> Self::Bytes;
-    /// `v`, but zero where `test` is. No byte of `test` is above 127.
-    fn unless_zero(self, v: Self::Bytes, test: Self::Bytes) -> Self::Bytes;
+    /// The entry of `values` at each byte, all of which are below 16.
+    fn look_up(self, values: [u8; 16], indices: Self::Bytes) -> Self::Bytes;
+    /// Byte `i` is `value` where bit `i` of `bits` is set, and zero elsewhere.
+    fn spread(self, bits: [u8; 4], value: u8) -> Self::Bytes;
+    /// 32 values in SFP, over 256. `format/minifloat.rs` explains the arithmetic.
+    fn load_sfp(self, bytes: &[u8; GROUP]) -> [Self::Floats; 4];
     /// f16 values whose sign is the top bit of a byte of `signs`, and whose next eight bits are a byte of `fields`.
     fn load_fields(self, signs: Self::Bytes, fields: Self::Bytes) -> [Self::Floats; 4];
     /// Signed bytes as floats.
@@ -117,6 +119,17 @@ pub(crate) trait Simd: Copy + Send + Sync {
     /// apart in 16 bits. Those sums may wrap on the way, but must fit in the end.
     fn byte_dot(self, signed: bool, sums: Self::Bytes, codes: Self::Bytes, levels: Self::Bytes) -> Self::Bytes;
     fn byte_total(self, signed: bool, sums: Self::Bytes) -> Self::Floats;
+
+    /// [`Simd::load_sfp`] in the order that is cheapest.
+    #[inline(always)]
+    fn load_sfp_unordered(self, bytes: &[u8; GROUP]) -> [Self::Floats; 4] {
+        self.load_sfp(bytes)
+    }
+
+    /// The byte that [`Simd::load_sfp_unordered`] puts at a position.
+    fn sfp_column(position: usize) -> usize {
+        position
+    }
 
     /// A factor for [`Simd::byte_total_times`].
     #[inline(always)]

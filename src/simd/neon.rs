@@ -8,7 +8,7 @@ use std::arch::{asm, is_aarch64_feature_detected};
 
 use bytemuck::must_cast;
 
-use super::{GROUP, LANES, Packed, Simd};
+use super::{EACH_BIT, GROUP, LANES, Packed, Simd};
 
 /// Proof that the processor has NEON and, if `DOT`, the dot product extension.
 #[derive(Clone, Copy, Debug)]
@@ -308,24 +308,6 @@ impl<const DOT: bool> Simd for Neon<DOT> {
     }
 
     #[inline(always)]
-    fn plus(self, a: Bytes, b: Bytes) -> Bytes {
-        // SAFETY: `self` proves NEON.
-        unsafe { [vaddq_u8(a[0], b[0]), vaddq_u8(a[1], b[1])] }
-    }
-
-    #[inline(always)]
-    fn at_most(self, v: Bytes, most: u8) -> Bytes {
-        // SAFETY: `self` proves NEON.
-        unsafe { [vminq_u8(v[0], vdupq_n_u8(most)), vminq_u8(v[1], vdupq_n_u8(most))] }
-    }
-
-    #[inline(always)]
-    fn unless_zero(self, v: Bytes, test: Bytes) -> Bytes {
-        // SAFETY: `self` proves NEON.
-        unsafe { [vandq_u8(v[0], vtstq_u8(test[0], test[0])), vandq_u8(v[1], vtstq_u8(test[1], test[1]))] }
-    }
-
-    #[inline(always)]
     fn load_fields(self, signs: Bytes, fields: Bytes) -> [Floats; 4] {
         let mut floats = [self.splat(0.0); 4];
         for i in 0..2 {
@@ -335,6 +317,39 @@ impl<const DOT: bool> Simd for Neon<DOT> {
                 must_cast([vzip1q_u8(low, high), vzip2q_u8(low, high)])
             };
             (floats[2 * i], floats[2 * i + 1]) = (self.load_f16(&halves[0]), self.load_f16(&halves[1]));
+        }
+        floats
+    }
+
+    #[inline(always)]
+    fn look_up(self, values: [u8; 16], indices: Bytes) -> Bytes {
+        // SAFETY: `self` proves NEON.
+        unsafe { [vqtbl1q_u8(must_cast(values), indices[0]), vqtbl1q_u8(must_cast(values), indices[1])] }
+    }
+
+    #[inline(always)]
+    fn spread(self, bits: [u8; 4], value: u8) -> Bytes {
+        let (bytes, own_bit): (Bytes, _) = (must_cast(bits.map(|byte| [byte; 8])), must_cast([EACH_BIT; 2]));
+        // SAFETY: `self` proves NEON.
+        unsafe {
+            let value = vdupq_n_u8(value);
+            [vandq_u8(vtstq_u8(bytes[0], own_bit), value), vandq_u8(vtstq_u8(bytes[1], own_bit), value)]
+        }
+    }
+
+    #[inline(always)]
+    fn load_sfp(self, bytes: &[u8; GROUP]) -> [Floats; 4] {
+        let mut floats = [self.splat(0.0); 4];
+        for (i, bytes) in self.load_bytes(bytes).into_iter().enumerate() {
+            // SAFETY: `self` proves NEON.
+            let halves: [[u8; 16]; 2] = unsafe {
+                let c = vandq_u8(bytes, vdupq_n_u8(0x7F));
+                let fields = vaddq_u8(c, vminq_u8(c, vdupq_n_u8(64)));
+                let top = vorrq_u8(vandq_u8(vtstq_u8(c, c), vdupq_n_u8(0x30)), veorq_u8(bytes, c));
+                let (low, high) = (vshlq_n_u8::<4>(fields), vsriq_n_u8::<4>(top, fields));
+                must_cast([vzip1q_u8(low, high), vzip2q_u8(low, high)])
+            };
+            (floats[2 * i], floats[2 * i + 1]) = (self.load_bf16(&halves[0]), self.load_bf16(&halves[1]));
         }
         floats
     }

@@ -4,7 +4,7 @@ use std::array::from_fn;
 
 use bytemuck::must_cast;
 
-use super::{GROUP, LANES, Packed, Simd};
+use super::{EACH_BIT, GROUP, LANES, Packed, Simd};
 
 /// Runs anywhere.
 #[derive(Clone, Copy, Debug)]
@@ -206,22 +206,25 @@ impl Simd for Portable {
     }
 
     #[inline(always)]
-    fn plus(self, a: Bytes, b: Bytes) -> Bytes {
-        from_fn(|i| a[i].wrapping_add(b[i]))
-    }
-
-    #[inline(always)]
-    fn at_most(self, v: Bytes, most: u8) -> Bytes {
-        from_fn(|i| v[i].min(most))
-    }
-
-    #[inline(always)]
-    fn unless_zero(self, v: Bytes, test: Bytes) -> Bytes {
-        from_fn(|i| if test[i] == 0 { 0 } else { v[i] })
-    }
-
-    #[inline(always)]
     fn load_fields(self, signs: Bytes, fields: Bytes) -> [Floats; 4] {
         must_cast::<[f32; GROUP], _>(from_fn(|i| f16_to_f32([fields[i] << 7, signs[i] & 0x80 | fields[i] >> 1])))
+    }
+
+    #[inline(always)]
+    fn look_up(self, values: [u8; 16], indices: Bytes) -> Bytes {
+        from_fn(|i| values[usize::from(indices[i] & 15)])
+    }
+
+    #[inline(always)]
+    fn spread(self, bits: [u8; 4], value: u8) -> Bytes {
+        from_fn(|i| if bits[i / 8] & EACH_BIT[i % 8] == 0 { 0 } else { value })
+    }
+
+    #[inline(always)]
+    fn load_sfp(self, bytes: &Bytes) -> [Floats; 4] {
+        must_cast(bytes.map(|byte| {
+            let c = u32::from(byte & 0x7F);
+            u32::from(byte >> 7) << 31 | if c == 0 { 0 } else { (0x300 + c + c.min(64)) << 20 }
+        }))
     }
 }

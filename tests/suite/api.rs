@@ -56,6 +56,8 @@ fn bad_tables_are_named() {
         Model::from_tables(Some(Embedding::new(narrow)), Some(Head::new(wide))).unwrap_err(),
         &["1 wide", "2"],
     );
+    let bare = Head::new(table(16, Format::MLX4, 1, 32).unwrap());
+    assert_mentions(Model::from_tables(None, Some(bare)).unwrap_err(), &["mlx4 needs its scales"]);
     assert_mentions(Model::from_tables(None, None).unwrap_err(), &["needs"]);
 }
 

@@ -179,6 +179,13 @@ fn inspect_and_devices_describe_what_is_there() {
     assert_eq!([&report["family"], &report["tied"], &report["bytes"]], [&json!("gemma2"), &json!(true), &json!(1536)]);
     assert_eq!([&report["embedding"]["scale"], &report["head"]["soft_cap"]], [4.0, 30.0]);
     assert_mentions(succeed(bookend(&folder, "inspect").arg(&model)), &["24 x 16", "f32", "tied", "soft-cap 30"]);
+    let report = json_of(
+        bookend(&folder, "inspect --json --device cpu --embedding-scale 3 --logit-scale 0.5 --soft-cap 0").arg(&model),
+    );
+    assert_eq!(
+        json!([report["embedding"]["scale"], report["head"]["scale"], report["head"]["soft_cap"]]),
+        json!([3.0, 0.5, null])
+    );
     let devices = json_of(&mut bookend(&folder, "devices --json"));
     assert!(devices["devices"].as_array().unwrap().iter().any(|device| device["kind"] == "cpu"));
 }

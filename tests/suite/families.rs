@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use bookend::{Embedding, Loader, Model};
+use bookend::{Loader, Model};
 
 use crate::support::*;
 
@@ -27,7 +27,7 @@ fn every_family_gives_transformers_rows_and_logits() {
             opened += 1;
         }
     }
-    assert_eq!(opened, 38 + 29);
+    assert_eq!(opened, 38 + 30);
 }
 
 #[test]
@@ -49,9 +49,12 @@ fn a_file_with_no_config_loads_by_its_tensor_names() {
 #[test]
 fn per_layer_embeddings_open_by_name() {
     let folder = fixture("families/gemma3n");
-    let table = Loader::new().open_table(&folder, "model.embed_tokens_per_layer.weight").unwrap();
-    // The root of hidden_size_per_layer_input.
-    let model = Model::from_tables(Some(Embedding::new(table).with_scale(2.0).unwrap()), None).unwrap();
+    let name = "model.embed_tokens_per_layer.weight";
+    let model = Loader::new().embedding_name(name).open(&folder).unwrap();
+    assert!(model.head().is_err());
+    assert_eq!(Loader::new().open_table(&folder, name).unwrap().size(), model.size());
+    let other = Loader::new().embedding_name("model.layers.0.mlp.up_proj.weight").open(&folder).unwrap();
+    assert_eq!(other.embedding().unwrap().scale(), 1.0);
     let expected = Arrays::open(folder.join("expected.safetensors"));
     for engine in engines() {
         assert_eq!(embed(&engine.load(&model).unwrap(), &expected.ids("ids")), expected.get::<f32>("per_layer"));

@@ -88,6 +88,25 @@ fn an_untied_model_with_no_head_only_gathers() {
 }
 
 #[test]
+fn a_head_never_stands_in_for_an_embedding_under_another_name() {
+    let model = with_config(LLAMA, &[embedding("tower.embed_tokens.weight"), head("lm_head.weight")]).1.unwrap();
+    assert_mentions(model.embedding().unwrap_err(), &["tower.embed_tokens.weight", "by hand"]);
+    assert_eq!(project(&cpu().load(&model).unwrap(), &[1.0; 4]), [4.0, 8.0, 12.0]);
+}
+
+#[test]
+fn a_tied_falcon_h1_from_mlx_keeps_the_ratio_of_its_scales() {
+    let tensor = embedding(EMBEDDING);
+    let entry = json!({ "dtype": "F32", "shape": tensor.shape, "data_offsets": [0, 48] });
+    let file =
+        [with_length(&json!({ "__metadata__": { "format": "mlx" }, EMBEDDING: entry }).to_string()), tensor.bytes]
+            .concat();
+    let config = json!({ "model_type": "falcon_h1", "tie_word_embeddings": true, "embedding_multiplier": 4, "lm_head_multiplier": 0.5 });
+    let model = Model::from_file_bytes(file, Some(config.to_string().as_bytes())).unwrap();
+    assert_eq!([model.embedding().unwrap().scale(), model.head().unwrap().scale()], [1.0, 0.125]);
+}
+
+#[test]
 fn an_unknown_family_loads_with_a_warning() {
     let (_folder, model) = with_config(r#"{"model_type": "novel"}"#, &[embedding(EMBEDDING), head("lm_head.weight")]);
     assert_mentions(&model.as_ref().unwrap().warnings()[0], &["\"novel\"", "scales"]);
@@ -248,6 +267,10 @@ fn an_unknown_type_matters_only_in_a_table() {
     assert_untied(Model::open(
         folder.put("a.safetensors", safetensors(&[odd("x", 0), embedding(EMBEDDING), head("lm_head.weight")])),
     ));
+    let model =
+        Model::open(folder.put("c.gguf", gguf(&[], &[odd("token_embd.weight", 22), head("output.weight")]))).unwrap();
+    assert_mentions(model.embedding().unwrap_err(), &["token_embd.weight", "IQ2_S"]);
+    assert_eq!(project(&cpu().load(&model).unwrap(), &[1.0; 4]), [4.0, 8.0, 12.0]);
     assert_mentions(
         refusal(&folder.put("b.gguf", gguf(&[], &[odd("token_embd.weight", 19)]))),
         &["token_embd.weight", "IQ1_S"],

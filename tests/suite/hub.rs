@@ -95,6 +95,24 @@ fn a_split_gguf_is_found_by_its_headers() {
 }
 
 #[test]
+fn a_cached_model_opens_offline_with_no_config() {
+    let bare = sharded().into_iter().filter(|(name, _)| *name != "config.json").collect();
+    for hub in
+        [Hub::new(bare), Hub::new(vec![("m.gguf", std::fs::read(fixture("families/llama/model.gguf")).unwrap())])]
+    {
+        let mut inspect = hub.command("inspect test/model --json --device cpu");
+        assert_eq!(json_of(&mut inspect), json_of(inspect.env("HF_HUB_OFFLINE", "1")));
+    }
+}
+
+#[test]
+fn estimate_downloads_no_weights() {
+    let hub = Hub::new(sharded());
+    assert_eq!(json_of(&mut hub.command("estimate test/model --json"))["width"], 4);
+    assert_eq!(hub.cached(), ["config.json", "model.safetensors.index.json"]);
+}
+
+#[test]
 fn what_the_hub_cannot_give_is_named() {
     let hub = Hub::new(sharded());
     assert_mentions(

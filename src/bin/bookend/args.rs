@@ -180,7 +180,7 @@ pub enum End {
     Head,
 }
 
-#[derive(Args, Clone, Default)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Loading")]
 pub struct Load {
     /// Compress the tables while loading; this changes the answers
@@ -202,6 +202,15 @@ pub struct Load {
     /// Take the head's bias from this tensor
     #[arg(long, value_name = "TENSOR")]
     bias_name: Option<String>,
+    /// Multiply rows by this, in place of the model's own scale
+    #[arg(long, value_name = "X", allow_negative_numbers = true)]
+    embedding_scale: Option<f32>,
+    /// Multiply dot products by this, in place of the model's own scale
+    #[arg(long, value_name = "X", allow_negative_numbers = true)]
+    logit_scale: Option<f32>,
+    /// Use this soft-cap, or none if it is 0
+    #[arg(long, value_name = "X")]
+    soft_cap: Option<f32>,
 }
 
 impl Load {
@@ -229,7 +238,17 @@ impl Load {
         if let Some(name) = &self.bias_name {
             loader = loader.bias_name(name);
         }
-        loader.open(model)
+        let mut model = loader.open(model)?;
+        if let Some(scale) = self.embedding_scale {
+            model = model.with_embedding(model.embedding()?.clone().with_scale(scale)?)?;
+        }
+        if let Some(scale) = self.logit_scale {
+            model = model.with_head(model.head()?.clone().with_scale(scale)?)?;
+        }
+        if let Some(cap) = self.soft_cap {
+            model = model.with_head(model.head()?.clone().with_soft_cap((cap != 0.0).then_some(cap))?)?;
+        }
+        Ok(model)
     }
 }
 

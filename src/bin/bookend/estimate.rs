@@ -2,12 +2,12 @@
 
 use std::io::{self, Write};
 
-use bookend::Format;
+use bookend::{Format, Loader};
 use indicatif::DecimalBytes;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::args::{Estimate, Load};
+use crate::args::Estimate;
 use crate::{Outcome, print_json};
 
 /// Names, rows and widths.
@@ -22,7 +22,6 @@ pub const PRESETS: [(&str, usize, usize); 8] = [
     ("llama-3-70b", 128_256, 8192),
 ];
 
-/// Counts are floats, which hold any shape without overflow and are exact below 2^53.
 #[derive(Serialize)]
 struct Cost {
     format: &'static str,
@@ -68,8 +67,10 @@ fn shape(args: &Estimate) -> Outcome<(usize, usize)> {
     if let Some(&(_, rows, width)) = preset {
         return Ok((rows, width));
     }
-    let model = Load::default().open(model, None)?;
-    Ok((model.rows(), model.width()))
+    match Loader::new().shape(model)? {
+        [rows @ 1..=u64::MAX, width @ 1..=u64::MAX] => Ok((rows.try_into()?, width.try_into()?)),
+        _ => Err(format!("{}: its table is empty", model.display()).into()),
+    }
 }
 
 pub fn estimate(args: &Estimate) -> Outcome {

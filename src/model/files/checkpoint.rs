@@ -109,9 +109,7 @@ impl Checkpoint {
             files.push(main.into());
         }
         for (number, file) in files.iter().enumerate() {
-            let remote =
-                if files.len() > 1 && !self.store.is_local(file) { self.store.remote_header(file) } else { Ok(None) };
-            let remote = remote.map_err(|error| self.about(file, error))?;
+            let remote = self.remote_header(file)?;
             if remote.is_none() {
                 self.map(file)?;
             }
@@ -123,6 +121,14 @@ impl Checkpoint {
             self.homes.extend(header.tensors.keys().map(|tensor| (tensor.clone(), file.clone())));
         }
         Ok(())
+    }
+
+    fn remote_header(&self, file: &str) -> Result<Option<Header>> {
+        if self.store.is_local(file) {
+            Ok(None)
+        } else {
+            self.store.remote_header(file).map_err(|error| self.about(file, error))
+        }
     }
 
     fn map(&mut self, file: &str) -> Result<()> {
@@ -156,6 +162,11 @@ impl Tensors for Checkpoint {
 
     fn has(&self, name: &str) -> bool {
         self.homes.contains_key(name)
+    }
+
+    fn describe(&mut self, name: &str) -> Result<Tensor> {
+        let remote = self.remote_header(&self.homes[name])?.and_then(|mut header| header.tensors.remove(name));
+        remote.map_or_else(|| Ok(self.fetch(name)?.0), Ok)
     }
 
     fn fetch(&mut self, name: &str) -> Result<(Tensor, Plane)> {

@@ -1,17 +1,18 @@
 //! Files on the Hugging Face Hub, through its standard cache.
 
-use std::env;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
+use std::{env, fs};
 
 use hf_hub::api::tokio::{Api, ApiBuilder, ApiError};
 use hf_hub::{Cache, Repo, RepoType};
 use reqwest::StatusCode;
 use reqwest::header::{CONTENT_RANGE, RANGE};
 
-use super::{Store, folder, locate};
+use super::folder::{self, Folder};
+use super::{Store, locate};
 use crate::error::{Error, Result, ensure, error};
 use crate::model::header::Header;
 use crate::progress::Reporter;
@@ -72,7 +73,7 @@ impl Hub {
         let cache = variable("HF_HUB_CACHE").map(PathBuf::from).or_else(|| Some(home.as_ref()?.join("hub")));
         let cache =
             cache.ok_or_else(|| error!(Io, "there is no home folder for the Hugging Face cache; set HF_HOME"))?;
-        let stored = || std::fs::read_to_string(home?.join("token")).ok();
+        let stored = || fs::read_to_string(home?.join("token")).ok();
         Ok(Hub {
             repo: Repo::with_revision(id.repository.clone(), RepoType::Model, id.revision.clone()),
             cache: Cache::new(cache),
@@ -84,10 +85,16 @@ impl Hub {
         })
     }
 
-    fn cached(&self, name: &str) -> Option<PathBuf> {
+    /// The cached commit's folder of `kind`: `snapshots`, or `.no_exist`, which marks files that the Hub lacks.
+    fn folder(&self, kind: &str) -> PathBuf {
+        let (root, revision) = (self.cache.path().join(self.repo.folder_name()), self.repo.revision());
         // The Python client keeps no ref for a revision that is a commit.
-        let repo = self.cache.repo(self.repo.clone());
-        repo.get(name).or_else(|| Some(repo.pointer_path(self.repo.revision()).join(name)).filter(|path| path.exists()))
+        let commit = fs::read_to_string(root.join("refs").join(revision)).unwrap_or_else(|_| revision.into());
+        root.join(kind).join(commit.trim())
+    }
+
+    fn cached(&self, name: &str) -> Option<PathBuf> {
+        Some(self.folder("snapshots").join(name)).filter(|path| path.exists())
     }
 
     /// Makes a request. `None` means that the Hub has no such thing. The request adds to its counter as bytes come.
@@ -202,8 +209,20 @@ impl Store for Hub {
                 api.repo(self.repo.clone()).download_with_progress(name, meter).await
             })
         };
-        let path = self.cached(name).map_or_else(download, |path| Ok(Some(path)))?;
+        let absent = self.folder(".no_exist").join(name);
+        let path = match self.cached(name) {
+            None if !absent.exists() => download()?,
+            cached => cached,
+        };
+        if path.is_none() && self.folder("snapshots").exists() {
+            // Without the mark, the next call just asks again.
+            _ = absent.parent().map(|folder| fs::create_dir_all(folder).and_then(|()| fs::write(&absent, "")));
+        }
         path.as_deref().map(folder::map).transpose()
+    }
+
+    fn list_local(&self) -> Vec<String> {
+        Folder::around(&self.folder("snapshots"), true).and_then(|(folder, _)| folder.list()).unwrap_or_default()
     }
 
     fn has(&self, name: &str) -> Result<bool> {

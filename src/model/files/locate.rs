@@ -45,12 +45,21 @@ pub(super) fn main_file(store: &dyn Store) -> Result<String> {
     if let Some(name) = [SINGLE, INDEX].into_iter().find(|name| store.is_local(name)) {
         return Ok(name.into());
     }
-    for name in [SINGLE, INDEX] {
-        if store.has(name)? {
-            return Ok(name.into());
+    let listed = || {
+        for name in [SINGLE, INDEX] {
+            if store.has(name)? {
+                return Ok(vec![name.into()]);
+            }
         }
+        store.list()
+    };
+    match listed() {
+        Ok(names) => only_model(names),
+        Err(error) => only_model(store.list_local()).map_err(|_| error),
     }
-    let mut names = store.list()?;
+}
+
+fn only_model(mut names: Vec<String>) -> Result<String> {
     // macOS leaves `._` files on foreign disks, and a projector holds no language model.
     names.retain(|name| !name.starts_with('.') && !name.contains("mmproj"));
     for extension in [".safetensors.index.json", ".safetensors", ".gguf"] {

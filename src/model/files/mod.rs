@@ -12,7 +12,7 @@ use checkpoint::Checkpoint;
 use folder::Folder;
 
 use super::Model;
-use super::assemble::{Chosen, assemble};
+use super::assemble::{Chosen, assemble, shape};
 use super::header::Header;
 use super::tensors;
 use crate::error::{Result, error};
@@ -24,6 +24,11 @@ use crate::table::{Embedding, Head, Plane, Table};
 trait Store {
     /// The names of the files, sorted.
     fn list(&self) -> Result<Vec<String>>;
+    /// The names of the files that can be had without the network, sorted.
+    fn list_local(&self) -> Vec<String> {
+        Vec::new()
+    }
+
     /// Whether a file can be had without the network.
     fn is_local(&self, name: &str) -> bool;
     /// A file's bytes, or `None` if there is no such file.
@@ -65,7 +70,8 @@ impl Loader {
         Loader::default()
     }
 
-    /// Takes the embedding from this tensor, whatever the family calls it.
+    /// Takes the embedding from this tensor, whatever the family calls it. If it is a second table beside the family's
+    /// own embedding, the model has no head, and a scale only where that table is known: Gemma's per-layer one.
     pub fn embedding_name(mut self, name: impl Into<String>) -> Self {
         self.chosen.embedding = Some(name.into());
         self
@@ -138,8 +144,16 @@ impl Loader {
         Ok(model.map_err(|error| error.within(path.display()))?.embedding()?.table().clone())
     }
 
+    /// The rows and the width of a model's head, from headers alone: no weights are downloaded.
+    ///
+    /// # Errors
+    /// As for [`Model::open`], except that the table may be in any type.
+    pub fn shape(&self, model: impl AsRef<Path>) -> Result<[u64; 2]> {
+        self.with_checkpoint(model.as_ref(), |checkpoint| shape(checkpoint, &self.chosen))
+    }
+
     fn compressed(&self, mut model: Model) -> Result<Model> {
-        let tables = [model.embedding.as_ref().map(Embedding::table), model.head.as_ref().map(Head::table)];
+        let tables = [model.embedding().ok().map(Embedding::table), model.head().ok().map(Head::table)];
         let jobs =
             [0, 1].map(|end| tables[end].zip(self.compress[end]).filter(|(table, format)| table.format() != *format));
         if self.mapped && jobs.iter().any(Option::is_some) {
