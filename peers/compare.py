@@ -65,12 +65,13 @@ def write_table(path: Path, kind: gguf.GGMLQuantizationType, rows: int, width: i
 
 def start_workers(table: Path, name: str, device: str, threads: int) -> list[Worker]:
     ggml: list[str | Path] = [sys.executable, Path(__file__).with_name("ggml.py"), table, str(threads)]
+    commands: list[tuple[str, list[str | Path]]]
     commands = [("bookend", [BUILT / "bookend/release/bookend-worker", table, str(threads), device])]
     commands += [("ggml", [*ggml, mode]) for mode in (["plain", "repack"] if device == "cpu" else ["vulkan"])]
     if device == "cpu":
         modes = ["quantized", "dense"] if name == "f16" else ["quantized"]
         commands += [("candle", [BUILT / "candle/release/candle-worker", table, mode]) for mode in modes]
-    workers = [Worker(peer, list(command), threads) for peer, command in commands]
+    workers = [Worker(peer, command, threads) for peer, command in commands]
     return [worker for worker in workers if worker.device]
 
 

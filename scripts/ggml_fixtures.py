@@ -8,6 +8,7 @@ It also writes out the grid that defines IQ3_S.
 
 import sys
 from pathlib import Path
+from typing import Any
 
 import gguf
 import numpy as np
@@ -28,14 +29,15 @@ def random_blocks(kind: gguf.GGMLQuantizationType, random: np.random.Generator) 
     blocks = random.integers(0, 256, (4096 // weights, size), np.uint8)
     with np.errstate(all="ignore"):
         finite = np.isfinite(gguf.dequantize(blocks, kind)).all(axis=1)
-    return blocks[finite][: 1024 // weights].reshape(1, -1)
+    return np.asarray(blocks[finite][: 1024 // weights], np.uint8).reshape(1, -1)
 
 
 def decoders() -> None:
-    ggml, random, tensors = Ggml(), np.random.default_rng(0), {}
+    ggml, random = Ggml(), np.random.default_rng(0)
+    tensors: dict[str, Any] = {}
     for name in FORMATS:
         kind = gguf.GGMLQuantizationType[name.upper()]
-        quantised = ggml.quantize(random.standard_t(4, (1, 1024)).astype(np.float32) / 20, kind)
+        quantised = ggml.quantize((random.standard_t(4, (1, 1024)) / 20).astype(np.float32), kind)
         table = np.concatenate([quantised, random_blocks(kind, random)])
         weights = ggml.dequantize(table, kind)
         np.testing.assert_array_equal(weights, gguf.dequantize(table, kind), name)
@@ -44,7 +46,7 @@ def decoders() -> None:
 
 
 def grid() -> None:
-    gguf.quants.IQ3_S.init_grid()
+    gguf.quants.IQ3_S.init_grid()  # type: ignore[no-untyped-call]
     assert gguf.quants.IQ3_S.grid is not None
     gguf.quants.IQ3_S.grid.astype(np.uint8).tofile(FOLDER.parent.parent / "src/format/iq3_s_grid.bin")
 

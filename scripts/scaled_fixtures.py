@@ -46,7 +46,8 @@ def fp8(name: str, shape: tuple[int, int], scale_name: str, scale: torch.Tensor,
 def mlx(name: str, dtype: Any, embedding: dict[str, int], head: dict[str, int], config: dict[str, Any]) -> None:
     overrides = {} if head == embedding else {"lm_head": head}
     folder = start(name, {"quantization": embedding | overrides} | config)
-    tensors, expected = {}, {}
+    tensors: dict[str, Any] = {}
+    expected = {}
     for (end, module), settings in zip(MODULES.items(), [embedding, head], strict=True):
         codes, scales, biases = mx.quantize(mx.random.normal((5, 384)).astype(dtype), **settings)
         tensors |= {f"{module}.weight": codes, f"{module}.scales": scales, f"{module}.biases": biases}
