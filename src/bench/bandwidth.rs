@@ -5,7 +5,8 @@ use std::time::Instant;
 
 use super::median;
 use crate::Engine;
-use crate::cpu::{Cpu, Grain};
+use crate::cpu::Cpu;
+use crate::cpu::threads::Grain;
 use crate::error::Result;
 use crate::simd::{Simd, vectorised, with_simd};
 

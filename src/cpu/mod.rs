@@ -10,12 +10,12 @@ mod project;
 mod rounding;
 mod stream;
 mod terms;
-mod threads;
+pub(crate) mod threads;
 mod tile;
 mod tile_bytes;
 mod tile_floats;
 
-pub(crate) use threads::{Grain, Threads};
+pub(crate) use threads::Threads;
 
 use crate::simd::{Isa, with_simd};
 use crate::table::{Embedding, Head};

@@ -47,7 +47,7 @@ impl Workspace {
             let usage = BufferUsages::UNIFORM | BufferUsages::COPY_DST;
             self.pages.push(gpu.buffer("parameters", (PAGE_SLOTS * SLOT_BYTES) as u64, usage));
         }
-        self.unwritten.extend(bytemuck::cast_slice(params));
+        self.unwritten.extend_from_slice(bytemuck::cast_slice(params));
         self.unwritten.resize(self.unwritten.len().next_multiple_of(SLOT_BYTES), 0);
         self.slots_used += 1;
         Binding { buffer: self.pages[page].clone(), offset: (slot * SLOT_BYTES) as u64, size: SLOT_BYTES as u64 }
