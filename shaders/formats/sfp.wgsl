@@ -11,7 +11,7 @@ fn quad_weights(words: Span, quad: u32) -> vec4f {
     let c = bytes & vec4(0x7Fu);
     // Doubling the codes below 64 gives them a third mantissa bit.
     let magnitude = (c + min(c, vec4(64u)) + (104u << 3u)) << vec4(20u);
-    return bitcast<vec4f>(select(magnitude, vec4(0u), c == vec4(0u)) | ((bytes ^ c) << vec4(24u)));
+    return bitcast<vec4f>(select(magnitude | ((bytes ^ c) << vec4(24u)), vec4(0u), c == vec4(0u)));
 }
 
 fn quad_column(span: u32, quad: u32) -> u32 {

@@ -79,12 +79,10 @@ impl Encoding for Sfp {
     #[inline(always)]
     fn reference(block: &[u8], weights: &mut [f32]) {
         let c = block[0] & 0x7F;
-        let magnitude = match c {
-            0 => 0.0,
-            1..64 => normal(i32::from(c >> 2) - 23, c & 3, 2),
-            _ => normal(i32::from(c >> 3) - 15, c & 7, 3),
-        };
-        weights[0] = with_sign(magnitude, block[0]);
+        let magnitude =
+            if c < 64 { normal(i32::from(c >> 2) - 23, c & 3, 2) } else { normal(i32::from(c >> 3) - 15, c & 7, 3) };
+        // Minus zero is reserved, and reads as zero.
+        weights[0] = if c == 0 { 0.0 } else { with_sign(magnitude, block[0]) };
     }
 
     #[inline(always)]

@@ -36,7 +36,7 @@ fn check(target: &Target, model: &Model, batches: &[usize]) {
 #[test]
 fn cpu_kernels_match_the_reference() {
     for &format in Format::ALL {
-        for target in targets::cpus() {
+        for target in targets::cpus().iter().filter(|target| !target.repeats(format)) {
             check(target, &dressed(format, 101, odd_width(format, 290)), &CPU_BATCHES);
             check(target, &tied(random::table(format, 13, odd_width(format, 13_000), 5).unwrap()), &[1, 8, 16]);
             check(target, &tied(random::table(format, 1203, odd_width(format, 1), 6).unwrap()), &[1, 6, 16]);

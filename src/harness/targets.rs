@@ -24,6 +24,11 @@ impl fmt::Display for Target {
 }
 
 impl Target {
+    /// Whether it runs the same kernels on this format as the target before it.
+    pub fn repeats(&self, format: Format) -> bool {
+        self.exact && self.engine.device().kind == DeviceKind::Cpu && !crate::bench::reference::may_round(format)
+    }
+
     pub fn load(&self, model: &Model) -> Vocabulary {
         #[cfg(feature = "gpu")]
         if let Some(gpu) = &self.engine.gpu {
@@ -49,7 +54,10 @@ pub fn cpu(isa: Isa, precision: Precision, threads: usize) -> Target {
 /// Every instruction set of this processor, at both precisions.
 pub fn cpus() -> &'static [Target] {
     static ALL: LazyLock<Vec<Target>> = LazyLock::new(|| {
+        // Emulation is slow, so there each run covers the one instruction set that it is for.
+        let count = if std::env::var_os("BOOKEND_EXPECT_ISA").is_some() { 1 } else { usize::MAX };
         Isa::available()
+            .take(count)
             .flat_map(|isa| [Precision::Fast, Precision::Exact].map(|precision| cpu(isa, precision, 3)))
             .collect()
     });

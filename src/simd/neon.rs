@@ -345,7 +345,7 @@ impl<const DOT: bool> Simd for Neon<DOT> {
             let halves: [[u8; 16]; 2] = unsafe {
                 let c = vandq_u8(bytes, vdupq_n_u8(0x7F));
                 let fields = vaddq_u8(c, vminq_u8(c, vdupq_n_u8(64)));
-                let top = vorrq_u8(vandq_u8(vtstq_u8(c, c), vdupq_n_u8(0x30)), veorq_u8(bytes, c));
+                let top = vandq_u8(vtstq_u8(c, c), vorrq_u8(veorq_u8(bytes, c), vdupq_n_u8(0x30)));
                 let (low, high) = (vshlq_n_u8::<4>(fields), vsriq_n_u8::<4>(top, fields));
                 must_cast([vzip1q_u8(low, high), vzip2q_u8(low, high)])
             };

@@ -224,7 +224,7 @@ impl Simd for Portable {
     fn load_sfp(self, bytes: &Bytes) -> [Floats; 4] {
         must_cast(bytes.map(|byte| {
             let c = u32::from(byte & 0x7F);
-            u32::from(byte >> 7) << 31 | if c == 0 { 0 } else { (0x300 + c + c.min(64)) << 20 }
+            if c == 0 { 0 } else { u32::from(byte >> 7) << 31 | (0x300 + c + c.min(64)) << 20 }
         }))
     }
 }

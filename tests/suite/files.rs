@@ -332,6 +332,9 @@ proptest! {
         folder.put("model.safetensors", fs::read(source.join("model.safetensors")).unwrap());
         let path = folder.put(file, bytes);
         match Model::open(&path) {
+            Ok(model) if model.embedding().is_err() => {
+                prop_assert_eq!(project(&cpu().load(&model).unwrap(), &vec![1.0; model.width()]).len(), model.rows());
+            }
             Ok(model) => {
                 let last = model.embedding().unwrap().table().rows() as u32 - 1;
                 prop_assert_eq!(embed(&cpu().load(&model).unwrap(), &[last]).len(), model.width());

@@ -57,7 +57,9 @@ fn scales_that_cannot_be_read_are_named() {
     let refusal = |name: &str, from: &str, to: &str| {
         let read = |file| fs::read(fixture("scaled").join(name).join(file)).unwrap();
         let config = String::from_utf8(read("config.json")).unwrap().replace(from, to);
-        Model::from_file_bytes(read("model.safetensors"), Some(config.as_bytes())).unwrap_err()
+        Model::from_file_bytes(read("model.safetensors"), Some(config.as_bytes()))
+            .and_then(|model| model.embedding().cloned())
+            .unwrap_err()
     };
     assert_mentions(refusal("mlx-4-and-8", "\"bits\": 4", "\"bits\": 3"), &["embed_tokens", "3 bits"]);
     assert_mentions(
