@@ -67,3 +67,7 @@ pub use model::Model;
 pub use placement::Placement;
 pub use progress::Progress;
 pub use table::{Embedding, Head, Table};
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
