@@ -20,6 +20,11 @@ struct Hub {
 
 impl Hub {
     fn new(files: Vec<(&'static str, Vec<u8>)>) -> Self {
+        Hub::start(files, false)
+    }
+
+    /// A mirror gives a file's commit only on HEAD.
+    fn start(files: Vec<(&'static str, Vec<u8>)>, mirror: bool) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let hub = Hub {
             address: format!("http://{}", listener.local_addr().unwrap()),
@@ -27,7 +32,9 @@ impl Hub {
             home: Folder::new(),
         };
         let requests = hub.requests.clone();
-        std::thread::spawn(move || listener.incoming().for_each(|stream| answer(stream.unwrap(), &files, &requests)));
+        std::thread::spawn(move || {
+            listener.incoming().for_each(|stream| answer(stream.unwrap(), &files, mirror, &requests))
+        });
         hub
     }
 
@@ -46,20 +53,22 @@ impl Hub {
     }
 }
 
-fn answer(mut stream: TcpStream, files: &[(&str, Vec<u8>)], requests: &Mutex<Vec<String>>) {
+fn answer(mut stream: TcpStream, files: &[(&str, Vec<u8>)], mirror: bool, requests: &Mutex<Vec<String>>) {
     let lines: Vec<_> =
         BufReader::new(&stream).lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
     let path = lines[0].split(' ').nth(1).unwrap();
     requests.lock().unwrap().push(path.into());
     let file = files.iter().find(|(name, _)| path.strip_prefix("/test/model/resolve/main/") == Some(name));
+    let is_head = lines[0].starts_with("HEAD");
     let (status, headers, body) = if let Some((name, bytes)) = file {
-        let (first, last) = lines.iter().find_map(|line| line.strip_prefix("range: bytes=")?.split_once('-')).unwrap();
+        let range = lines.iter().find_map(|line| line.strip_prefix("range: bytes=")?.split_once('-'));
+        let (first, last) = range.unwrap_or(("0", ""));
         let (first, last) = (first.parse().unwrap(), last.parse().unwrap_or(usize::MAX).min(bytes.len() - 1));
-        let headers = format!(
-            "x-repo-commit: c0ffee\r\netag: \"{name}\"\r\ncontent-range: bytes {first}-{last}/{}\r\n",
-            bytes.len()
-        );
-        (206, headers, bytes[first..=last].to_vec())
+        let mut headers = format!("content-range: bytes {first}-{last}/{}\r\n", bytes.len());
+        if is_head || !mirror {
+            headers += &format!("x-repo-commit: c0ffee\r\netag: \"{name}\"\r\n");
+        }
+        (if range.is_some() { 206 } else { 200 }, headers, bytes[first..=last].to_vec())
     } else if path.starts_with("/api/models/test/model") {
         let siblings: Vec<_> = files.iter().map(|(name, _)| json!({ "rfilename": name })).collect();
         (200, String::new(), json!({ "sha": "c0ffee", "siblings": siblings }).to_string().into())
@@ -67,12 +76,15 @@ fn answer(mut stream: TcpStream, files: &[(&str, Vec<u8>)], requests: &Mutex<Vec
         (if path.contains("gated") { 401 } else { 404 }, String::new(), Vec::new())
     };
     let head = format!("HTTP/1.1 {status} -\r\nconnection: close\r\ncontent-length: {}\r\n{headers}\r\n", body.len());
-    _ = stream.write_all(&[head.into_bytes(), body].concat());
+    _ = stream.write_all(&[head.into_bytes(), if is_head { Vec::new() } else { body }].concat());
 }
 
 #[test]
 fn only_the_shards_with_tables_are_fetched_and_then_the_cache_serves() {
-    let hub = Hub::new(sharded());
+    [false, true].map(|mirror| Hub::start(sharded(), mirror)).iter().for_each(fetch_and_reuse);
+}
+
+fn fetch_and_reuse(hub: &Hub) {
     let report = json_of(&mut hub.command("inspect test/model --json --device cpu"));
     assert_eq!(report["head"]["tensor"], "lm_head.weight");
     let shard = |number| format!("model-0000{number}-of-00003.safetensors");

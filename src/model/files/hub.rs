@@ -1,15 +1,16 @@
 //! Files on the Hugging Face Hub, through its standard cache.
 
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use std::{env, fs};
 
-use hf_hub::api::tokio::{Api, ApiBuilder, ApiError};
+use hf_hub::api::tokio::{Api, ApiBuilder, ApiError, Progress};
 use hf_hub::{Cache, Repo, RepoType};
 use reqwest::StatusCode;
-use reqwest::header::{CONTENT_RANGE, RANGE};
+use reqwest::header::{CONTENT_LENGTH, CONTENT_RANGE, HeaderName, RANGE};
 
 use super::folder::{self, Folder};
 use super::{Store, locate};
@@ -124,7 +125,7 @@ impl Hub {
                     match tokio::time::timeout(PATIENCE, &mut request).await {
                         Ok(outcome) => return outcome,
                         Err(_) if received.load(Ordering::Relaxed) > before => {}
-                        Err(_) => return Err(std::io::Error::from(std::io::ErrorKind::TimedOut).into()),
+                        Err(_) => return Err(io::Error::from(io::ErrorKind::TimedOut).into()),
                     }
                 }
             })
@@ -136,6 +137,40 @@ impl Hub {
             Err(cause) if status(&cause) == Some(StatusCode::NOT_FOUND) => Ok(None),
             Err(cause) => Err(explain(&cause)),
         }
+    }
+
+    /// hf-hub reads a file's commit from a ranged GET, but mirrors made for the Python client give it only on HEAD.
+    /// The file goes straight into the snapshot, as in a cache without links.
+    async fn download_from_mirror(&self, api: &Api, name: &str, mut meter: Meter) -> Result<PathBuf, ApiError> {
+        const COMMIT: HeaderName = HeaderName::from_static("x-repo-commit");
+        let url = api.repo(self.repo.clone()).url(name);
+        let head = api.client().head(&url).send().await?.error_for_status()?;
+        let header = |name: HeaderName| {
+            head.headers().get(&name).and_then(|value| value.to_str().ok()).ok_or(ApiError::MissingHeader(name))
+        };
+        let (commit, size) = (header(COMMIT)?, header(CONTENT_LENGTH)?.parse()?);
+        if commit.is_empty() || !commit.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+            return Err(ApiError::InvalidHeader(COMMIT));
+        }
+        let cache = self.cache.repo(self.repo.clone());
+        let path = cache.pointer_path(commit).join(name);
+        let folder = path.parent().unwrap_or(&path);
+        fs::create_dir_all(folder)?;
+        let mut partial = tempfile::Builder::new().make_in(folder, |path| fs::File::create_new(path))?;
+        let mut response = api.client().get(&url).send().await?.error_for_status()?;
+        meter.init(size, name).await;
+        while let Some(chunk) = response.chunk().await? {
+            partial.write_all(&chunk)?;
+            meter.update(chunk.len()).await;
+        }
+        let received = partial.as_file().metadata()?.len();
+        if received != size as u64 {
+            return Err(io::Error::other(format!("{received} bytes came, of {size}")).into());
+        }
+        partial.persist(&path).map_err(|failure| failure.error)?;
+        cache.create_ref(commit)?;
+        meter.finish().await;
+        Ok(path)
     }
 
     /// Up to `len` bytes from the start of a file, and the file's length.
@@ -206,7 +241,10 @@ impl Store for Hub {
             self.ask(async |api, done| {
                 let task = format!("downloading {name}").into();
                 let meter = Meter { reporter: self.reporter.clone(), task, done, total: Arc::default() };
-                api.repo(self.repo.clone()).download_with_progress(name, meter).await
+                match api.repo(self.repo.clone()).download_with_progress(name, meter.clone()).await {
+                    Err(ApiError::MissingHeader(_)) => self.download_from_mirror(&api, name, meter).await,
+                    outcome => outcome,
+                }
             })
         };
         let absent = self.folder(".no_exist").join(name);
@@ -257,7 +295,7 @@ impl Meter {
     }
 }
 
-impl hf_hub::api::tokio::Progress for Meter {
+impl Progress for Meter {
     async fn init(&mut self, size: usize, _: &str) {
         self.reporter.report(&self.task, 0, *self.total.get_or_init(|| size as u64));
     }
