@@ -12,14 +12,15 @@ use crate::format::{Encoder, Format, Scaling};
 use crate::progress::Reporter;
 use crate::simd::{Isa, Simd, largest, vectorised, with_simd};
 
-/// The source bytes in a chunk, and in the chunks of all threads together.
+/// The source bytes in a chunk.
 const CHUNK_BYTES: usize = 4 << 20;
-const BYTES_IN_FLIGHT: usize = 24 << 20;
+/// The most chunks in progress. Reading one can map up to 2 MiB more on each side, so these hold at most 40 MiB.
+const WORKERS: usize = 5;
 
 impl Table {
     /// Converts the table to SFP, FP8, Q8_0, Q4_0, F16 or BF16, in new memory. This changes the model's answers.
     ///
-    /// It runs on Rayon's threads. The pages of a mapped source leave resident memory as it goes. A table that is in
+    /// It runs on up to five of Rayon's threads. The pages of a mapped source leave resident memory as it goes. A table that is in
     /// `format` already is returned as it is.
     ///
     /// ```
@@ -102,23 +103,32 @@ impl Job<'_> {
     /// Returns the table's largest magnitude, or the error of its first bad row.
     fn run(&self, bytes: &mut [u8], row_scales: &mut [f32], report: impl Fn(u64, u64) + Sync) -> Result<f32> {
         let (rows, source_bytes) = (self.layout.rows, self.source.layout.row_bytes());
-        let chunk = (CHUNK_BYTES.min(BYTES_IN_FLIGHT / rayon::current_num_threads()) / source_bytes).max(1);
+        let chunk = (CHUNK_BYTES / source_bytes).max(1);
         let mut scales: Vec<_> = row_scales.chunks_mut(chunk).collect();
         scales.resize_with(rows.div_ceil(chunk), Default::default);
+        let queue = Mutex::new(bytes.chunks_mut(chunk * self.layout.row_bytes()).zip(scales).enumerate());
+        let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
         let done = Mutex::new(0);
-        let chunks = bytes.par_chunks_mut(chunk * self.layout.row_bytes()).zip(scales).enumerate();
-        let failure = chunks.find_map_first(|(index, (bytes, scales))| {
-            let range = index * chunk..rows.min((index + 1) * chunk);
-            let outcome = with_simd!(Isa::best(), s => self.chunk(s, range.clone(), bytes, scales));
-            // Reading a page maps its neighbours too, so the chunk before may have come back.
-            self.source.release(range.start.saturating_sub(chunk)..range.end);
-            let mut done = done.lock().unwrap_or_else(PoisonError::into_inner);
-            *done += (range.len() * source_bytes) as u64;
-            report(*done, self.source.layout.bytes());
-            outcome.err()
-        });
+        let work = |_| {
+            while let Some((index, (bytes, scales))) = next() {
+                let range = index * chunk..rows.min((index + 1) * chunk);
+                let outcome = with_simd!(Isa::best(), s => self.chunk(s, range.clone(), bytes, scales));
+                // Reading a page maps its neighbours too, which may be in chunks that are done.
+                self.source.release(range.start.saturating_sub(chunk / 2)..rows.min(range.end + chunk / 2));
+                if let Err(error) = outcome {
+                    // Chunks go out in order, so every earlier one is still checked.
+                    while next().is_some() {}
+                    return Some((index, error));
+                }
+                let mut done = done.lock().unwrap_or_else(PoisonError::into_inner);
+                *done += (range.len() * source_bytes) as u64;
+                report(*done, self.source.layout.bytes());
+            }
+            None
+        };
+        let failure = (0..WORKERS).into_par_iter().filter_map(work).min_by_key(|(index, _)| *index);
         self.source.release(0..rows);
-        failure.map_or(Ok(f32::from_bits(self.peak.load(Ordering::Relaxed))), Err)
+        failure.map_or(Ok(f32::from_bits(self.peak.load(Ordering::Relaxed))), |(_, error)| Err(error))
     }
 
     fn chunk<S: Simd>(&self, s: S, range: Range<usize>, bytes: &mut [u8], scales: &mut [f32]) -> Result<()> {
