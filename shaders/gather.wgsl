@@ -4,13 +4,16 @@
 // Bindings 0 and 5: table.wgsl. 1: Params. 2: ids. 3: rows_*.wgsl. 4: the status word.
 
 struct Params {
-    // The rows in this piece of the table. Other dispatches serve the other ids.
+    // The ids in this piece of the table.
     first_byte: u32,
     first_row: u32,
     rows: u32,
-    // The last id that any piece holds.
+    // The ids that this dispatch and the others serve between them. The rest give zeros.
+    first_served: u32,
+    served: u32,
+    // The last id that is no mistake.
     last_id: u32,
-    first_id: u32,
+    first_position: u32,
     ids: u32,
     first_value: u32,
     scale: f32,
@@ -32,7 +35,7 @@ fn main(@builtin(global_invocation_id) thread: vec3u) {
     if position >= params.ids || column >= WIDTH {
         return;
     }
-    let id = ids[params.first_id + position];
+    let id = ids[params.first_position + position];
     let row = id - params.first_row;
     var weights = vec4f();
     if row < params.rows {
@@ -41,9 +44,9 @@ fn main(@builtin(global_invocation_id) thread: vec3u) {
         if params.scale != 1.0 {
             weights *= params.scale;
         }
-    } else if id <= params.last_id {
+    } else if id - params.first_served < params.served {
         return;
-    } else if column == 0u {
+    } else if id > params.last_id && column == 0u {
         atomicOr(&status, ID_OUT_OF_RANGE);
     }
     store_quad(params.first_value + position * WIDTH, column, weights);

@@ -22,6 +22,10 @@ pub struct DeviceInfo {
     pub max_binding: Option<u64>,
     /// Whether the adapter offers subgroup operations.
     pub subgroups: bool,
+    /// The bytes of memory that the driver gives the GPU as its own, where it says.
+    pub memory: Option<u64>,
+    /// Whether the driver offers to read host memory in place. It may still refuse some of it.
+    pub shares_memory: bool,
 }
 
 /// What sort of processor a device is, in order of preference.

@@ -11,6 +11,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    #[cfg_attr(not(feature = "gpu"), expect(dead_code))]
+    out_of_memory: bool,
 }
 
 /// What sort of failure an [`Error`] is.
@@ -36,7 +38,18 @@ impl Error {
     }
 
     pub(crate) fn new(kind: ErrorKind, message: String) -> Self {
-        Error { kind, message }
+        Error { kind, message, out_of_memory: false }
+    }
+
+    /// A device's refusal to allocate, after which a smaller request may succeed.
+    #[cfg(feature = "gpu")]
+    pub(crate) fn out_of_memory(device: &str) -> Self {
+        Error { kind: ErrorKind::Device, message: format!("{device}: out of memory"), out_of_memory: true }
+    }
+
+    #[cfg(feature = "gpu")]
+    pub(crate) fn is_out_of_memory(&self) -> bool {
+        self.out_of_memory
     }
 
     /// Puts the file or tensor concerned in front of the message.

@@ -64,7 +64,7 @@ pub use format::Format;
 #[cfg(not(target_family = "wasm"))]
 pub use model::Loader;
 pub use model::Model;
-pub use placement::Placement;
+pub use placement::{Part, Placement, Tier, TierBytes};
 pub use progress::Progress;
 pub use table::{Embedding, Head, Table};
 

@@ -28,11 +28,11 @@ impl Reader {
     pub fn new(engine: &Engine) -> Result<Self> {
         let engine = engine.clone();
         #[cfg(feature = "gpu")]
-        if let Some(gpu) = &engine.gpu {
+        if let Some(gpu) = engine.gpus.first() {
             let bytes = if gpu.info.kind == crate::DeviceKind::Software { BYTES / 16 } else { BYTES };
             // Random, as some GPUs compress their memory.
             let table = super::random::table(crate::Format::F32, bytes / 256, 64, 0)?;
-            let resident = pollster::block_on(crate::gpu::Resident::upload(gpu, &table, 0))?;
+            let resident = pollster::block_on(crate::gpu::Resident::upload(gpu, &table))?;
             return Ok(Reader { engine, lines: Vec::new(), resident: Some((resident, bytes)) });
         }
         Ok(Reader {
@@ -46,7 +46,7 @@ impl Reader {
     /// Reads it once in each way, and gives the GB/s of each. Empty for a GPU with no timestamps.
     pub fn round(&self) -> Result<Vec<f64>> {
         #[cfg(feature = "gpu")]
-        if let (Some(gpu), Some((resident, bytes))) = (&self.engine.gpu, &self.resident) {
+        if let (Some(gpu), Some((resident, bytes))) = (self.engine.gpus.first(), &self.resident) {
             let timer = crate::gpu::timer::Timer::new(gpu);
             return timer
                 .iter()

@@ -14,7 +14,7 @@ use random::Random;
 use serde::Serialize;
 
 use crate::error::{Result, ensure};
-use crate::{DeviceKind, Engine, Format, Model, Vocabulary};
+use crate::{DeviceKind, Engine, Format, Model, Tier, Vocabulary};
 
 /// Calls go on until this much time and [`LEAST_SAMPLES`] have both been reached.
 const CASE_TIME: Duration = Duration::from_millis(400);
@@ -42,6 +42,8 @@ pub struct Measurement {
     pub device: String,
     /// Tells a software adapter from a GPU.
     pub device_kind: DeviceKind,
+    /// The tier of each part of the table.
+    pub placement: Vec<Tier>,
     /// The table's format.
     pub format: &'static str,
     /// The table's rows.
@@ -102,11 +104,13 @@ pub fn measure(vocab: &Vocabulary, op: Op, batch: usize) -> Result<Measurement> 
     }
     // After a fault, the times would be the CPU's under the GPU's name.
     vocab.fault().map_or(Ok(()), |fault| Err(fault.clone()))?;
-    let device = &vocab.placement().device;
+    let parts = if op == Op::Embed { &vocab.placement().embedding } else { &vocab.placement().head };
+    let device = &parts[0].device;
     Ok(Measurement {
         op,
         device: device.name.clone(),
         device_kind: device.kind,
+        placement: parts.iter().map(|part| part.tier).collect(),
         format: table.format().name(),
         rows,
         width,
@@ -132,11 +136,18 @@ enum Input<'a> {
 
 #[cfg(feature = "gpu")]
 fn kernel_time(vocab: &Vocabulary, input: Input<'_>) -> Result<Option<f64>> {
-    let Some(on_gpu) = &vocab.on_gpu else { return Ok(None) };
-    let Some(timer) = crate::gpu::timer::Timer::new(&on_gpu.gpu) else { return Ok(None) };
-    let times = match (input, &on_gpu.embedding, &on_gpu.head) {
-        (Input::Ids(ids), Some(embedding), _) => sample(|| pollster::block_on(timer.gather(embedding, ids)))?,
-        (Input::Hidden(hidden), _, Some(head)) => sample(|| pollster::block_on(timer.project(head, hidden)))?,
+    use crate::gpu::timer::Timer;
+    let times = match (input, &vocab.parts.embedding[..], &vocab.parts.head[..]) {
+        (Input::Ids(ids), [part], _) => {
+            let Some((link, end)) = part.on_gpu.as_ref().filter(|_| !part.prefers_cpu) else { return Ok(None) };
+            let Some(timer) = Timer::new(&link.gpu) else { return Ok(None) };
+            sample(|| pollster::block_on(timer.gather(end, ids)))?
+        }
+        (Input::Hidden(hidden), _, [part]) => {
+            let Some((link, end)) = &part.on_gpu else { return Ok(None) };
+            let Some(timer) = Timer::new(&link.gpu) else { return Ok(None) };
+            sample(|| pollster::block_on(timer.project(end, hidden)))?
+        }
         _ => return Ok(None),
     };
     Ok(Some(median(&times)))

@@ -15,13 +15,13 @@ pub fn sweep(
     batch: usize,
     mut report: impl FnMut(&str, Result<Measurement>),
 ) -> Result<()> {
-    let gpu = engine.gpu.as_ref().ok_or_else(|| error!(Device, "a sweep needs a GPU"))?;
+    let gpu = engine.gpus.first().ok_or_else(|| error!(Device, "a sweep needs a GPU"))?;
     let candidates = Kernel::candidates(gpu.info.kind, gpu.abilities, batch);
     for kernel in [None].into_iter().chain(candidates.into_iter().map(Some)) {
         let mut variant = pollster::block_on(Gpu::adopt(gpu.device.clone(), gpu.queue.clone(), Some(gpu.max_binding)))?;
         variant.forced = kernel;
         let mut engine = engine.clone();
-        engine.gpu = Some(Arc::new(variant));
+        engine.gpus = vec![Arc::new(variant)];
         let name = kernel.map_or("default".into(), |kernel| format!("{kernel:?}"));
         report(&name, measure(&engine.load(model)?, Op::Project, batch));
     }

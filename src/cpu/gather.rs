@@ -15,7 +15,12 @@ pub(super) fn gather<S: Simd>(s: S, threads: &Threads, embedding: &Embedding, id
     let claim = |len| take(&mut out, len * width);
     threads.share(ids.len(), Grain { least, most: 16 * least }, claim, |range, out| {
         for (&id, out) in ids[range].iter().zip(out.chunks_exact_mut(width)) {
-            rows.read(s, id as usize, out);
+            let row = (id as usize).wrapping_sub(embedding.ids().start);
+            if row >= table.rows() {
+                out.fill(0.0);
+                continue;
+            }
+            rows.read(s, row, out);
             // Multiplying by one would change a signalling NaN.
             if scale != 1.0 {
                 vectorised!(s, out.iter_mut().for_each(|weight| *weight *= scale));

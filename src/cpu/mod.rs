@@ -27,13 +27,13 @@ pub(crate) struct Cpu {
 }
 
 impl Cpu {
-    /// Writes the rows of `ids`, which are all in range, to `rows`.
+    /// Writes the rows of `ids` to `rows`, and zeros for an id that the embedding does not hold.
     pub fn gather(&self, embedding: &Embedding, ids: &[u32], rows: &mut [f32]) {
         with_simd!(self.isa, s => gather::gather(s, &self.threads, embedding, ids, rows));
     }
 
-    /// Writes the logits of each finite state in `hidden`. Unless `exact`, block formats may round the states.
-    pub fn project(&self, head: &Head, hidden: &[f32], logits: &mut [f32], exact: bool) {
+    /// Writes `logits[token][row]` for each finite state in `hidden`. Unless `exact`, block formats may round the states.
+    pub fn project(&self, head: &Head, hidden: &[f32], logits: &mut [&mut [f32]], exact: bool) {
         with_simd!(self.isa, s => project::project(s, &self.threads, head, hidden, logits, exact));
     }
 }

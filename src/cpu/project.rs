@@ -23,10 +23,18 @@ const FILLS_A_VECTOR: usize = 5;
 /// Products in the smallest task, about 30 microseconds at batch 1, and in the largest.
 const TASK_PRODUCTS: [usize; 2] = [1 << 18, 1 << 23];
 
-pub(super) fn project<S: Simd>(s: S, threads: &Threads, head: &Head, hidden: &[f32], logits: &mut [f32], exact: bool) {
+pub(super) fn project<S: Simd>(
+    s: S,
+    threads: &Threads,
+    head: &Head,
+    hidden: &[f32],
+    logits: &mut [&mut [f32]],
+    exact: bool,
+) {
     let table = head.table();
     let states: Vec<_> = hidden.chunks_exact(table.width()).collect();
-    for (states, logits) in states.chunks(SLAB).zip(logits.chunks_mut(table.rows().saturating_mul(SLAB))) {
+    for (states, logits) in states.chunks(SLAB).zip(logits.chunks_mut(SLAB)) {
+        let logits = logits.iter_mut().map(|logits| &mut **logits).collect();
         table.format().tuned(Slab { s, threads, head, states, logits, exact });
     }
 }
@@ -36,7 +44,7 @@ struct Slab<'a, S> {
     threads: &'a Threads,
     head: &'a Head,
     states: &'a [&'a [f32]],
-    logits: &'a mut [f32],
+    logits: Vec<&'a mut [f32]>,
     exact: bool,
 }
 
@@ -108,11 +116,11 @@ impl<S: Simd> Slab<'_, S> {
         passes: &[(usize, D::Hidden)],
         step: impl Fn(usize) -> f32 + Sync,
     ) {
-        let Slab { s, threads, head, states, logits, .. } = self;
+        let Slab { s, threads, head, states, logits: mut rest, .. } = self;
         let table = head.table();
         let [least, most] = TASK_PRODUCTS.map(|products| products.div_ceil(table.width()));
         let grain = Grain { least: least.div_ceil(states.len()).next_multiple_of(tile::PANEL), most };
-        let mut rest: Vec<_> = logits.chunks_exact_mut(table.rows()).collect();
+
         let claim = |len| rest.iter_mut().map(|rest| take(rest, len)).collect::<Vec<_>>();
         threads.share(table.rows(), grain, claim, |range, mut out| {
             let rows = table.view(range.clone());

@@ -1,9 +1,10 @@
 //! For apps that use wgpu themselves: their device, their encoder and their buffers.
 //!
-//! Nothing here submits or reads back, apart from [`engine_on`] and loading, which test the device and upload tables.
+//! Nothing here submits or reads back, apart from [`engine_on`] and loading, which test the device and place tables.
 //!
 //! Loading compiles the kernels for one token. The first call in a larger class of batch (2, 4, 8, 16, 32, more)
-//! compiles one more, and a driver's refusal of that goes to the device's own error handler.
+//! compiles one more. A recorded call has no fallback: on a lost device, or with no memory for its scratch buffers, it
+//! returns an error and records nothing. In a browser, those errors go to the device's own handler instead.
 //!
 //! ```
 //! use bookend::interop::{self, Slice, Workspace, wgpu};
@@ -25,11 +26,25 @@ use std::sync::Arc;
 
 pub use wgpu;
 
-use super::on_gpu::OnGpu;
-use super::{Engine, Options, Vocabulary};
+use super::link::Link;
+use super::{Engine, Options, Survey, Vocabulary};
 use crate::device::Device;
 use crate::error::{Result, ensure, error};
-use crate::gpu::{self, Gpu, Place};
+pub use crate::gpu::RowCacheStats;
+use crate::gpu::{self, Dispatch, Gpu, GpuEmbedding, GpuHead, Place};
+use crate::placement::Part;
+
+/// Opens a device as [`wgpu::Adapter::request_device`] does, and so that it can read tables in host memory. On Vulkan
+/// that takes an extension that wgpu does not ask for; without it, [`engine_on`] copies the tables.
+///
+/// # Errors
+/// As for wgpu's own function.
+pub async fn request_device(
+    adapter: &wgpu::Adapter,
+    descriptor: &wgpu::DeviceDescriptor<'_>,
+) -> Result<(wgpu::Device, wgpu::Queue), wgpu::RequestDeviceError> {
+    gpu::request_device(adapter, descriptor).await
+}
 
 /// Makes an engine on the app's device, whatever device `options` names. The device needs WebGPU's default limits,
 /// and is faster with `Features::SUBGROUP`. Its callbacks are left alone.
@@ -38,13 +53,18 @@ use crate::gpu::{self, Gpu, Place};
 /// If the device's limits are too low, or it fails.
 pub async fn engine_on(device: &wgpu::Device, queue: &wgpu::Queue, options: Options) -> Result<Engine> {
     let gpu = Gpu::adopt(device.clone(), queue.clone(), options.max_binding).await?;
-    let engine = Engine::on_cpu(options.device(Device::Gpu))?;
-    Ok(Engine { gpu: Some(Arc::new(gpu)), reasons: vec!["this is the app's own device".into()], ..engine })
+    let mut engine = Engine::on_cpu(options.device(Device::Gpu))?;
+    engine.gpus.push(Arc::new(gpu));
+    engine.reasons.push("this is the app's own device".into());
+    if !engine.options.spill_to.is_empty() {
+        engine.open(&Survey::take(true).await, None).await?;
+    }
+    Ok(engine)
 }
 
-/// The device and queue that an engine runs on, or `None` on the CPU.
+/// The device and queue that an engine records on, which are those of its first GPU, or `None` on the CPU.
 pub fn device_of(engine: &Engine) -> Option<(wgpu::Device, wgpu::Queue)> {
-    engine.gpu.as_ref().map(|gpu| (gpu.device.clone(), gpu.queue.clone()))
+    engine.gpus.first().map(|gpu| (gpu.device.clone(), gpu.queue.clone()))
 }
 
 /// Where an array starts in one of the app's buffers. The buffer needs `BufferUsages::STORAGE`.
@@ -102,8 +122,8 @@ impl Workspace {
     /// # Errors
     /// If the vocabulary is not on a GPU.
     pub fn new(vocab: &Vocabulary) -> Result<Self> {
-        let gpu = &on_gpu(vocab)?.gpu;
-        Ok(Workspace { inner: gpu::Workspace::new(gpu), device: gpu.device.clone() })
+        let gpu = &link(vocab)?.gpu;
+        Ok(Workspace { inner: gpu.checked_now(|| gpu::Workspace::new(gpu))?, device: gpu.device.clone() })
     }
 
     /// Frees the slots for new calls. Everything recorded with them must have been submitted, but need not be done.
@@ -118,10 +138,19 @@ impl Workspace {
         &self.inner.status
     }
 
-    fn serving<'a>(&self, vocab: &'a Vocabulary) -> Result<&'a OnGpu> {
-        let on_gpu = on_gpu(vocab)?;
-        ensure!(on_gpu.gpu.device == self.device, Input, "the workspace was made for another device");
-        Ok(on_gpu)
+    fn serving<'a>(&self, vocab: &'a Vocabulary) -> Result<&'a Gpu> {
+        let gpu = &link(vocab)?.gpu;
+        ensure!(gpu.device == self.device, Input, "the workspace was made for another device");
+        Ok(gpu)
+    }
+
+    fn record(
+        &mut self,
+        gpu: &Gpu,
+        encoder: &mut wgpu::CommandEncoder,
+        dispatches: impl FnOnce(&mut gpu::Workspace) -> Vec<Dispatch>,
+    ) -> Result<()> {
+        self.inner.prepare(gpu, dispatches).map(|dispatches| gpu::encode(encoder, &dispatches, None))
     }
 }
 
@@ -131,12 +160,32 @@ impl std::fmt::Debug for Workspace {
     }
 }
 
-fn on_gpu(vocab: &Vocabulary) -> Result<&OnGpu> {
-    let on_gpu = vocab
-        .on_gpu
-        .as_deref()
-        .ok_or_else(|| error!(Device, "the vocabulary is on the CPU, so it cannot record GPU calls"))?;
-    on_gpu.fault.get().map_or(Ok(on_gpu), |fault| Err(fault.clone()))
+/// The GPU that calls are recorded on, if it still works.
+fn link(vocab: &Vocabulary) -> Result<&Link> {
+    let link = vocab.parts.links.first();
+    let link = link.ok_or_else(|| error!(Device, "the vocabulary is on the CPU, so it cannot record GPU calls"))?;
+    link.fault().map_or(Ok(link), |fault| Err(fault.clone()))
+}
+
+/// Fails unless the GPU that records holds all of an end.
+fn check_whole(end: &str, parts: &[Part], remedy: &str) -> Result<()> {
+    let Some(Part { rows, device, .. }) = parts.iter().find(|part| part.gpu != Some(0)) else { return Ok(()) };
+    Err(error!(Device, "rows {rows:?} of the {end} are on {device}, so this GPU cannot read them; {remedy}"))
+}
+
+fn embedding(vocab: &Vocabulary) -> Result<&GpuEmbedding> {
+    vocab.model.embedding()?;
+    let remedy = "give record_embed_ids the ids on the host, or choose Options::embedding_placement";
+    check_whole("embedding", &vocab.placement.embedding, remedy)?;
+    let on_gpu = vocab.parts.embedding[0].on_gpu.as_ref();
+    on_gpu.map(|(_, end)| &**end).ok_or_else(|| error!(Device, "the embedding is not on the GPU"))
+}
+
+fn head(vocab: &Vocabulary) -> Result<&GpuHead> {
+    vocab.model.head()?;
+    check_whole("head", &vocab.placement.head, "use the calls on host memory, or choose Options::head_placement")?;
+    let on_gpu = vocab.parts.head[0].on_gpu.as_ref();
+    on_gpu.map(|(_, end)| end).ok_or_else(|| error!(Device, "the head is not on the GPU"))
 }
 
 /// Records a gather of `count` `u32` ids into `f32` rows, as `[id][width]`. An id past the table's rows gives a row of
@@ -144,7 +193,7 @@ fn on_gpu(vocab: &Vocabulary) -> Result<&OnGpu> {
 /// aligned 256 bytes.
 ///
 /// # Errors
-/// If the embedding is not on the GPU, or a slice does not fit its buffer. Nothing is recorded then.
+/// If the embedding is not all on this GPU, or a slice does not fit its buffer. Nothing is recorded then.
 pub fn record_embed(
     vocab: &Vocabulary,
     workspace: &mut Workspace,
@@ -153,14 +202,43 @@ pub fn record_embed(
     count: usize,
     rows: Slice,
 ) -> Result<()> {
-    let on_gpu = workspace.serving(vocab)?;
-    let width = vocab.model.embedding()?.table().width();
-    let embedding = on_gpu.embedding.as_ref().ok_or_else(|| error!(Device, "the embedding is not on the GPU"))?;
+    let (gpu, embedding, width) = (workspace.serving(vocab)?, embedding(vocab)?, vocab.model.width());
     // One dispatch binds both for writing, and a browser refuses such bindings if they overlap.
     let margin = if cfg!(target_family = "wasm") { gpu::BINDING_ALIGNMENT } else { 1 };
     let [ids, rows] = places(count, margin, [(&ids, "ids", 1), (&rows, "rows", width)])?;
-    gpu::encode(encoder, &embedding.dispatches(&on_gpu.gpu, &mut workspace.inner, ids, count, rows), None);
+    workspace.record(gpu, encoder, |workspace| embedding.dispatches(gpu, workspace, ids, count, rows))
+}
+
+/// Records a gather of ids that the host knows into `f32` rows, as `[id][width]`, wherever the embedding is.
+///
+/// Rows that the GPU lacks travel with the next submission, and the hot ones stay in its row cache.
+/// [`Vocabulary::prefetch`] sends them earlier.
+///
+/// # Errors
+/// If an id is out of range, or the slice does not fit its buffer. Nothing is recorded then.
+pub fn record_embed_ids(
+    vocab: &Vocabulary,
+    workspace: &mut Workspace,
+    encoder: &mut wgpu::CommandEncoder,
+    ids: &[u32],
+    rows: Slice,
+) -> Result<()> {
+    let gpu = workspace.serving(vocab)?;
+    vocab.check_ids(ids)?;
+    let (rows, _) = rows.holding("rows", ids.len(), vocab.model.width())?;
+    let Some(cache) = &vocab.parts.row_cache else {
+        let embedding = embedding(vocab)?;
+        return workspace.record(gpu, encoder, |workspace| embedding.of_host_ids(gpu, workspace, ids, rows));
+    };
+    let (dispatches, pins) = workspace.inner.prepare(gpu, |workspace| cache.dispatches(gpu, workspace, ids, rows))?;
+    gpu::encode(encoder, &dispatches, None);
+    encoder.on_submitted_work_done(move || drop(pins));
     Ok(())
+}
+
+/// How the row cache has done, or `None` if the vocabulary needs none.
+pub fn row_cache_stats(vocab: &Vocabulary) -> Option<RowCacheStats> {
+    vocab.parts.row_cache.as_ref().map(gpu::RowCache::stats)
 }
 
 /// Records a projection of `batch` `f32` hidden states into `f32` logits, as `[token][row]`.
@@ -169,7 +247,7 @@ pub fn record_embed(
 /// very large batch in parts.
 ///
 /// # Errors
-/// If the head is not on the GPU, or a slice does not fit its buffer. Nothing is recorded then.
+/// If the head is not all on this GPU, or a slice does not fit its buffer. Nothing is recorded then.
 pub fn record_project(
     vocab: &Vocabulary,
     workspace: &mut Workspace,
@@ -178,14 +256,7 @@ pub fn record_project(
     batch: usize,
     logits: Slice,
 ) -> Result<()> {
-    let on_gpu = workspace.serving(vocab)?;
-    let table = vocab.model.head()?.table();
-    let head = on_gpu.head.as_ref().ok_or_else(|| error!(Device, "the head is not on the GPU"))?;
-    let [hidden, logits] = places(batch, 1, [(&hidden, "hidden", table.width()), (&logits, "logits", table.rows())])?;
-    gpu::encode(
-        encoder,
-        &head.dispatches(&on_gpu.gpu, &mut workspace.inner, hidden, batch, 0..table.rows(), logits),
-        None,
-    );
-    Ok(())
+    let (gpu, head, rows) = (workspace.serving(vocab)?, head(vocab)?, vocab.model.rows());
+    let [hidden, logits] = places(batch, 1, [(&hidden, "hidden", vocab.model.width()), (&logits, "logits", rows)])?;
+    workspace.record(gpu, encoder, |workspace| head.dispatches(gpu, workspace, hidden, batch, 0..rows, logits))
 }

@@ -3,22 +3,27 @@
 #[cfg(feature = "gpu")]
 pub mod interop;
 #[cfg(feature = "gpu")]
-pub(crate) mod on_gpu;
+mod link;
+#[cfg(feature = "gpu")]
+mod load;
 mod options;
+mod parts;
+mod together;
 mod vocabulary;
 
 use std::sync::Arc;
 
 pub use options::{Options, Precision};
+use parts::{EmbeddingPart, HeadPart, Parts};
 pub use vocabulary::Vocabulary;
 
 use crate::cpu::{Cpu, Threads};
 use crate::device::{Device, DeviceInfo, DeviceKind};
-use crate::error::Result;
+use crate::error::{Result, ensure};
 #[cfg(feature = "gpu")]
 use crate::gpu::Gpu;
 use crate::model::Model;
-use crate::placement::{self, Placement};
+use crate::placement::{self, Offer, Placement, Tables, Tier};
 use crate::simd::Isa;
 
 /// The devices that bookend can run on, in order of preference. The CPU is always among them.
@@ -34,7 +39,16 @@ pub async fn devices_async() -> Vec<DeviceInfo> {
 
 fn cpu_info(isa: Isa) -> DeviceInfo {
     let (name, backend) = ("cpu".into(), isa.name().into());
-    DeviceInfo { name, kind: DeviceKind::Cpu, backend, driver: String::new(), max_binding: None, subgroups: false }
+    DeviceInfo {
+        name,
+        kind: DeviceKind::Cpu,
+        backend,
+        driver: String::new(),
+        max_binding: None,
+        subgroups: false,
+        memory: None,
+        shares_memory: false,
+    }
 }
 
 struct Survey {
@@ -60,14 +74,15 @@ impl Survey {
     }
 }
 
-/// A device and threads to run on. Clones share them, and what it has loaded does not need it to stay alive.
+/// Devices and threads to run on. Clones share them, and what it has loaded does not need it to stay alive.
 #[derive(Clone)]
 pub struct Engine {
     pub(crate) cpu: Arc<Cpu>,
     #[cfg(feature = "gpu")]
-    pub(crate) gpu: Option<Arc<Gpu>>,
-    options: Options,
+    pub(crate) gpus: Vec<Arc<Gpu>>,
+    pub(crate) options: Options,
     reasons: Vec<String>,
+    setbacks: Vec<String>,
 }
 
 impl Engine {
@@ -87,61 +102,96 @@ impl Engine {
     /// As for `Engine::new`.
     pub async fn new_async(options: Options) -> Result<Self> {
         let mut engine = Engine::on_cpu(options)?;
-        let survey = Survey::take(engine.options.device != Device::Cpu).await;
-        let (_index, reason) = placement::choose(&survey.devices, &engine.options.device)?;
-        engine.reasons.push(reason);
+        let Options { device, spill_to, embedding, head, .. } = &engine.options;
+        let needs_no_gpu = *device == Device::Auto && [*embedding, *head] == [Some(Tier::Host); 2];
+        let device = if needs_no_gpu { &Device::Cpu } else { device };
+        let survey = Survey::take(*device != Device::Cpu).await;
+        let (first, reason) = placement::choose(&survey.devices, device)?;
+        engine.reasons.extend((!needs_no_gpu).then_some(reason));
+        if survey.devices[first].kind == DeviceKind::Cpu {
+            ensure!(
+                spill_to.is_empty() || engine.options.device == Device::Auto,
+                Input,
+                "a device to spill to needs a GPU before it, but the device is the CPU"
+            );
+            return Ok(engine);
+        }
         #[cfg(feature = "gpu")]
-        if let Some(adapter) = &survey.adapters[_index] {
-            match Gpu::open(adapter, engine.options.max_binding).await {
-                Ok(gpu) => engine.gpu = Some(Arc::new(gpu)),
-                Err(error) => engine.reasons = vec![engine.excuse(error)?],
+        engine.open(&survey, Some(first)).await?;
+        Ok(engine)
+    }
+
+    /// Opens the chosen adapter, and those to spill to.
+    #[cfg(feature = "gpu")]
+    async fn open(&mut self, survey: &Survey, first: Option<usize>) -> Result<()> {
+        let others = self.options.spill_to.iter().map(|device| Ok(placement::choose(&survey.devices, device)?.0));
+        let chosen = first.map(Ok).into_iter().chain(others).collect::<Result<Vec<_>>>()?;
+        for adapter in chosen.into_iter().filter_map(|index| survey.adapters[index].as_ref()) {
+            match Gpu::open(adapter, self.options.max_binding).await {
+                Ok(gpu) => self.gpus.push(Arc::new(gpu)),
+                Err(error) if self.options.device != Device::Auto || error.kind() == crate::ErrorKind::Input => {
+                    return Err(error);
+                }
+                Err(error) => {
+                    let setback = format!("a GPU is left out, as it would not open: {error}");
+                    log::warn!("{setback}");
+                    self.reasons = vec![setback.clone()];
+                    self.setbacks.push(setback);
+                }
             }
         }
-        Ok(engine)
+        Ok(())
     }
 
     fn on_cpu(options: Options) -> Result<Self> {
         Ok(Engine {
             cpu: Arc::new(Cpu { isa: Isa::best(), threads: Threads::new(options.threads)? }),
             #[cfg(feature = "gpu")]
-            gpu: None,
+            gpus: Vec::new(),
             options,
             reasons: Vec::new(),
+            setbacks: Vec::new(),
         })
-    }
-
-    /// The reason to give when the CPU takes over from a GPU, or the error itself if that GPU was asked for.
-    #[cfg(feature = "gpu")]
-    fn excuse(&self, error: crate::Error) -> Result<String> {
-        if self.options.device != Device::Auto || error.kind() == crate::ErrorKind::Input {
-            return Err(error);
-        }
-        let reason = format!("the CPU takes over, as the GPU failed: {error}");
-        log::warn!("{reason}");
-        Ok(reason)
     }
 
     /// The device that this engine prefers.
     pub fn device(&self) -> DeviceInfo {
+        self.offers().into_iter().next().map_or_else(|| cpu_info(self.cpu.isa), |offer| offer.info)
+    }
+
+    fn offers(&self) -> Vec<Offer> {
         #[cfg(feature = "gpu")]
-        if let Some(gpu) = &self.gpu {
-            return gpu.info.clone();
-        }
-        cpu_info(self.cpu.isa)
+        return self.gpus.iter().map(|gpu| Offer { info: gpu.info.clone(), budget: self.options.gpu_budget }).collect();
+        #[cfg(not(feature = "gpu"))]
+        Vec::new()
     }
 
-    /// Where a model would go, without loading it.
+    /// Where a model would go, without loading it. A load may still step down from this.
     ///
     /// # Errors
-    /// If the options cannot be met.
-    pub fn plan(&self, _model: &Model) -> Result<Placement> {
-        Ok(Placement { device: self.device(), reasons: self.reasons.clone() })
+    /// If a placement that was asked for cannot be had.
+    pub fn plan(&self, model: &Model) -> Result<Placement> {
+        self.plan_on(&self.offers(), model)
     }
 
-    /// Makes a model's tables ready to use. On the CPU this reads nothing; on a GPU it uploads them.
+    fn plan_on(&self, offers: &[Offer], model: &Model) -> Result<Placement> {
+        let tables = Tables::new(model.embedding().ok(), model.head().ok());
+        let plan = placement::plan(&cpu_info(self.cpu.isa), offers, &tables, self.options.wishes())?;
+        Ok(Placement {
+            reasons: [self.reasons.clone(), plan.reasons].concat(),
+            setbacks: self.setbacks.clone(),
+            ..plan
+        })
+    }
+
+    /// Makes a model's tables ready to use. Only rows that go to a GPU's own memory are read.
+    ///
+    /// Where a driver refuses to share a table or runs out of memory, the load steps down, and
+    /// [`Placement::setbacks`] says how.
     ///
     /// # Errors
-    /// If a GPU that was asked for cannot hold the tables. With [`Device::Auto`], the CPU takes over instead.
+    /// If a placement that was asked for cannot be had, or a GPU that was asked for fails in any other way. With
+    /// [`Device::Auto`], the CPU takes over then.
     #[cfg(not(target_family = "wasm"))]
     pub fn load(&self, model: &Model) -> Result<Vocabulary> {
         pollster::block_on(self.load_async(model))
@@ -152,18 +202,25 @@ impl Engine {
     /// # Errors
     /// As for `Engine::load`.
     pub async fn load_async(&self, model: &Model) -> Result<Vocabulary> {
-        let vocabulary = Vocabulary::on_cpu(self.cpu.clone(), model, self.options.precision, self.plan(model)?);
+        let (parts, placement) = self.parts(model).await?;
+        Ok(Vocabulary {
+            model: model.clone(),
+            cpu: self.cpu.clone(),
+            parts: Arc::new(parts),
+            precision: self.options.precision,
+            placement: Arc::new(placement),
+        })
+    }
+
+    async fn parts(&self, model: &Model) -> Result<(Parts, Placement)> {
         #[cfg(feature = "gpu")]
-        if let Some(gpu) = &self.gpu {
-            return Ok(match on_gpu::OnGpu::load(gpu.clone(), model, 0).await {
-                Ok(on_gpu) => Vocabulary { on_gpu: Some(Arc::new(on_gpu)), ..vocabulary },
-                Err(error) => {
-                    let placement = Placement { device: cpu_info(self.cpu.isa), reasons: vec![self.excuse(error)?] };
-                    Vocabulary { placement, ..vocabulary }
-                }
-            });
+        if !self.gpus.is_empty() {
+            return self.load_on_gpus(model).await;
         }
-        Ok(vocabulary)
+        let mut parts = Parts::default();
+        parts.embedding.extend(model.embedding().cloned().map(EmbeddingPart::on_cpu));
+        parts.head.extend(model.head().cloned().map(HeadPart::on_cpu));
+        Ok((parts, self.plan(model)?))
     }
 }
 

@@ -1,6 +1,9 @@
 //! An engine's settings.
 
 use crate::device::Device;
+use crate::placement::{Tier, Wishes};
+
+const ROW_CACHE: u64 = 16 << 20;
 
 /// How closely a projection follows the exact product.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -30,6 +33,13 @@ pub struct Options {
     pub(crate) precision: Precision,
     #[cfg_attr(not(feature = "gpu"), allow(dead_code))]
     pub(crate) max_binding: Option<u64>,
+    #[cfg_attr(not(feature = "gpu"), allow(dead_code))]
+    pub(crate) gpu_budget: Option<u64>,
+    pub(crate) spill_to: Vec<Device>,
+    pub(crate) embedding: Option<Tier>,
+    pub(crate) head: Option<Tier>,
+    batch: usize,
+    row_cache: Option<u64>,
 }
 
 impl Options {
@@ -52,5 +62,52 @@ impl Options {
     /// Keeps GPU bindings within this many bytes, at least 1024, where the device would allow more.
     pub fn max_binding(self, bytes: u64) -> Self {
         Options { max_binding: Some(bytes), ..self }
+    }
+
+    /// Forces both tables into one tier. If they cannot be there whole, loading fails. By default the planner chooses.
+    pub fn placement(self, tier: Tier) -> Self {
+        self.embedding_placement(tier).head_placement(tier)
+    }
+
+    /// Forces the embedding into a tier. A head that is tied to it follows it to a GPU.
+    pub fn embedding_placement(self, tier: Tier) -> Self {
+        Options { embedding: Some(tier), ..self }
+    }
+
+    /// Forces the head into a tier. An embedding that is tied to it follows it.
+    pub fn head_placement(self, tier: Tier) -> Self {
+        Options { head: Some(tier), ..self }
+    }
+
+    /// Limits the bytes of a vocabulary that each GPU holds or reads in place. The rows past that go to the next
+    /// device, and the CPU last. The default is half of a discrete card's memory, and no limit elsewhere.
+    pub fn gpu_budget(self, bytes: u64) -> Self {
+        Options { gpu_budget: Some(bytes), ..self }
+    }
+
+    /// Adds a GPU that takes the rows that those before it have no room for.
+    pub fn spill_to(mut self, device: Device) -> Self {
+        self.spill_to.push(device);
+        self
+    }
+
+    /// Tells the planner the usual number of tokens in a projection. The default is 1. Any batch still works.
+    pub fn expected_batch(self, batch: usize) -> Self {
+        Options { batch, ..self }
+    }
+
+    /// Sets the most bytes of the GPU's cache of embedding rows that are on the host. The default is 16 MiB.
+    pub fn row_cache(self, bytes: u64) -> Self {
+        Options { row_cache: Some(bytes), ..self }
+    }
+
+    pub(crate) fn wishes(&self) -> Wishes {
+        Wishes {
+            embedding: self.embedding,
+            head: self.head,
+            chose_gpu: self.device != Device::Auto,
+            batch: self.batch.max(1),
+            row_cache: self.row_cache.unwrap_or(ROW_CACHE),
+        }
     }
 }

@@ -3,34 +3,23 @@
 use std::sync::Arc;
 
 use super::Precision;
+use super::parts::Parts;
 use crate::cpu::Cpu;
 use crate::error::{Error, Result, ensure, error};
 use crate::model::Model;
-use crate::placement::Placement;
+use crate::placement::{Placement, Tier};
 
 /// A model's two ends, ready to run. It is immutable, clones share its tables, and natively it is `Send + Sync`.
 #[derive(Clone)]
 pub struct Vocabulary {
     pub(crate) model: Model,
     pub(crate) cpu: Arc<Cpu>,
-    #[cfg(feature = "gpu")]
-    pub(crate) on_gpu: Option<Arc<super::on_gpu::OnGpu>>,
+    pub(crate) parts: Arc<Parts>,
     pub(crate) precision: Precision,
-    pub(crate) placement: Placement,
+    pub(crate) placement: Arc<Placement>,
 }
 
 impl Vocabulary {
-    pub(crate) fn on_cpu(cpu: Arc<Cpu>, model: &Model, precision: Precision, placement: Placement) -> Self {
-        Vocabulary {
-            model: model.clone(),
-            cpu,
-            #[cfg(feature = "gpu")]
-            on_gpu: None,
-            precision,
-            placement,
-        }
-    }
-
     /// The model that was loaded.
     pub fn model(&self) -> &Model {
         &self.model
@@ -41,13 +30,47 @@ impl Vocabulary {
         &self.placement
     }
 
-    /// The GPU failure, such as a lost device, since which the CPU has served the calls on host memory.
+    /// The GPU failure, such as a lost device or a lack of memory, since which the CPU has served that GPU's rows in
+    /// the calls on host memory.
     pub fn fault(&self) -> Option<&Error> {
         #[cfg(feature = "gpu")]
-        if let Some(on_gpu) = &self.on_gpu {
-            return on_gpu.fault.get();
-        }
+        return self.parts.links.iter().find_map(|link| link.fault());
+        #[cfg(not(feature = "gpu"))]
         None
+    }
+
+    /// Says that these ids will be gathered soon, and returns without waiting.
+    ///
+    /// Rows that a GPU lacks start on their way to its row cache, by a submission that holds nothing else. With no such
+    /// cache, on Unix, rows of a mapped file start to be read from the disk.
+    ///
+    /// # Errors
+    /// If the model has no embedding, or an id is out of range.
+    pub fn prefetch(&self, ids: &[u32]) -> Result<()> {
+        self.check_ids(ids)?;
+        #[cfg(feature = "gpu")]
+        if let (Some(cache), Some(link)) = (&self.parts.row_cache, self.parts.links.first())
+            && link.fault().is_none()
+        {
+            let sent = link.gpu.checked_now(|| cache.prefetch(&link.gpu, ids));
+            if let Err(error) = sent.and_then(|sent| if sent { link.gpu.start_writes() } else { Ok(()) }) {
+                link.fail(error);
+            }
+            return Ok(());
+        }
+        let parts = self.parts.embedding.iter().zip(&self.placement.embedding);
+        for (part, _) in parts.filter(|(_, placed)| placed.tier != Tier::Device) {
+            let held = part.end.ids();
+            let rows = ids.iter().map(|&id| id as usize).filter(|id| held.contains(id));
+            rows.for_each(|id| part.end.table().prefetch(id - held.start));
+        }
+        Ok(())
+    }
+
+    pub(super) fn check_ids(&self, ids: &[u32]) -> Result<()> {
+        let count = self.model.embedding()?.all_rows();
+        let Some(position) = ids.iter().position(|&id| id as usize >= count) else { return Ok(()) };
+        Err(error!(Input, "token id {} at position {position} is past the table's {count} rows", ids[position]))
     }
 
     /// Writes each id's row, times the embedding scale, to `rows` as `[id][width]`.
@@ -64,20 +87,9 @@ impl Vocabulary {
     /// # Errors
     /// As for `Vocabulary::embed`.
     pub async fn embed_async(&self, ids: &[u32], rows: &mut [f32]) -> Result<()> {
-        let embedding = self.model.embedding()?;
-        let table = embedding.table();
-        check_output("rows", rows.len(), ids.len(), table.width())?;
-        if let Some(position) = ids.iter().position(|&id| id as usize >= table.rows()) {
-            let (id, count) = (ids[position], table.rows());
-            return Err(error!(Input, "token id {id} at position {position} is past the table's {count} rows"));
-        }
-        #[cfg(feature = "gpu")]
-        if let Some(on_gpu) = &self.on_gpu
-            && on_gpu.gather(ids, rows).await
-        {
-            return Ok(());
-        }
-        self.cpu.gather(embedding, ids, rows);
+        check_output("rows", rows.len(), ids.len(), self.model.embedding()?.table().width())?;
+        self.check_ids(ids)?;
+        self.parts.gather(&self.cpu, ids, rows).await;
         Ok(())
     }
 
@@ -100,13 +112,7 @@ impl Vocabulary {
         let head = self.model.head()?;
         let batch = check_hidden(hidden, head.table().width())?;
         check_output("logits", logits.len(), batch, head.table().rows())?;
-        #[cfg(feature = "gpu")]
-        if let Some(on_gpu) = &self.on_gpu
-            && on_gpu.project(hidden, logits).await
-        {
-            return Ok(());
-        }
-        self.cpu.project(head, hidden, logits, self.precision == Precision::Exact);
+        self.parts.project(&self.cpu, hidden, logits, self.precision == Precision::Exact).await;
         Ok(())
     }
 }

@@ -1,5 +1,6 @@
 //! Finding and describing adapters.
 
+use super::import::{Memory, adapter_memory};
 use crate::device::{DeviceInfo, DeviceKind};
 
 /// The adapters that can run compute shaders, best first. wgpu's environment variables apply.
@@ -14,13 +15,20 @@ pub(crate) async fn adapters() -> Vec<(DeviceInfo, wgpu::Adapter)> {
     let mut usable: Vec<_> = found
         .into_iter()
         .filter(|adapter| adapter.get_downlevel_capabilities().flags.contains(wgpu::DownlevelFlags::COMPUTE_SHADERS))
-        .map(|adapter| (describe(&adapter.get_info(), &adapter.limits(), adapter.features()), adapter))
+        .map(|adapter| {
+            (describe(&adapter.get_info(), &adapter.limits(), adapter.features(), adapter_memory(&adapter)), adapter)
+        })
         .collect();
     usable.sort_by_key(|(info, _)| info.kind);
     usable
 }
 
-pub(super) fn describe(info: &wgpu::AdapterInfo, limits: &wgpu::Limits, features: wgpu::Features) -> DeviceInfo {
+pub(super) fn describe(
+    info: &wgpu::AdapterInfo,
+    limits: &wgpu::Limits,
+    features: wgpu::Features,
+    memory: Memory,
+) -> DeviceInfo {
     DeviceInfo {
         name: info.name.clone(),
         kind: match info.device_type {
@@ -33,5 +41,7 @@ pub(super) fn describe(info: &wgpu::AdapterInfo, limits: &wgpu::Limits, features
         driver: format!("{} {}", info.driver, info.driver_info).trim().into(),
         max_binding: Some(limits.max_storage_buffer_binding_size.min(limits.max_buffer_size)),
         subgroups: features.contains(wgpu::Features::SUBGROUP),
+        memory: memory.size,
+        shares_memory: memory.import_alignment.is_some(),
     }
 }

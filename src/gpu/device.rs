@@ -1,12 +1,14 @@
 //! An open device, and waiting on it without a panic.
 
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 
 use futures_channel::oneshot;
 
 use super::adapter::describe;
 use super::host::Transfer;
+use super::import;
 use super::pipelines::Pipelines;
+use super::quirks::Quirks;
 use super::tuning::{Abilities, Kernel};
 use crate::device::DeviceInfo;
 use crate::error::{Error, Result, ensure, error};
@@ -28,6 +30,10 @@ pub(crate) struct Gpu {
     pub abilities: Abilities,
     /// A kernel to use for every projection, in place of the defaults.
     pub forced: Option<Kernel>,
+    pub quirks: Quirks,
+    pub(super) import_alignment: Option<usize>,
+    /// Set once the device is known to be lost.
+    pub lost: OnceLock<Error>,
     pub(super) pipelines: Pipelines,
     /// Buffers of finished host calls, for the next ones.
     pub(super) idle: Mutex<Vec<Transfer>>,
@@ -44,7 +50,7 @@ impl Gpu {
             memory_hints: wgpu::MemoryHints::MemoryUsage,
             ..Default::default()
         };
-        let opened = adapter.request_device(&descriptor).await;
+        let opened = import::request_device(adapter, &descriptor).await;
         let (device, queue) =
             opened.map_err(|cause| error!(Device, "could not open {}: {cause}", adapter.get_info().name))?;
         Gpu::adopt(device, queue, max_binding).await
@@ -52,7 +58,8 @@ impl Gpu {
 
     /// Uses a device as it is, and leaves its callbacks alone.
     pub async fn adopt(device: wgpu::Device, queue: wgpu::Queue, max_binding: Option<u64>) -> Result<Gpu> {
-        let info = describe(&device.adapter_info(), &device.limits(), device.features());
+        let memory = import::device_memory(&device);
+        let info = describe(&device.adapter_info(), &device.limits(), device.features(), memory);
         check_limits(&device.limits()).map_err(|error| error.within(&info.name))?;
         let max_binding = [info.max_binding, max_binding].into_iter().flatten().fold(LARGEST_BINDING, u64::min);
         ensure!(
@@ -67,6 +74,9 @@ impl Gpu {
             max_binding: max_binding - max_binding % BINDING_ALIGNMENT,
             abilities: Abilities::BASELINE,
             forced: None,
+            quirks: Quirks::default(),
+            import_alignment: memory.import_alignment,
+            lost: OnceLock::new(),
             pipelines: Pipelines::default(),
             idle: Mutex::default(),
         };
@@ -97,12 +107,27 @@ impl Gpu {
         };
         for outcome in outcomes {
             match outcome.await {
-                Some(wgpu::Error::OutOfMemory { .. }) => return Err(self.fault("out of memory")),
+                Some(wgpu::Error::OutOfMemory { .. }) => return Err(Error::out_of_memory(&self.info.name)),
                 Some(other) => return Err(self.fault(other)),
                 None => {}
             }
         }
         Ok(value)
+    }
+
+    /// [`Gpu::checked`] for a caller that cannot wait. Natively, errors are known at once. In a browser they come late,
+    /// and go to the device's handler.
+    pub fn checked_now<T>(&self, calls: impl FnOnce() -> T) -> Result<T> {
+        #[cfg(not(target_family = "wasm"))]
+        return pollster::block_on(self.checked(calls));
+        #[cfg(target_family = "wasm")]
+        Ok(calls())
+    }
+
+    /// Starts the queued writes, and does not wait.
+    pub fn start_writes(&self) -> Result<()> {
+        let submission = self.checked_now(|| self.queue.submit([]))?;
+        if submission.is_none() && !cfg!(target_family = "wasm") { Err(self.lose()) } else { Ok(()) }
     }
 
     /// Waits for a submission, then hands the first `len` bytes of a mappable buffer to `take`.
@@ -116,8 +141,8 @@ impl Gpu {
         let (sender, mapped) = oneshot::channel();
         self.checked(|| buffer.map_async(wgpu::MapMode::Read, ..len, |outcome| drop(sender.send(outcome)))).await?;
         self.wait(submission)?;
-        let outcome = mapped.await.map_err(|_| self.fault("the device was lost"))?;
-        outcome.map_err(|_| self.fault("the device was lost"))?;
+        let outcome = mapped.await.map_err(|_| self.lose())?;
+        outcome.map_err(|_| self.lose())?;
         let value = take(&buffer.get_mapped_range(..len).map_err(|cause| self.fault(cause))?);
         self.checked(|| buffer.unmap()).await?;
         Ok(value)
@@ -129,7 +154,7 @@ impl Gpu {
         let submission = self.checked(|| self.queue.submit([])).await?;
         self.queue.on_submitted_work_done(|| _ = sender.send(()));
         self.wait(submission)?;
-        done.await.map_err(|_| self.fault("the device was lost"))
+        done.await.map_err(|_| self.lose())
     }
 
     /// Natively, blocks until a submission is done. A browser calls back by itself.
@@ -137,11 +162,18 @@ impl Gpu {
         if cfg!(target_family = "wasm") {
             return Ok(());
         }
-        ensure!(submission.is_some(), Device, "{}: the device was lost", self.info.name);
+        if submission.is_none() {
+            return Err(self.lose());
+        }
         let poll = || self.device.poll(wgpu::PollType::Wait { submission_index: submission, timeout: None });
         // wgpu 31 panics when the driver reports a lost device during the wait.
         let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(poll));
-        outcome.map_err(|_| self.fault("the device was lost"))?.map(drop).map_err(|cause| self.fault(cause))
+        outcome.map_err(|_| self.lose())?.map(drop).map_err(|cause| self.fault(cause))
+    }
+
+    /// Notes that the device is lost, for every vocabulary on it.
+    pub(super) fn lose(&self) -> Error {
+        self.lost.get_or_init(|| self.fault("the device was lost")).clone()
     }
 
     fn fault(&self, cause: impl std::fmt::Display) -> Error {

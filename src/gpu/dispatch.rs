@@ -14,6 +14,7 @@ pub(crate) struct Place<'a> {
 }
 
 /// Part of a buffer, for a shader to see.
+#[derive(Clone)]
 pub(super) struct Binding {
     pub buffer: wgpu::Buffer,
     pub offset: u64,

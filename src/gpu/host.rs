@@ -93,12 +93,13 @@ impl GpuHead {
         })
     }
 
-    pub async fn project(&self, gpu: &Gpu, hidden: &[f32], logits: &mut [f32]) -> Result<()> {
+    /// Writes `logits[token][row]`.
+    pub async fn project(&self, gpu: &Gpu, hidden: &[f32], logits: &mut [&mut [f32]]) -> Result<()> {
         let layout = self.table.layout;
         for (tokens, rows) in self.submissions(gpu, hidden.len() / layout.width) {
             let scatter = |bytes: &[u8]| {
                 for (token, bytes) in tokens.clone().zip(bytes.chunks_exact(rows.len() * 4)) {
-                    bytemuck::cast_slice_mut(&mut logits[token * layout.rows..][rows.clone()]).copy_from_slice(bytes);
+                    bytemuck::cast_slice_mut(&mut logits[token][rows.clone()]).copy_from_slice(bytes);
                 }
             };
             gpu.round_trip(

@@ -4,15 +4,21 @@
 //! own encoder, or [`host`] wraps it in an upload, a submission and a readback.
 
 mod adapter;
+mod clock;
 mod device;
 mod dispatch;
 mod gather;
 mod host;
+mod import;
 mod pipelines;
 mod probe;
 mod project;
+pub(crate) mod quirks;
 mod resident;
+mod row_cache;
 pub(crate) mod shader;
+#[cfg(not(target_family = "wasm"))]
+mod share;
 mod side;
 pub(crate) mod timer;
 pub(crate) mod tuning;
@@ -20,8 +26,11 @@ mod workspace;
 
 pub(crate) use adapter::adapters;
 pub(crate) use device::{BINDING_ALIGNMENT, Gpu};
-pub(crate) use dispatch::{Place, encode};
+pub(crate) use dispatch::{Dispatch, Place, encode};
 pub(crate) use gather::GpuEmbedding;
+pub(crate) use import::request_device;
 pub(crate) use project::GpuHead;
 pub(crate) use resident::Resident;
+pub(crate) use row_cache::RowCache;
+pub use row_cache::RowCacheStats;
 pub(crate) use workspace::Workspace;

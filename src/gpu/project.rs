@@ -16,6 +16,8 @@ use crate::table::Head;
 const STAGED_BYTES: usize = 8 << 20;
 /// The most tokens that are staged at once. The table is read once for each tile of them anyway.
 const SLAB_TOKENS: usize = 256;
+/// The most host memory that one submission reads: a tenth of a second over a card's bus.
+const SHARED_BYTES: usize = 1 << 30;
 
 pub(crate) struct GpuHead {
     pub table: Arc<Resident>,
@@ -55,7 +57,8 @@ impl GpuHead {
     /// The most rows that one submission should multiply by this many tokens.
     pub(super) fn rows_in_time(&self, gpu: &Gpu, tokens: usize) -> usize {
         let rows = products_per_submission(gpu.info.kind) / (tokens * self.table.layout.width) as u64;
-        rows.min(self.table.layout.rows as u64) as usize
+        let readable = if self.table.shared { SHARED_BYTES / self.table.decoder.row_bytes } else { usize::MAX };
+        rows.min(self.table.layout.rows.min(readable) as u64) as usize
     }
 
     /// Writes the logits of `rows` as `[token][row]`.
@@ -97,12 +100,12 @@ impl GpuHead {
                         self.soft_cap.unwrap_or(0.0).to_bits(),
                     ];
                     let bindings = [
-                        (0, piece.binding()),
+                        (0, piece.binding.clone()),
                         (1, workspace.slot(gpu, &params)),
                         (2, workspace.staged(gpu, staged_bytes)),
                         (3, logits),
                         // With no bias, the shader reads nothing here, but something must be bound.
-                        (4, bias.map_or_else(|| piece.binding(), whole)),
+                        (4, bias.map_or_else(|| piece.binding.clone(), whole)),
                         (5, piece.side_binding()),
                     ];
                     // Tokens vary fastest, so that the workgroups that share rows find them in the cache.

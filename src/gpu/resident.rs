@@ -1,36 +1,34 @@
-//! A table in GPU memory, in pieces that each fit one binding.
+//! A table that a GPU can read, in pieces that each fit one binding.
 
 use std::ops::Range;
+
+use wgpu::BufferUsages;
 
 use super::device::Gpu;
 use super::dispatch::{Binding, whole};
 use super::shader::Decoder;
 use super::side;
 use crate::error::{Result, ensure};
-use crate::table::{Layout, Table};
+use crate::table::{Layout, Scales, Table};
 
 /// The most bytes of an upload that wait in staging memory.
 pub(super) const UPLOAD_STEP: usize = 16 << 20;
 /// Shaders read a table in words of this many bytes.
-const WORD: usize = 16;
+pub(super) const WORD: usize = 16;
 
 pub(super) struct Piece {
     pub rows: Range<usize>,
-    pub buffer: wgpu::Buffer,
+    pub binding: Binding,
     /// Where the first row starts in the binding.
     pub first_byte: usize,
     /// The scales of its rows, or the format's codebook.
-    side: Option<wgpu::Buffer>,
+    pub side: Option<wgpu::Buffer>,
 }
 
 impl Piece {
-    pub fn binding(&self) -> Binding {
-        whole(&self.buffer)
-    }
-
     /// Where there is nothing beside the table, the shader reads nothing here, but something must be bound.
     pub fn side_binding(&self) -> Binding {
-        self.side.as_ref().map_or_else(|| self.binding(), whole)
+        self.side.as_ref().map_or_else(|| self.binding.clone(), whole)
     }
 }
 
@@ -38,45 +36,72 @@ pub(crate) struct Resident {
     pub(super) layout: Layout,
     pub(super) decoder: Decoder,
     pub(super) pieces: Vec<Piece>,
+    /// Whether the rows are in host memory.
+    pub shared: bool,
+}
+
+impl Decoder {
+    /// For a table whose rows lie `row_bytes` apart, from `address` on.
+    pub(super) fn new(gpu: &Gpu, table: &Table, address: usize, row_bytes: usize) -> Result<Self> {
+        let Layout { format, width, .. } = table.layout();
+        let step = if format.block_weights() < format.spec().shader.1 { WORD } else { format.block_bytes() };
+        let decoder = Decoder {
+            format,
+            width,
+            row_bytes,
+            alignment: 1 << (address | row_bytes | step | WORD).trailing_zeros(),
+            native_half: gpu.abilities.native_half,
+            scales: table.scales().map(side::layout),
+        };
+        ensure!(
+            decoder.quads() * 4 <= gpu.window_values(),
+            Unsupported,
+            "a row of {} takes {} bytes as floats, too many for bindings of {} bytes",
+            table.layout(),
+            decoder.quads() * 16,
+            gpu.max_binding
+        );
+        Ok(decoder)
+    }
+
+    /// The most rows in a piece that starts up to `lead` bytes into its binding. Their bias and their scales must
+    /// each fit a binding too.
+    pub(super) fn piece_rows(self, gpu: &Gpu, table: &Table, lead: usize) -> usize {
+        (gpu.max_binding as usize - lead) / self.row_bytes.max(table.scales().map_or(4, Scales::packed_row_bytes))
+    }
 }
 
 impl Resident {
-    /// Copies a table to the GPU, `lead` bytes into each buffer. A mapped source leaves resident memory as it goes.
-    pub async fn upload(gpu: &Gpu, table: &Table, lead: usize) -> Result<Resident> {
-        let layout = table.layout();
-        let (format, row_bytes) = (layout.format, layout.row_bytes());
-        let step = if format.block_weights() < format.spec().shader.1 { WORD } else { format.block_bytes() };
-        let alignment = 1 << (lead | row_bytes | step | WORD).trailing_zeros();
-        let scales = table.scales().map(side::layout);
-        let decoder =
-            Decoder { format, width: layout.width, alignment, native_half: gpu.abilities.native_half, scales };
-        let row_values = decoder.quads() * 4;
-        ensure!(
-            row_values <= gpu.window_values(),
-            Unsupported,
-            "a row of {layout} takes {} bytes as floats, too many for bindings of {} bytes",
-            row_values * 4,
-            gpu.max_binding
-        );
-        // A piece's bias and its scales must each fit a binding too.
-        let side_bytes = scales.map_or(4, |scales| side::row_bytes(scales, layout.width));
-        let most_rows = (gpu.max_binding as usize - lead) / row_bytes.max(side_bytes);
-        let even_rows = layout.rows.div_ceil(layout.rows.div_ceil(most_rows));
-        let mut pieces = Vec::new();
-        for rows in cut(0..layout.rows, even_rows) {
-            let size = (lead + rows.len() * row_bytes).next_multiple_of(WORD) as u64;
-            let usage = wgpu::BufferUsages::STORAGE | wgpu::BufferUsages::COPY_DST;
-            let buffer = gpu.checked(|| gpu.buffer("table", size, usage)).await?;
-            let bytes = table.view(rows.clone()).bytes;
+    /// Copies a table to the GPU. A mapped source leaves resident memory as it goes.
+    pub async fn upload(gpu: &Gpu, table: &Table) -> Result<Resident> {
+        let (lead, row_bytes) = (gpu.quirks.lead, table.layout().row_bytes());
+        let decoder = Decoder::new(gpu, table, lead, row_bytes)?;
+        // Every buffer comes first, so that a lack of memory shows before any time goes into copying.
+        gpu.quirks.allocating(gpu, table)?;
+        let resident = gpu.checked(|| Resident::empty(gpu, table, decoder, table.rows(), lead)).await?;
+        for piece in &resident.pieces {
+            let (rows, bytes) = (&piece.rows, table.view(piece.rows.clone()).bytes);
             for part in cut(0..bytes.len(), UPLOAD_STEP) {
-                gpu.checked(|| write(gpu, &buffer, lead, bytes, part.clone())).await?;
+                gpu.checked(|| write(gpu, &piece.binding.buffer, lead, bytes, part.clone())).await?;
+                // Reading a page maps its neighbours too, which may be in the step before.
+                let first = (rows.start * row_bytes + part.start).saturating_sub(UPLOAD_STEP) / row_bytes;
+                table.release(first..rows.start + part.end / row_bytes);
                 gpu.flush().await?;
-                table.release(rows.start + part.start / row_bytes..rows.start + part.end / row_bytes);
             }
-            let side = side::upload(gpu, table, rows.clone()).await?;
-            pieces.push(Piece { rows, buffer, first_byte: lead, side });
+            side::upload(gpu, table, piece).await?;
         }
-        Ok(Resident { layout, decoder, pieces })
+        Ok(resident)
+    }
+
+    /// Room for `rows` rows like those of `table`, `lead` bytes into each buffer.
+    pub(super) fn empty(gpu: &Gpu, table: &Table, decoder: Decoder, rows: usize, lead: usize) -> Resident {
+        let piece = |rows: Range<usize>| {
+            let size = (lead + rows.len() * decoder.row_bytes).next_multiple_of(WORD) as u64;
+            let buffer = gpu.buffer("table", size, BufferUsages::STORAGE | BufferUsages::COPY_DST);
+            Piece { side: side::create(gpu, table, rows.len()), rows, binding: whole(&buffer), first_byte: lead }
+        };
+        let pieces = cut_evenly(0..rows, decoder.piece_rows(gpu, table, lead)).map(piece).collect();
+        Resident { layout: Layout { rows, ..table.layout() }, decoder, pieces, shared: false }
     }
 }
 
@@ -97,4 +122,10 @@ fn write(gpu: &Gpu, buffer: &wgpu::Buffer, lead: usize, bytes: &[u8], part: Rang
 /// Cuts a range into parts of `most` items, and what is left.
 pub(super) fn cut(range: Range<usize>, most: usize) -> impl Iterator<Item = Range<usize>> + Clone {
     range.clone().step_by(most).map(move |start| start..range.end.min(start.saturating_add(most)))
+}
+
+/// Cuts a range into the fewest parts of at most `most` items, of about one size.
+pub(super) fn cut_evenly(range: Range<usize>, most: usize) -> impl Iterator<Item = Range<usize>> {
+    let len = range.len().max(1);
+    cut(range, len.div_ceil(len.div_ceil(most)))
 }

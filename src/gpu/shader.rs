@@ -13,6 +13,8 @@ pub(super) const READ_LOADS: usize = 16;
 pub(crate) struct Decoder {
     pub format: Format,
     pub width: usize,
+    /// From one row to the next.
+    pub row_bytes: usize,
     /// A power of two, at most 16, that divides the address of every row and block.
     pub alignment: usize,
     /// Whether to convert f16 with `unpack2x16float`.
@@ -101,16 +103,11 @@ impl Shader {
             Shader::ProbeSubgroup => (None, vec![threads], vec![wgsl!("probe_subgroup")]),
             Shader::Read => (None, vec![threads, ("LOADS", READ_LOADS)], vec![wgsl!("read")]),
         };
-        if let Some(Decoder { format, width, alignment, native_half, scales }) = decoder {
+        if let Some(Decoder { format, width, row_bytes, alignment, native_half, scales }) = decoder {
             let (entry, columns) = scales.map_or((0, width), |scales| (scales.entry as usize, scales.columns));
             constants.extend([("SCALE_ENTRY", entry), ("SCALE_COLUMNS", columns)]);
             let (decode, span) = format.spec().shader;
-            constants.extend([
-                ("WIDTH", width),
-                ("ROW_BYTES", format.bytes_of(width)),
-                ("ALIGNMENT", alignment),
-                ("SPAN", span),
-            ]);
+            constants.extend([("WIDTH", width), ("ROW_BYTES", row_bytes), ("ALIGNMENT", alignment), ("SPAN", span)]);
             let half = if native_half { wgsl!("half_native") } else { wgsl!("half_bits") };
             files.splice(0..0, [half, wgsl!("table"), wgsl!("codes"), decode]);
         }

@@ -1,9 +1,7 @@
 //! What a shader reads beside a piece of a table: the scales of its rows, or the format's codebook.
 
-use std::ops::Range;
-
 use super::device::Gpu;
-use super::resident::{UPLOAD_STEP, cut};
+use super::resident::{Piece, UPLOAD_STEP, cut};
 use super::shader::{ScaleEntry, ScaleLayout};
 use crate::error::Result;
 use crate::format::Format;
@@ -11,47 +9,50 @@ use crate::table::{Scales, Table};
 
 /// A factor and its offset lie together, for one load, and stay in 16 bits where they came so.
 pub(super) fn layout(scales: &Scales) -> ScaleLayout {
-    let entry = match (scales.factors.format(), scales.offsets.as_ref().map(Table::format)) {
-        (_, None) => ScaleEntry::FactorF32,
-        (Format::F16, Some(Format::F16)) => ScaleEntry::PairF16,
-        (Format::BF16, Some(Format::BF16)) => ScaleEntry::PairBf16,
-        _ => ScaleEntry::PairF32,
+    let entry = match (&scales.offsets, scales.pair_format()) {
+        (None, _) => ScaleEntry::FactorF32,
+        (_, None) => ScaleEntry::PairF32,
+        (_, Some(Format::F16)) => ScaleEntry::PairF16,
+        (_, Some(_)) => ScaleEntry::PairBf16,
     };
     ScaleLayout { columns: scales.block[1], entry }
 }
 
-pub(super) fn row_bytes(layout: ScaleLayout, width: usize) -> usize {
-    width.div_ceil(layout.columns) * if layout.entry == ScaleEntry::PairF32 { 8 } else { 4 }
-}
-
-pub(super) async fn upload(gpu: &Gpu, table: &Table, rows: Range<usize>) -> Result<Option<wgpu::Buffer>> {
+/// Room for the scales of some rows, or the codebook itself, or nothing.
+pub(super) fn create(gpu: &Gpu, table: &Table, rows: usize) -> Option<wgpu::Buffer> {
     let create =
         |size: usize| gpu.buffer("side", size as u64, wgpu::BufferUsages::STORAGE | wgpu::BufferUsages::COPY_DST);
-    let Some(layout) = table.scales().map(layout) else {
-        let codebook = table.format().codebook().as_flattened();
-        let fill = |buffer: &wgpu::Buffer| gpu.queue.write_buffer(buffer, 0, codebook);
-        return gpu.checked(|| (!codebook.is_empty()).then(|| create(codebook.len())).inspect(fill)).await;
-    };
-    let (row_bytes, view) = (row_bytes(layout, table.width()), table.view(rows.clone()));
-    let buffer = gpu.checked(|| create(rows.len() * row_bytes)).await?;
-    for part in cut(0..rows.len(), UPLOAD_STEP / row_bytes) {
-        let mut words = Vec::with_capacity(part.len() * row_bytes / 4);
-        for row in part.clone() {
-            for (factor, offset) in
-                (0..table.width().div_ceil(layout.columns)).filter_map(|block| view.scale(row, block))
-            {
-                let half = |value| u32::from(half::f16::from_f32(value).to_bits());
-                match layout.entry {
-                    ScaleEntry::FactorF32 => words.push(factor.to_bits()),
-                    ScaleEntry::PairF32 => words.extend([factor.to_bits(), offset.to_bits()]),
-                    ScaleEntry::PairF16 => words.push(half(factor) | half(offset) << 16),
-                    ScaleEntry::PairBf16 => words.push(factor.to_bits() >> 16 | offset.to_bits()),
-                }
+    if let Some(scales) = table.scales() {
+        return Some(create(rows * scales.packed_row_bytes()));
+    }
+    let codebook = table.format().codebook().as_flattened();
+    (!codebook.is_empty()).then(|| create(codebook.len())).inspect(|buffer| gpu.queue.write_buffer(buffer, 0, codebook))
+}
+
+/// Queues the scales of `rows` of a table, if it has any, for a piece's rows from its `first` on.
+pub(super) fn write(gpu: &Gpu, table: &Table, rows: impl Iterator<Item = usize>, piece: &Piece, first: usize) {
+    let (Some(scales), Some(buffer)) = (table.scales(), &piece.side) else { return };
+    let (view, entry, mut words) = (table.view(0..table.rows()), layout(scales).entry, Vec::new());
+    for row in rows {
+        for (factor, offset) in (0..scales.factors.width()).filter_map(|block| view.scale(row, block)) {
+            let half = |value| u32::from(half::f16::from_f32(value).to_bits());
+            match entry {
+                ScaleEntry::FactorF32 => words.push(factor.to_bits()),
+                ScaleEntry::PairF32 => words.extend([factor.to_bits(), offset.to_bits()]),
+                ScaleEntry::PairF16 => words.push(half(factor) | half(offset) << 16),
+                ScaleEntry::PairBf16 => words.push(factor.to_bits() >> 16 | offset.to_bits()),
             }
         }
-        gpu.checked(|| gpu.queue.write_buffer(&buffer, (part.start * row_bytes) as u64, bytemuck::cast_slice(&words)))
-            .await?;
+    }
+    gpu.queue.write_buffer(buffer, (first * scales.packed_row_bytes()) as u64, bytemuck::cast_slice(&words));
+}
+
+/// Fills in the scales of a piece of `table`, a step at a time.
+pub(super) async fn upload(gpu: &Gpu, table: &Table, piece: &Piece) -> Result<()> {
+    let Some(scales) = table.scales() else { return Ok(()) };
+    for rows in cut(piece.rows.clone(), UPLOAD_STEP / scales.packed_row_bytes()) {
+        gpu.checked(|| write(gpu, table, rows.clone(), piece, rows.start - piece.rows.start)).await?;
         gpu.flush().await?;
     }
-    Ok(Some(buffer))
+    Ok(())
 }

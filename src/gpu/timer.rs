@@ -58,9 +58,13 @@ impl<'a> Timer<'a> {
     pub async fn read(&self, table: &Resident) -> Result<f64> {
         self.call(&[0; 4], 1, |_, _, output| {
             let dispatch = |piece: &super::resident::Piece| {
-                let workgroups = (piece.binding().size as usize).div_ceil(THREADS * READ_LOADS * 16);
+                let workgroups = (piece.binding.size as usize).div_ceil(THREADS * READ_LOADS * 16);
                 debug_assert!(workgroups <= MAX_WORKGROUPS);
-                self.gpu.dispatch(Shader::Read, [(0, piece.binding()), (3, whole(output.buffer))], [workgroups, 1])
+                self.gpu.dispatch(
+                    Shader::Read,
+                    [(0, piece.binding.clone()), (3, whole(output.buffer))],
+                    [workgroups, 1],
+                )
             };
             table.pieces.iter().map(dispatch).collect()
         })

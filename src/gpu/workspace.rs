@@ -4,67 +4,137 @@ use wgpu::BufferUsages;
 
 use super::device::{BINDING_ALIGNMENT, Gpu};
 use super::dispatch::Binding;
+use crate::error::Result;
 
 const SLOT_BYTES: usize = BINDING_ALIGNMENT as usize;
-const PAGE_SLOTS: usize = 64;
+const PAGE_BYTES: usize = 64 * SLOT_BYTES;
 
-/// Parameters, scratch memory and the status word.
+/// Parameters, inputs from the host, scratch memory and the status word.
 ///
-/// A write through the queue lands before the whole of the next submission, so each dispatch gets a slot of its own
-/// for its parameters. Scratch memory is only written by dispatches, which run in order, so all can share it.
+/// A write through the queue lands before the whole of the next submission, so each dispatch gets slots of its own
+/// for what the host writes. Scratch memory is only written by dispatches, which run in order, so all can share it.
 pub(crate) struct Workspace {
-    pages: Vec<wgpu::Buffer>,
-    slots_used: usize,
-    /// The last slots handed out, which are still to be written.
-    unwritten: Vec<u8>,
+    parameters: Slots,
+    inputs: Slots,
     staged: Growing,
     pub status: wgpu::Buffer,
 }
 
 impl Workspace {
     pub fn new(gpu: &Gpu) -> Self {
+        Workspace::around(gpu.buffer(
+            "status",
+            4,
+            BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST,
+        ))
+    }
+
+    fn around(status: wgpu::Buffer) -> Self {
         Workspace {
-            pages: Vec::new(),
-            slots_used: 0,
-            unwritten: Vec::new(),
+            parameters: Slots::new(BufferUsages::UNIFORM),
+            inputs: Slots::new(BufferUsages::STORAGE),
             staged: Growing::new("staged states", BufferUsages::STORAGE),
-            status: gpu.buffer("status", 4, BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST),
+            status,
         }
     }
 
     /// Frees every slot. The calls that used them must have been submitted.
     pub fn reset(&mut self) {
-        self.slots_used = 0;
+        self.parameters.reset();
+        self.inputs.reset();
     }
 
-    /// Takes a slot for `params`. [`Workspace::write`] must follow before the submission.
+    /// Takes a slot for a dispatch's parameters. [`Workspace::write`] must follow before the submission.
     pub(super) fn slot(&mut self, gpu: &Gpu, params: &[u32]) -> Binding {
-        let (page, slot) = (self.slots_used / PAGE_SLOTS, self.slots_used % PAGE_SLOTS);
-        if slot == 0 {
-            self.write(gpu);
-        }
-        if page == self.pages.len() {
-            let usage = BufferUsages::UNIFORM | BufferUsages::COPY_DST;
-            self.pages.push(gpu.buffer("parameters", (PAGE_SLOTS * SLOT_BYTES) as u64, usage));
-        }
-        self.unwritten.extend_from_slice(bytemuck::cast_slice(params));
-        self.unwritten.resize(self.unwritten.len().next_multiple_of(SLOT_BYTES), 0);
-        self.slots_used += 1;
-        Binding { buffer: self.pages[page].clone(), offset: (slot * SLOT_BYTES) as u64, size: SLOT_BYTES as u64 }
+        Binding { size: SLOT_BYTES as u64, ..self.parameters.put(gpu, params) }
     }
 
-    /// Queues one write for all the slots taken since the last.
+    /// Takes slots for an array, which is not empty, in the same way.
+    pub(super) fn input(&mut self, gpu: &Gpu, words: &[u32]) -> Binding {
+        self.inputs.put(gpu, words)
+    }
+
+    /// Queues the writes of all the slots taken since the last call.
     pub(super) fn write(&mut self, gpu: &Gpu) {
-        if !self.unwritten.is_empty() {
-            let first = self.slots_used - self.unwritten.len() / SLOT_BYTES;
-            let offset = first % PAGE_SLOTS * SLOT_BYTES;
-            gpu.queue.write_buffer(&self.pages[first / PAGE_SLOTS], offset as u64, &self.unwritten);
-            self.unwritten.clear();
-        }
+        self.parameters.write(gpu);
+        self.inputs.write(gpu);
     }
 
     pub(super) fn staged(&mut self, gpu: &Gpu, size: u64) -> Binding {
         Binding { buffer: self.staged.at_least(gpu, size), offset: 0, size }
+    }
+
+    /// Makes a call's dispatches for the app's encoder. What goes wrong is an error here, and never reaches the device's
+    /// handler. In a browser, where errors come late, it does.
+    pub fn prepare<T>(&mut self, gpu: &Gpu, dispatches: impl FnOnce(&mut Workspace) -> T) -> Result<T> {
+        let outcome = gpu.checked_now(|| dispatches(self));
+        let refused = self.parameters.refused;
+        if refused || outcome.is_err() {
+            // A buffer that could not be made would fail every later call.
+            *self = Workspace::around(self.status.clone());
+        }
+        match outcome {
+            Err(error) if error.is_out_of_memory() => Err(error),
+            // wgpu reports no error on a lost device. Only its refusal of a write shows it.
+            _ if refused => Err(gpu.lose()),
+            outcome => outcome,
+        }
+    }
+}
+
+/// Buffers that are handed out in slots, front to back.
+struct Slots {
+    usage: BufferUsages,
+    pages: Vec<Growing>,
+    /// The page in use, how many pages that makes, and the bytes taken from it.
+    page: Option<wgpu::Buffer>,
+    pages_used: usize,
+    taken: usize,
+    /// The last slots handed out, which are still to be written.
+    unwritten: Vec<u8>,
+    refused: bool,
+}
+
+impl Slots {
+    fn new(usage: BufferUsages) -> Self {
+        let usage = usage | BufferUsages::COPY_DST;
+        Slots { usage, pages: Vec::new(), page: None, pages_used: 0, taken: 0, unwritten: Vec::new(), refused: false }
+    }
+
+    fn reset(&mut self) {
+        (self.page, self.pages_used) = (None, 0);
+    }
+
+    fn put(&mut self, gpu: &Gpu, words: &[u32]) -> Binding {
+        let len = size_of_val(words).next_multiple_of(SLOT_BYTES);
+        let buffer = match &self.page {
+            Some(page) if (self.taken + len) as u64 <= page.size() => page.clone(),
+            _ => self.turn_page(gpu, len),
+        };
+        self.unwritten.extend_from_slice(bytemuck::cast_slice(words));
+        self.unwritten.resize(self.unwritten.len().next_multiple_of(SLOT_BYTES), 0);
+        self.taken += len;
+        Binding { buffer, offset: (self.taken - len) as u64, size: size_of_val(words) as u64 }
+    }
+
+    fn turn_page(&mut self, gpu: &Gpu, len: usize) -> wgpu::Buffer {
+        self.write(gpu);
+        if self.pages_used == self.pages.len() {
+            self.pages.push(Growing::new("slots", self.usage));
+        }
+        let page = self.pages[self.pages_used].at_least(gpu, len.max(PAGE_BYTES) as u64);
+        (self.pages_used, self.taken) = (self.pages_used + 1, 0);
+        self.page.insert(page).clone()
+    }
+
+    fn write(&mut self, gpu: &Gpu) {
+        if let (Some(page), Some(len)) = (&self.page, wgpu::BufferSize::new(self.unwritten.len() as u64)) {
+            match gpu.queue.write_buffer_with(page, self.taken as u64 - len.get(), len) {
+                Some(mut view) => view.copy_from_slice(&self.unwritten),
+                None => self.refused = true,
+            }
+            self.unwritten.clear();
+        }
     }
 }
 

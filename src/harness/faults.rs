@@ -165,13 +165,8 @@ fn extreme_states_lose_nothing_to_rounding() {
 fn a_very_large_batch_is_split_into_bounded_submissions() {
     let Some(target) = targets::own_gpu(None, 0) else { return };
     let vocab = target.load(&tied(random::table(Format::Q4_0, 20_000, 2048, 11).unwrap()));
-    let on_gpu = vocab.on_gpu.as_ref().unwrap();
-    let work = on_gpu
-        .head
-        .as_ref()
-        .unwrap()
-        .submissions(&on_gpu.gpu, 100_000)
-        .map(|(tokens, rows)| (tokens.len() * rows.len()) as u64 * 2048);
+    let (link, head) = vocab.parts.head[0].on_gpu.as_ref().unwrap();
+    let work = head.submissions(&link.gpu, 100_000).map(|(tokens, rows)| (tokens.len() * rows.len()) as u64 * 2048);
     let work: Vec<_> = work.collect();
     assert_eq!(work.iter().sum::<u64>(), 100_000 * 20_000 * 2048);
     assert!(work.iter().all(|&products| products <= 1 << 32));
@@ -179,14 +174,4 @@ fn a_very_large_batch_is_split_into_bounded_submissions() {
     // More tokens than are staged at once, and more logits than are read back at once.
     let vocab = target.load(&tied(random::table(Format::F32, 33_000, 1, 12).unwrap()));
     target.check_logits(&vocab, &Random::new(13).normals(300));
-}
-
-#[cfg(feature = "gpu")]
-#[test]
-fn a_tied_table_is_uploaded_once() {
-    let Some(target) = targets::gpus().first() else { return };
-    let vocab = target.load(&tied(random::table(Format::F16, 4, 4, 14).unwrap()));
-    let on_gpu = vocab.on_gpu.as_ref().unwrap();
-    assert!(std::sync::Arc::ptr_eq(&on_gpu.embedding.as_ref().unwrap().table, &on_gpu.head.as_ref().unwrap().table));
-    assert_eq!(vocab.model().size(), 32);
 }

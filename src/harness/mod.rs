@@ -4,6 +4,8 @@ mod faults;
 #[cfg(feature = "gpu")]
 #[path = "../../tests/suite/no_adapter.rs"]
 mod no_adapter;
+#[cfg(feature = "gpu")]
+mod placements;
 mod properties;
 #[cfg(feature = "gpu")]
 mod shaders;

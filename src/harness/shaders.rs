@@ -21,7 +21,8 @@ fn variants() -> HashSet<Shader> {
             (8192, 16, true, ScaleEntry::PairBf16),
         ] {
             let scales = format.takes_scales().then_some(ScaleLayout { columns: 64, entry });
-            let decoder = Decoder { format, width, alignment, native_half: extras, scales };
+            let decoder =
+                Decoder { format, width, row_bytes: format.bytes_of(width), alignment, native_half: extras, scales };
             let abilities = Abilities { subgroups: extras, native_half: extras };
             shaders.extend([Shader::Stage(decoder), Shader::Gather { decoder, aligned: width == 8192 }]);
             for kind in [DeviceKind::Discrete, DeviceKind::Software] {

@@ -10,11 +10,8 @@ use crate::{Device, DeviceKind, Engine, Format, Model, Options, Precision, Vocab
 /// An engine, set up to take one family of kernels.
 pub struct Target {
     name: String,
-    engine: Engine,
+    pub engine: Engine,
     exact: bool,
-    /// How far into its GPU buffer a table starts.
-    #[cfg_attr(not(feature = "gpu"), expect(dead_code))]
-    lead: usize,
 }
 
 impl fmt::Display for Target {
@@ -30,14 +27,11 @@ impl Target {
     }
 
     pub fn load(&self, model: &Model) -> Vocabulary {
-        #[cfg(feature = "gpu")]
-        if let Some(gpu) = &self.engine.gpu {
-            let on_gpu = pollster::block_on(crate::engine::on_gpu::OnGpu::load(gpu.clone(), model, self.lead)).unwrap();
-            let vocab =
-                Vocabulary::on_cpu(self.engine.cpu.clone(), model, Precision::Exact, self.engine.plan(model).unwrap());
-            return Vocabulary { on_gpu: Some(Arc::new(on_gpu)), ..vocab };
+        let vocab = self.engine.load(model).unwrap();
+        if std::env::var_os("BOOKEND_EXPECT_ABILITIES").is_some() {
+            assert_eq!(vocab.placement().setbacks, [""; 0]);
         }
-        self.engine.load(model).unwrap()
+        vocab
     }
 
     pub fn may_round(&self, format: Format) -> bool {
@@ -48,7 +42,7 @@ impl Target {
 pub fn cpu(isa: Isa, precision: Precision, threads: usize) -> Target {
     let mut engine = Engine::new(Options::default().device(Device::Cpu).precision(precision)).unwrap();
     engine.cpu = Arc::new(Cpu { isa, threads: Threads::new(Some(threads)).unwrap() });
-    Target { name: format!("{}, {precision:?}", isa.name()), engine, exact: precision == Precision::Exact, lead: 0 }
+    Target { name: format!("{}, {precision:?}", isa.name()), engine, exact: precision == Precision::Exact }
 }
 
 /// Every instruction set of this processor, at both precisions.
@@ -74,11 +68,12 @@ pub fn gpus() -> &'static [Target] {
 }
 
 #[cfg(feature = "gpu")]
-pub use on_gpu::{gpus, own_gpu};
+pub use on_gpu::{engine_over, gpus, open, own_gpu};
 
 #[cfg(feature = "gpu")]
 mod on_gpu {
     use super::*;
+    use crate::Tier;
     use crate::gpu::tuning::Abilities;
     use crate::gpu::{Gpu, adapters};
     use crate::harness::no_adapter::skip;
@@ -89,9 +84,26 @@ mod on_gpu {
     fn target(name: &str, mut gpu: Gpu, kind: DeviceKind, lead: usize) -> Target {
         // The kind picks the kernels, so any adapter can run those of every class.
         gpu.info.kind = kind;
+        gpu.quirks.lead = lead;
+        let options = Options::default().device(Device::Gpu).precision(Precision::Exact);
+        let options = if kind == DeviceKind::Software { options } else { options.placement(Tier::Device) };
+        Target { name: name.into(), engine: engine_over(vec![gpu], options), exact: true }
+    }
+
+    pub fn engine_over(gpus: Vec<Gpu>, options: Options) -> Engine {
         let mut engine = Engine::new(Options::default().device(Device::Cpu)).unwrap();
-        engine.gpu = Some(Arc::new(gpu));
-        Target { name: name.into(), engine, exact: true, lead }
+        (engine.gpus, engine.options) = (gpus.into_iter().map(Arc::new).collect(), options);
+        engine
+    }
+
+    /// A new device with all that the adapter has, which claims to be of some kind.
+    pub fn open(kind: DeviceKind, max_binding: Option<u64>) -> Option<Gpu> {
+        if ADAPTER.is_none() {
+            skip();
+        }
+        let mut gpu = pollster::block_on(Gpu::open(ADAPTER.as_ref()?, max_binding)).unwrap();
+        gpu.info.kind = kind;
+        Some(gpu)
     }
 
     /// A GPU's kernels on a new device with WebGPU's default limits and no features.
@@ -103,7 +115,7 @@ mod on_gpu {
     }
 
     /// Baseline WebGPU on a table that is not aligned, a GPU's kernels with all that the adapter has, and a software
-    /// adapter's kernels.
+    /// adapter's kernels on the host's own bytes.
     pub fn gpus() -> &'static [Target] {
         static ALL: LazyLock<Vec<Target>> = LazyLock::new(|| {
             let Some(adapter) = &*ADAPTER else { return Vec::new() };
@@ -111,6 +123,7 @@ mod on_gpu {
             let full = open();
             if std::env::var_os("BOOKEND_EXPECT_ABILITIES").is_some() {
                 assert_eq!(full.abilities, Abilities { subgroups: true, native_half: true });
+                assert!(full.info.shares_memory);
             }
             vec![
                 baseline(adapter, None, 7),

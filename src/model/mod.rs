@@ -20,6 +20,8 @@ mod tensors;
 #[cfg(not(target_family = "wasm"))]
 pub use files::Loader;
 
+use std::ops::Range;
+
 use crate::error::{Result, ensure, error};
 use crate::format::Format;
 use crate::table::{Embedding, Head, Table};
@@ -88,6 +90,40 @@ impl Model {
     /// As for [`Model::from_tables`].
     pub fn with_head(&self, head: Head) -> Result<Self> {
         Model { head: Ok(head), ..self.clone() }.checked()
+    }
+
+    /// The rows of a range of token ids, over the same bytes: one rank's share in an engine that spans machines.
+    ///
+    /// Ids keep their meaning. The slice's `project` gives the logits of its own rows. Its `embed` gives zeros for the
+    /// ids of other slices, so the rows from all ranks add up to the whole model's.
+    ///
+    /// ```
+    /// # use bookend::{Embedding, Engine, Model, Options, Table};
+    /// let model = Model::from_tables(Some(Embedding::new(Table::from_f32([5.0, 6.0, 7.0], 3, 1)?)), None)?;
+    /// let rank = Engine::new(Options::default())?.load(&model.slice(1..3)?)?;
+    /// let mut rows = [-1.0; 2];
+    /// rank.embed(&[0, 2], &mut rows)?;
+    /// assert_eq!(rows, [0.0, 7.0]);
+    /// # Ok::<(), bookend::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the range is empty, or reaches past the rows of both tables. Where one is shorter, it gives what it has.
+    pub fn slice(&self, ids: Range<usize>) -> Result<Self> {
+        let held = [self.embedding().map(Embedding::ids), self.head().map(Head::ids)];
+        let longest = held.into_iter().flatten().max_by_key(Range::len).unwrap_or_default();
+        let inside = !ids.is_empty() && longest.start <= ids.start && ids.end <= longest.end;
+        ensure!(inside, Input, "the slice {ids:?} is empty, or is not within the model's ids, {longest:?}");
+        let within = |name: &str, held: Range<usize>| {
+            let both = ids.start.max(held.start)..ids.end.min(held.end);
+            ensure!(!both.is_empty(), Input, "the slice {ids:?} has no row of the {name}, whose ids are {held:?}");
+            Ok(both)
+        };
+        Ok(Model {
+            embedding: self.embedding().and_then(|end| Ok(end.slice(within("embedding", end.ids())?))),
+            head: self.head().and_then(|end| Ok(end.slice(within("head", end.ids())?))),
+            ..self.clone()
+        })
     }
 
     fn checked(self) -> Result<Self> {

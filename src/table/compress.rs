@@ -6,7 +6,8 @@ use std::sync::{Mutex, PoisonError};
 
 use rayon::prelude::*;
 
-use super::{Layout, Plane, Table};
+use super::fresh::Fresh;
+use super::{Layout, Table};
 use crate::error::{Error, Result, error};
 use crate::format::{Encoder, Format, Scaling};
 use crate::progress::Reporter;
@@ -50,12 +51,12 @@ impl Table {
             return Ok(self.clone());
         }
         let (encoder, layout) = self.check_compression(format)?;
-        let mut bytes = allocate(layout)?;
+        let mut bytes = Fresh::new(layout)?;
         let mut row_scales = vec![1.0; if matches!(encoder.scaling(), Scaling::Row(_)) { layout.rows } else { 0 }];
         let task = format!("compressing {} to {format}", self.name().unwrap_or("a table"));
         let mut pass = |scale| {
             let job = Job { source: self, encoder, layout, scale, peak: AtomicU32::new(0) };
-            job.run(&mut bytes, &mut row_scales, |done, total| reporter.report(&task, done, total))
+            job.run(bytes.table_bytes(), &mut row_scales, |done, total| reporter.report(&task, done, total))
                 .map_err(|error| self.blame(error))
         };
         // Most tables need no scale, so the pass that finds the peak also encodes, until it meets a weight too large.
@@ -67,7 +68,7 @@ impl Table {
             }
             _ => (row_scales, 1),
         };
-        let table = Table { name: self.name.clone(), ..Table::over(Plane::lent(bytes), layout)? };
+        let table = Table { name: self.name.clone(), ..Table::over(bytes.into_plane(), layout)? };
         match factors.len() {
             0 => Ok(table),
             count => table.with_scales(Table::from_f32(factors, count, 1)?, None, [block_rows, layout.width]),
@@ -77,15 +78,6 @@ impl Table {
     fn blame(&self, error: Error) -> Error {
         self.name().map_or(error.clone(), |name| error.within(format_args!("tensor {name:?}")))
     }
-}
-
-fn allocate(layout: Layout) -> Result<impl AsRef<[u8]> + std::ops::DerefMut<Target = [u8]> + Send + Sync + 'static> {
-    #[cfg(not(target_family = "wasm"))]
-    let allocate = |len| super::mapping::allocate(len).ok();
-    #[cfg(target_family = "wasm")]
-    let allocate = |len| bytemuck::try_zeroed_vec::<u8>(len).ok();
-    let bytes = usize::try_from(layout.bytes()).ok().and_then(allocate);
-    bytes.ok_or_else(|| error!(Unsupported, "there is no memory for a table of {layout}"))
 }
 
 /// One pass over a table.

@@ -1,5 +1,6 @@
 //! A table together with what a model does around it.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::Table;
@@ -10,12 +11,15 @@ use crate::error::{Result, ensure};
 pub struct Embedding {
     table: Table,
     scale: f32,
+    first_id: usize,
+    /// The rows of the whole table, of which this may be a slice.
+    all_rows: usize,
 }
 
 impl Embedding {
     /// An embedding that returns the table's rows as they are.
     pub fn new(table: Table) -> Self {
-        Embedding { table, scale: 1.0 }
+        Embedding { all_rows: table.rows(), table, scale: 1.0, first_id: 0 }
     }
 
     /// Sets the factor on every row, such as Gemma's square root of the width.
@@ -35,6 +39,21 @@ impl Embedding {
     /// The weights.
     pub fn table(&self) -> &Table {
         &self.table
+    }
+
+    /// The token ids of its rows. They start at zero unless it came from [`Model::slice`](crate::Model::slice).
+    pub fn ids(&self) -> Range<usize> {
+        self.first_id..self.first_id + self.table.rows()
+    }
+
+    pub(crate) fn all_rows(&self) -> usize {
+        self.all_rows
+    }
+
+    /// The part for some of its ids.
+    pub(crate) fn slice(&self, ids: Range<usize>) -> Self {
+        let table = self.table.slice(ids.start - self.first_id..ids.end - self.first_id);
+        Embedding { table, first_id: ids.start, ..*self }
     }
 
     /// The factor on every row.
@@ -60,12 +79,13 @@ pub struct Head {
     scale: f32,
     bias: Option<Arc<[f32]>>,
     soft_cap: Option<f32>,
+    first_id: usize,
 }
 
 impl Head {
     /// A head that returns plain dot products.
     pub fn new(table: Table) -> Self {
-        Head { table, scale: 1.0, bias: None, soft_cap: None }
+        Head { table, scale: 1.0, bias: None, soft_cap: None, first_id: 0 }
     }
 
     /// Sets the factor on every dot product. A model's scales on the hidden state and on the logits both go here.
@@ -106,6 +126,21 @@ impl Head {
     /// The weights.
     pub fn table(&self) -> &Table {
         &self.table
+    }
+
+    /// The token ids of its rows. They start at zero unless it came from [`Model::slice`](crate::Model::slice).
+    pub fn ids(&self) -> Range<usize> {
+        self.first_id..self.first_id + self.table.rows()
+    }
+
+    /// The part for some of its ids.
+    pub(crate) fn slice(&self, ids: Range<usize>) -> Self {
+        if ids == self.ids() {
+            return self.clone();
+        }
+        let rows = ids.start - self.first_id..ids.end - self.first_id;
+        let bias = self.bias().map(|bias| bias[rows.clone()].into());
+        Head { table: self.table.slice(rows), bias, first_id: ids.start, ..*self }
     }
 
     /// The factor on every dot product.

@@ -1,4 +1,4 @@
-//! Files, and fresh pages, mapped into memory.
+//! Files mapped into memory.
 #![allow(unsafe_code)]
 
 use std::fs::File;
@@ -24,16 +24,21 @@ impl Memory for Mapping {
             log::debug!("mapped pages stay resident: {error}");
         }
     }
-}
 
-/// Fresh, zeroed pages. They start on a page boundary, and on Linux they are asked to be huge ones.
-pub(super) fn allocate(len: usize) -> io::Result<memmap2::MmapMut> {
-    let pages = memmap2::MmapMut::map_anon(len)?;
-    #[cfg(target_os = "linux")]
-    if let Err(error) = pages.advise(memmap2::Advice::HugePage) {
-        log::debug!("no huge pages: {error}");
+    #[cfg(windows)]
+    fn release(&self, range: std::ops::Range<usize>) {
+        let bytes = &self.0[range];
+        // SAFETY: the range is mapped. Unlocking pages that are not locked only takes them out of the working set, and
+        // reports an error.
+        unsafe { windows_sys::Win32::System::Memory::VirtualUnlock(bytes.as_ptr().cast(), bytes.len()) };
     }
-    Ok(pages)
+
+    #[cfg(unix)]
+    fn prefetch(&self, range: std::ops::Range<usize>) {
+        if let Err(error) = self.0.advise_range(memmap2::Advice::WillNeed, range.start, range.len()) {
+            log::debug!("mapped pages are not read ahead: {error}");
+        }
+    }
 }
 
 impl Plane {

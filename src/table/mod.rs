@@ -2,8 +2,11 @@
 
 mod compress;
 mod ends;
+mod fresh;
 #[cfg(not(target_family = "wasm"))]
 mod mapping;
+#[cfg(all(feature = "gpu", not(target_family = "wasm")))]
+mod pages;
 mod plane;
 mod rows;
 mod scales;
@@ -13,6 +16,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 pub use ends::{Embedding, Head};
+#[cfg(all(feature = "gpu", not(target_family = "wasm")))]
+pub(crate) use pages::{Pages, page_size};
 pub(crate) use plane::Plane;
 pub(crate) use rows::Rows;
 pub(crate) use scales::Scales;
@@ -68,6 +73,8 @@ pub struct Table {
     layout: Layout,
     weights: Plane,
     scales: Option<Arc<Scales>>,
+    /// The row of the scales' own table that this one starts at.
+    first_scaled: usize,
     name: Option<String>,
 }
 
@@ -113,7 +120,7 @@ impl Table {
     pub(crate) fn over(weights: Plane, layout: Layout) -> Result<Self> {
         let (found, expected) = (weights.len(), layout.bytes());
         ensure!(found == expected, Input, "a table of {layout} takes {expected} bytes, but there are {found}");
-        Ok(Table { layout, weights, scales: None, name: None })
+        Ok(Table { layout, weights, scales: None, first_scaled: 0, name: None })
     }
 
     pub(crate) fn named(self, name: &str) -> Self {
@@ -137,7 +144,8 @@ impl Table {
 
     /// The bytes that the table takes, with its scales.
     pub fn size(&self) -> u64 {
-        self.layout.bytes() + self.scales.as_deref().map_or(0, Scales::size)
+        self.layout.bytes()
+            + self.scales.as_deref().map_or(0, |scales| scales.size(self.first_scaled..self.first_scaled + self.rows()))
     }
 
     /// The tensor's name, if the table came from a file.
@@ -145,7 +153,6 @@ impl Table {
         self.name.as_deref()
     }
 
-    #[cfg(feature = "gpu")]
     pub(crate) fn layout(&self) -> Layout {
         self.layout
     }
@@ -154,12 +161,33 @@ impl Table {
     pub(crate) fn is(&self, other: &Table) -> bool {
         self.layout == other.layout
             && std::ptr::eq(self.weights.bytes(), other.weights.bytes())
-            && self.scales == other.scales
+            && self.scaled_like(other)
     }
 
     /// Whether the two hold the same weights in the same format.
     pub(crate) fn equals(&self, other: &Table) -> bool {
-        self.layout == other.layout && self.scales == other.scales && self.weights.equals(&other.weights)
+        self.layout == other.layout && self.scaled_like(other) && self.weights.equals(&other.weights)
+    }
+
+    fn scaled_like(&self, other: &Table) -> bool {
+        self.scales == other.scales && self.first_scaled == other.first_scaled
+    }
+
+    /// Some of the rows, over the same bytes.
+    pub(crate) fn slice(&self, rows: Range<usize>) -> Table {
+        let row_bytes = self.layout.row_bytes();
+        Table {
+            layout: Layout { rows: rows.len(), ..self.layout },
+            weights: self.weights.part(rows.start * row_bytes..rows.end * row_bytes),
+            first_scaled: self.first_scaled + rows.start,
+            ..self.clone()
+        }
+    }
+
+    /// Asks the system to start reading a row of a mapped file.
+    pub(crate) fn prefetch(&self, row: usize) {
+        let row_bytes = self.layout.row_bytes();
+        self.weights.prefetch(row * row_bytes..(row + 1) * row_bytes);
     }
 
     /// Lets rows of a mapped file leave resident memory until they are next read.
@@ -174,7 +202,7 @@ impl Table {
             layout: Layout { rows: rows.len(), ..self.layout },
             row_bytes,
             bytes: &self.weights.bytes()[rows.start * row_bytes..rows.end * row_bytes],
-            scales: self.scales.as_deref().map(|scales| scales.view(rows.start)),
+            scales: self.scales.as_deref().map(|scales| scales.view(self.first_scaled + rows.start)),
         }
     }
 }

@@ -9,6 +9,15 @@ pub(super) trait Memory: Send + Sync {
 
     /// Lets the system take a range out of this process's resident memory. It still reads the same afterwards.
     fn release(&self, _range: Range<usize>) {}
+
+    /// Says that a range will be read soon.
+    fn prefetch(&self, _range: Range<usize>) {}
+
+    /// Whether it is all of one allocation of fresh pages.
+    #[cfg_attr(not(feature = "gpu"), expect(dead_code))]
+    fn is_fresh(&self) -> bool {
+        false
+    }
 }
 
 struct Lent<T>(T);
@@ -22,8 +31,8 @@ impl<T: AsRef<[u8]> + Send + Sync> Memory for Lent<T> {
 /// Part of a mapped file, or of memory that we or the app allocated.
 #[derive(Clone)]
 pub(crate) struct Plane {
-    memory: Arc<dyn Memory>,
-    range: Range<usize>,
+    pub(super) memory: Arc<dyn Memory>,
+    pub(super) range: Range<usize>,
 }
 
 impl Plane {
@@ -46,8 +55,15 @@ impl Plane {
     /// The `len` bytes at `offset`, if the plane holds them.
     pub fn slice(&self, offset: u64, len: u64) -> Option<Plane> {
         let end = offset.checked_add(len).filter(|&end| end <= self.len())?;
-        let range = self.range.start + offset as usize..self.range.start + end as usize;
-        Some(Plane { memory: self.memory.clone(), range })
+        Some(self.part(offset as usize..end as usize))
+    }
+
+    pub(super) fn part(&self, range: Range<usize>) -> Plane {
+        Plane { memory: self.memory.clone(), range: self.range.start + range.start..self.range.start + range.end }
+    }
+
+    pub(super) fn prefetch(&self, range: Range<usize>) {
+        self.memory.prefetch(self.range.start + range.start..self.range.start + range.end);
     }
 
     /// Lets a range of a mapped file leave resident memory until it is next read.

@@ -56,10 +56,9 @@ impl Table {
                 "its scales are {found:?}, but blocks of {rows} x {columns} need {expected:?}"
             );
         }
-        Ok(Table { scales: Some(Arc::new(Scales { factors, offsets, block })), ..self })
+        Ok(Table { scales: Some(Arc::new(Scales { factors, offsets, block })), first_scaled: 0, ..self })
     }
 
-    #[cfg(feature = "gpu")]
     pub(crate) fn scales(&self) -> Option<&Scales> {
         self.scales.as_deref()
     }
@@ -71,8 +70,22 @@ impl Table {
 }
 
 impl Scales {
-    pub(super) fn size(&self) -> u64 {
-        self.factors.size() + self.offsets.as_ref().map_or(0, Table::size)
+    /// The bytes of the entries that cover some rows.
+    pub(super) fn size(&self, rows: std::ops::Range<usize>) -> u64 {
+        let blocks = rows.end.div_ceil(self.block[0]) - rows.start / self.block[0];
+        let parts = [&self.factors].into_iter().chain(&self.offsets);
+        parts.map(|part| blocks as u64 * part.layout.row_bytes() as u64).sum()
+    }
+
+    /// The 16-bit format of the factors and the offsets, if they are a pair that fits one word.
+    pub fn pair_format(&self) -> Option<Format> {
+        let format = self.factors.format();
+        self.offsets.as_ref().filter(|offsets| offsets.format() == format && format != Format::F32).map(Table::format)
+    }
+
+    /// The bytes of one row's entries on a GPU, where every row has its own.
+    pub fn packed_row_bytes(&self) -> usize {
+        self.factors.width() * if self.offsets.is_some() && self.pair_format().is_none() { 8 } else { 4 }
     }
 
     pub(super) fn view(&self, first_row: usize) -> ScalesView<'_> {

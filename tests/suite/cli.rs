@@ -317,3 +317,38 @@ fn estimate_gives_sizes_flops_and_floors() {
     assert!(!succeed(&mut bookend(&folder, "estimate smollm2")).contains("q4_k"));
     assert_mentions(fail(&mut bookend(&folder, "estimate smollm2 --format q4_k"), 1), &["576", "q4_k"]);
 }
+
+#[test]
+fn inspect_prints_the_plan_and_a_forced_placement_is_kept_or_refused() {
+    let folder = with_model();
+    let plan =
+        |flags: &str| json_of(&mut bookend(&folder, &format!("inspect m.gguf --json {flags}")))["placement"].take();
+    let on_host = plan("--placement host");
+    assert_eq!(on_host["bytes"], json!({ "shared": 0, "device": 0, "host": 24, "row_cache": 0 }));
+    assert_eq!(
+        (&on_host["head"][0]["rows"], &on_host["head"][0]["tier"]),
+        (&json!({ "start": 0, "end": 3 }), &json!("host"))
+    );
+    assert_mentions(
+        fail(&mut bookend(&folder, "inspect m.gguf --device cpu --placement shared"), 1),
+        &["shared", "CPU"],
+    );
+    assert_mentions(fail(&mut bookend(&folder, "inspect m.gguf --placement vram"), 2), &["shared"]);
+    assert_mentions(fail(&mut bookend(&folder, "inspect m.gguf --gpu-budget lots"), 2), &["64MiB"]);
+    if gpu().is_none() {
+        return;
+    }
+    assert_eq!(plan("--device gpu --placement device")["bytes"]["device"], 24);
+    assert_eq!(plan("--device gpu --placement device --embedding-placement host")["embedding"][0]["tier"], "host");
+    let text = succeed(&mut bookend(&folder, "inspect m.gguf --device gpu --gpu-budget 10"));
+    assert_mentions(text, &["rows 0..1", "rows 1..3: host", "host 16 B", "2 rows of the tied table do not fit"]);
+    let too_small = "embed m.gguf --ids 0 --out r.npy --device gpu --placement device --gpu-budget 10";
+    assert_mentions(fail(&mut bookend(&folder, too_small), 1), &["24 bytes", "10 bytes"]);
+    assert!(!folder.path().join("r.npy").exists());
+    folder.put("h.npy", npy("<f4", false, "2,", &[1f32, 10.0]));
+    succeed(&mut bookend(
+        &folder,
+        "project m.gguf --hidden h.npy --out l.npy --device gpu --gpu-budget 10 --spill-to gpu",
+    ));
+    assert_eq!(read_npy(folder.path().join("l.npy")).1, [10.0, 32.0, 54.0]);
+}

@@ -1,59 +1,18 @@
 //! The app's own device, encoder and buffers.
 
-use bookend::interop::wgpu::util::DeviceExt;
-use bookend::interop::{self, Slice, Workspace, wgpu};
-use bookend::{Engine, ErrorKind, Options, Table, Vocabulary};
-use wgpu::BufferUsages;
+use bookend::bench::random::{self, Random};
+use bookend::interop::{self, Slice, Workspace};
+use bookend::{Engine, ErrorKind, Format, Model, Options, Table, Tier};
 
+use crate::app::App;
 use crate::support::*;
 
 const ROWS: usize = 700;
 const WIDTH: usize = 4;
 
-/// An app with a device of WebGPU's default limits, and a counting table in three bindings.
-struct App {
-    device: wgpu::Device,
-    queue: wgpu::Queue,
-    engine: Engine,
-    vocab: Vocabulary,
-}
-
-impl App {
-    fn new() -> Option<App> {
-        gpu()?;
-        let instance = wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle_from_env());
-        let adapter = pollster::block_on(instance.request_adapter(&Default::default())).unwrap();
-        let (device, queue) = pollster::block_on(adapter.request_device(&Default::default())).unwrap();
-        let engine =
-            pollster::block_on(interop::engine_on(&device, &queue, Options::default().max_binding(4096))).unwrap();
-        let vocab = engine.load(&tied(Table::from_f32(counting(ROWS, WIDTH), ROWS, WIDTH).unwrap())).unwrap();
-        Some(App { device, queue, engine, vocab })
-    }
-
-    fn buffer<T: bytemuck::Pod>(&self, values: &[T]) -> wgpu::Buffer {
-        let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC;
-        self.device.create_buffer_init(&wgpu::util::BufferInitDescriptor {
-            label: None,
-            contents: bytemuck::cast_slice(values),
-            usage,
-        })
-    }
-
-    fn encoder(&self) -> wgpu::CommandEncoder {
-        self.device.create_command_encoder(&Default::default())
-    }
-
-    fn read<T: bytemuck::Pod>(&self, buffer: &wgpu::Buffer) -> Vec<T> {
-        let (size, usage) = (buffer.size(), BufferUsages::MAP_READ | BufferUsages::COPY_DST);
-        let copy =
-            self.device.create_buffer(&wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false });
-        let mut encoder = self.encoder();
-        encoder.copy_buffer_to_buffer(buffer, 0, &copy, 0, size);
-        self.queue.submit([encoder.finish()]);
-        copy.map_async(wgpu::MapMode::Read, .., Result::unwrap);
-        self.device.poll(wgpu::PollType::wait_indefinitely()).unwrap();
-        bytemuck::pod_collect_to_vec(&copy.get_mapped_range(..).unwrap())
-    }
+/// A counting table in three bindings.
+fn counting_app() -> Option<App> {
+    App::new(Options::default().max_binding(4096), &tied(Table::from_f32(counting(ROWS, WIDTH), ROWS, WIDTH).unwrap()))
 }
 
 #[test]
@@ -61,7 +20,7 @@ fn many_calls_share_one_encoder_and_one_buffer() {
     const CALLS: usize = 30;
     // A value that must stay, the rows of two ids, and their logits.
     const STRIDE: usize = 1 + 2 * WIDTH + 2 * ROWS;
-    let Some(app) = App::new() else { return };
+    let Some(app) = counting_app() else { return };
     let mut workspace = Workspace::new(&app.vocab).unwrap();
     for round in 0..2 {
         let ids: Vec<_> = (0..2 * CALLS as u32).map(|at| at * 11 + round).collect();
@@ -93,7 +52,7 @@ fn many_calls_share_one_encoder_and_one_buffer() {
 
 #[test]
 fn an_id_out_of_range_gives_zeros_and_a_flag() {
-    let Some(app) = App::new() else { return };
+    let Some(app) = counting_app() else { return };
     for bad in [ROWS as u32, u32::MAX] {
         let (ids, rows, mut encoder) = (app.buffer(&[1, bad, 699]), app.buffer(&[-1f32; 12]), app.encoder());
         let mut workspace = Workspace::new(&app.vocab).unwrap();
@@ -107,7 +66,7 @@ fn an_id_out_of_range_gives_zeros_and_a_flag() {
 
 #[test]
 fn slices_that_do_not_fit_are_named() {
-    let Some(app) = App::new() else { return };
+    let Some(app) = counting_app() else { return };
     let (buffer, mut workspace) = (app.buffer(&[0f32; 1024]), Workspace::new(&app.vocab).unwrap());
     let mut record = |hidden, batch, logits| {
         interop::record_project(
@@ -134,7 +93,7 @@ fn slices_that_do_not_fit_are_named() {
 #[test]
 fn after_a_lost_device_the_cpu_answers_and_says_so() {
     for during_calls in [false, true] {
-        let Some(app) = App::new() else { return };
+        let Some(app) = counting_app() else { return };
         let (expected, mut logits) = (project(&app.vocab, &[1.0; WIDTH]), [0.0; ROWS]);
         std::thread::scope(|scope| {
             if during_calls {
@@ -156,5 +115,76 @@ fn after_a_lost_device_the_cpu_answers_and_says_so() {
         assert_eq!(logits[..WIDTH], [4.0, 5.0, 6.0, 7.0]);
         assert_eq!(Workspace::new(&app.vocab).unwrap_err().kind(), ErrorKind::Device);
         assert_eq!(app.engine.load(app.vocab.model()).unwrap_err().kind(), ErrorKind::Device);
+    }
+}
+
+#[test]
+fn a_recorded_call_finds_a_lost_device_by_itself() {
+    let Some(app) = counting_app() else { return };
+    let (buffer, mut workspace, mut encoder) =
+        (app.buffer(&[0f32; 1024]), Workspace::new(&app.vocab).unwrap(), app.encoder());
+    app.device.destroy();
+    let [hidden, logits] = [0, 16].map(|offset| Slice::at(&buffer, offset));
+    let error = interop::record_project(&app.vocab, &mut workspace, &mut encoder, hidden, 1, logits).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Device);
+    assert_mentions(app.vocab.fault().unwrap(), &["lost"]);
+}
+
+#[test]
+fn a_split_table_cannot_be_recorded_and_says_why() {
+    let model = tied(Table::from_f32(counting(ROWS, WIDTH), ROWS, WIDTH).unwrap());
+    let Some(app) = App::new(Options::default().gpu_budget(1600).row_cache(0), &model) else { return };
+    let (buffer, mut workspace, mut encoder) =
+        (app.buffer(&[0f32; 1024]), Workspace::new(&app.vocab).unwrap(), app.encoder());
+    let [input, output] = [0, 256].map(|offset| Slice::at(&buffer, offset));
+    let outcome = interop::record_project(&app.vocab, &mut workspace, &mut encoder, input.clone(), 1, output.clone());
+    assert_mentions(outcome.unwrap_err(), &["rows 100..700 of the head are on cpu"]);
+    let outcome = interop::record_embed(&app.vocab, &mut workspace, &mut encoder, input, 1, output);
+    assert_mentions(outcome.unwrap_err(), &["record_embed_ids"]);
+}
+
+#[test]
+fn the_apps_device_shares_a_table_larger_than_its_buffers() {
+    const SHAPE: [u64; 2] = [70_000, 1024];
+    let (folder, row) = (Folder::new(), bytemuck::cast_slice(&[0.5f32; 1024]));
+    // Both sides of the seam between the two imports, and the ends.
+    let ids = [0, 34_999, 35_000, 69_999];
+    let parts = ids.map(|id| (u64::from(id) * 4096, row));
+    let model = Model::open(folder.put_sparse("F32", SHAPE, 0, SHAPE[0] * 4096, &parts)).unwrap();
+    let Some(app) = App::new(Options::default(), &model.slice(0..1).unwrap()) else { return };
+    let options = Options::default().placement(Tier::Shared);
+    let engine = pollster::block_on(interop::engine_on(&app.device, &app.queue, options)).unwrap();
+    if crate::no_adapter::needs_imports(engine.load(app.vocab.model()).is_ok()) {
+        let vocab = engine.load(&model).unwrap();
+        assert_eq!(embed(&vocab, &ids), [0.5; 4 * 1024]);
+        assert_eq!(embed(&vocab, &[1, 34_998, 35_001]), [0.0; 3 * 1024]);
+    }
+}
+
+#[test]
+fn everything_can_be_dropped_in_any_order_with_work_in_flight() {
+    let (bytes, hidden) = (random::bytes(Format::F16, 4000, 256, 1).unwrap(), Random::new(2).normals(8 * 256));
+    let folder = Folder::new();
+    let table = Tensor { name: "model.embed_tokens.weight", dtype: "F16", ggml_type: 1, shape: vec![4000, 256], bytes };
+    let path = folder.put("m.safetensors", safetensors(&[table]));
+    let expected = project(&cpu().load(&Model::open(&path).unwrap()).unwrap(), &hidden);
+    let Some(app) = counting_app() else { return };
+    for (order, submit_first) in
+        [[0, 1, 2], [0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0]].into_iter().zip([true, false].repeat(3))
+    {
+        let engine: Engine =
+            pollster::block_on(interop::engine_on(&app.device, &app.queue, Options::default())).unwrap();
+        let model = Model::open(&path).unwrap();
+        let vocab = engine.load(&model).unwrap();
+        let (input, output, mut encoder) = (app.buffer(&hidden), app.buffer(&[0f32; 8 * 4000]), app.encoder());
+        let [from, to] = [&input, &output].map(|buffer| Slice::at(buffer, 0));
+        interop::record_project(&vocab, &mut Workspace::new(&vocab).unwrap(), &mut encoder, from, 8, to).unwrap();
+        let mut commands = Some(encoder.finish());
+        app.queue.submit(commands.take_if(|_| submit_first));
+        let mut owners: [Option<Box<dyn Send>>; 3] =
+            [Some(Box::new(model)), Some(Box::new(vocab)), Some(Box::new(engine))];
+        order.into_iter().for_each(|owner: usize| owners[owner] = None);
+        app.queue.submit(commands);
+        assert!(relative_error(&app.read(&output), &expected) < 1e-5);
     }
 }

@@ -3,6 +3,8 @@
 //! Those marked `ignore` need the network or gigabytes of memory. CI runs them too.
 
 mod api;
+#[cfg(feature = "gpu")]
+mod app;
 #[cfg(feature = "cli")]
 mod cli;
 mod compression;
@@ -14,7 +16,10 @@ mod hub;
 mod interop;
 #[cfg(feature = "gpu")]
 mod no_adapter;
+mod placement;
 #[cfg(all(feature = "cli", feature = "hub"))]
 mod real_models;
+#[cfg(feature = "gpu")]
+mod row_cache;
 mod scaled;
 mod support;

@@ -9,3 +9,14 @@ pub fn skip() {
     // Not `eprintln!`, whose output a passing test hides.
     _ = writeln!(std::io::stderr(), "SKIPPED on the GPU, as there is no adapter: {test}");
 }
+
+/// Returns `shares`. If the driver imports nothing, it says that the test is skipped, or fails it where
+/// `BOOKEND_EXPECT_ABILITIES` is set, as in CI.
+pub fn needs_imports(shares: bool) -> bool {
+    if !shares {
+        let test = std::thread::current().name().unwrap_or("a test").to_owned();
+        assert!(std::env::var_os("BOOKEND_EXPECT_ABILITIES").is_none(), "{test} needs a driver that imports memory");
+        _ = writeln!(std::io::stderr(), "SKIPPED, as the driver imports no host memory: {test}");
+    }
+    shares
+}

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use bookend::{Device, Format, Loader, Model, Options};
+use bookend::{Device, Format, Loader, Model, Options, Tier};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, ValueEnum};
 
@@ -53,6 +53,9 @@ impl Command {
 pub struct Inspect {
     #[arg(help = MODEL_HELP)]
     pub model: PathBuf,
+    /// The usual tokens in a projection, for the planner
+    #[arg(long, default_value = "1", value_parser = clap::value_parser!(u32).range(1..))]
+    pub batch: u32,
     /// Print JSON
     #[arg(long)]
     pub json: bool,
@@ -264,14 +267,61 @@ pub struct Hardware {
     /// The largest GPU binding, in bytes or such as 64MiB
     #[arg(long, value_name = "SIZE", value_parser = size)]
     max_binding: Option<u64>,
+    /// Where the tables go; if they cannot, that is an error
+    #[arg(long, default_value = "auto")]
+    placement: Place,
+    /// The same, for the embedding alone
+    #[arg(long, value_name = "PLACEMENT", hide_possible_values = true)]
+    embedding_placement: Option<Place>,
+    /// The same, for the head alone
+    #[arg(long, value_name = "PLACEMENT", hide_possible_values = true)]
+    head_placement: Option<Place>,
+    /// The most that a GPU holds or shares; the CPU takes the other rows [default: half of a discrete card]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    gpu_budget: Option<u64>,
+    /// Another GPU for rows that do not fit; may be repeated
+    #[arg(long, value_name = "DEVICE")]
+    spill_to: Vec<Device>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Place {
+    /// The planner chooses
+    Auto,
+    /// The GPU reads the host's bytes in place
+    Shared,
+    /// The GPU gets a copy
+    Device,
+    /// The CPU reads the host's bytes
+    Host,
+}
+
+impl Place {
+    fn tier(self) -> Option<Tier> {
+        match self {
+            Place::Auto => None,
+            Place::Shared => Some(Tier::Shared),
+            Place::Device => Some(Tier::Device),
+            Place::Host => Some(Tier::Host),
+        }
+    }
 }
 
 impl Hardware {
     pub fn options(&self, exact: bool) -> Options {
         let mut options = Options::default().device(self.device.clone());
-
+        options = self.spill_to.iter().cloned().fold(options, Options::spill_to);
         if let Some(bytes) = self.max_binding {
             options = options.max_binding(bytes);
+        }
+        if let Some(bytes) = self.gpu_budget {
+            options = options.gpu_budget(bytes);
+        }
+        if let Some(tier) = self.embedding_placement.unwrap_or(self.placement).tier() {
+            options = options.embedding_placement(tier);
+        }
+        if let Some(tier) = self.head_placement.unwrap_or(self.placement).tier() {
+            options = options.head_placement(tier);
         }
         if exact { options.precision(bookend::Precision::Exact) } else { options }
     }

@@ -1,9 +1,10 @@
 //! `bench`.
 
 use std::io::{self, Write};
+use std::time::Instant;
 
 use bookend::bench::{self, Measurement};
-use bookend::{Device, DeviceKind, Engine, Format, Model};
+use bookend::{Device, DeviceKind, Engine, Format, Model, Tier};
 use serde_json::json;
 
 use crate::args::{Bench, Op};
@@ -21,10 +22,11 @@ pub fn bench(args: &Bench) -> Outcome {
     if model.is_none() && args.load.compress.is_some() {
         return Err("--compress needs a model; for random tables, use --format".into());
     }
-    let options = args.hardware.options(args.exact);
+    let options =
+        args.hardware.options(args.exact).expected_batch(args.batch.iter().max().map_or(1, |&most| most as usize));
     let mut engines = vec![Engine::new(options.clone())?];
     if args.hardware.device == Device::Auto && engines[0].device().kind != DeviceKind::Cpu {
-        engines.push(Engine::new(options.device(Device::Cpu))?);
+        engines.push(Engine::new(options.device(Device::Auto).placement(Tier::Host))?);
     }
     // With JSON on stdout, the table shows the progress.
     let mut table: Box<dyn Write> = if args.json { Box::new(io::stderr()) } else { Box::new(io::stdout()) };
@@ -42,7 +44,9 @@ pub fn bench(args: &Bench) -> Outcome {
         }
         writeln!(table, "\nop       format  shape          batch  median ms  kernel ms     GB/s  of read")?;
         let mut run = |model: &Model| -> Outcome {
+            let start = Instant::now();
             let vocab = engine.load(model)?;
+            let load_ms = start.elapsed().as_secs_f64() * 1e3;
             for (op, &batch) in args.op.iter().flat_map(|op| args.batch.iter().map(move |batch| (op, batch))) {
                 let op = match op {
                     Op::Embed => bench::Op::Embed,
@@ -50,7 +54,7 @@ pub fn bench(args: &Bench) -> Outcome {
                 };
                 let result = bench::measure(&vocab, op, batch as usize)?;
                 writeln!(table, "{}", line(&result, bandwidth))?;
-                results.push(result);
+                results.push(merged(json!(result), json!({ "load_ms": load_ms })));
             }
             Ok(())
         };

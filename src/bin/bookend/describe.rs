@@ -1,8 +1,9 @@
 //! `devices` and `inspect`.
 
 use std::io::{self, Write};
+use std::mem::take;
 
-use bookend::{Engine, Table};
+use bookend::{Engine, Part, Table, TierBytes};
 use indicatif::HumanBytes;
 use serde_json::{Value, json};
 
@@ -21,7 +22,9 @@ pub fn devices(json: bool) -> Outcome {
         writeln!(out, "{index}  {device}")?;
         if let Some(bytes) = device.max_binding {
             let subgroups = if device.subgroups { ", subgroups" } else { "" };
-            writeln!(out, "   {}, bindings up to {}{subgroups}", device.driver, HumanBytes(bytes))?;
+            let memory = device.memory.map_or(String::new(), |bytes| format!(", {} of memory", HumanBytes(bytes)));
+            let shares = if device.shares_memory { ", reads host memory in place" } else { "" };
+            writeln!(out, "   {}{memory}, bindings up to {}{subgroups}{shares}", device.driver, HumanBytes(bytes))?;
         }
     }
     Ok(())
@@ -29,7 +32,7 @@ pub fn devices(json: bool) -> Outcome {
 
 pub fn inspect(args: &Inspect) -> Outcome {
     let model = args.load.open(&args.model, None)?;
-    let placement = Engine::new(args.hardware.options(false))?.plan(&model)?;
+    let placement = Engine::new(args.hardware.options(false).expected_batch(args.batch as usize))?.plan(&model)?;
     let (embedding, head) = (model.embedding().ok(), model.head().ok());
     if args.json {
         let embedding = embedding.map(|end| merged(table_json(end.table()), json!({ "scale": end.scale() })));
@@ -60,8 +63,25 @@ pub fn inspect(args: &Inspect) -> Outcome {
         writeln!(out, "head       {}, scale {}, {bias}, {cap}", table_text(head.table()), head.scale())?;
     }
     writeln!(out, "device     {}", placement.device)?;
+    let mut label = "placement";
+    for (end, parts) in [("embedding", &placement.embedding), ("head", &placement.head)] {
+        for Part { rows, tier, device, bytes, .. } in parts {
+            writeln!(
+                out,
+                "{:<10} {end:<9} rows {rows:?}: {tier}, {}, on {}",
+                take(&mut label),
+                HumanBytes(*bytes),
+                device.name
+            )?;
+        }
+    }
+    let TierBytes { shared, device, host, row_cache, .. } = placement.bytes;
+    let [shared, device, host] = [shared, device, host].map(HumanBytes);
+    let cache = if row_cache > 0 { format!(" (with a row cache of {})", HumanBytes(row_cache)) } else { String::new() };
+    writeln!(out, "bytes      shared {shared}, device {device}{cache}, host {host}")?;
+    let mut label = "reasons";
     for reason in &placement.reasons {
-        writeln!(out, "           - {reason}")?;
+        writeln!(out, "{:<10} - {reason}", take(&mut label))?;
     }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use bookend::{Engine, Model, Vocabulary};
+use bookend::{Engine, Model};
 
 use crate::Outcome;
 use crate::args::{Embed, End, Project};
@@ -27,7 +27,8 @@ pub fn project(args: &Project) -> Outcome {
     let hidden = read_hidden(&args.hidden, model.width())?;
     let head = Model::from_tables(None, Some(model.head()?.clone()))?;
     let output = npy::Output::create(&args.out, &[&hidden.shape[..hidden.shape.len() - 1], &[head.rows()]].concat())?;
-    let vocab: Vocabulary = Engine::new(args.hardware.options(args.exact))?.load(&head)?;
+    let batch = (hidden.values.len() / head.width()).min(step_tokens(head.rows()));
+    let vocab = Engine::new(args.hardware.options(args.exact).expected_batch(batch))?.load(&head)?;
     write_in_steps(output, &hidden.values, head.width(), head.rows(), |hidden, logits| vocab.project(hidden, logits))
 }
 

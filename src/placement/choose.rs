@@ -1,19 +1,7 @@
-//! Where a model's tables go, and why. Pure functions of plain facts.
-
-use serde::Serialize;
+//! Which device a name or a wish means.
 
 use crate::device::{Device, DeviceInfo, DeviceKind};
 use crate::error::{Result, error};
-
-/// Where a loaded vocabulary runs, and why.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
-pub struct Placement {
-    /// The device that runs the head.
-    pub device: DeviceInfo,
-    /// Why, in sentences for people to read. Their wording may change.
-    pub reasons: Vec<String>,
-}
 
 /// The position in `devices`, which are in order of preference, of the one to use, and the reason.
 pub(crate) fn choose(devices: &[DeviceInfo], wanted: &Device) -> Result<(usize, String)> {

@@ -1,0 +1,52 @@
+//! No-copy buffers.
+#![allow(unsafe_code)]
+
+use std::ffi::c_void;
+use std::ptr::NonNull;
+
+use objc2_metal::{MTLDevice, MTLResourceOptions};
+use wgpu::hal::api::Metal;
+use wgpu::hal::metal as hal;
+
+use super::Memory;
+use crate::table::{Pages, page_size};
+
+pub(super) fn adapter_memory(adapter: &wgpu::Adapter) -> Option<Memory> {
+    // SAFETY: the adapter is only queried.
+    Some(memory(unsafe { adapter.as_hal::<Metal>() }?.raw_device()))
+}
+
+pub(super) fn device_memory(device: &wgpu::Device) -> Option<Memory> {
+    // SAFETY: the device is only queried.
+    Some(memory(&**unsafe { device.as_hal::<Metal>() }?.raw_device()))
+}
+
+fn memory(device: &impl MTLDevice) -> Memory {
+    // iOS has this method only from version 16.
+    let size = cfg!(target_os = "macos").then(|| device.recommendedMaxWorkingSetSize());
+    Memory { size, import_alignment: Some(page_size()) }
+}
+
+/// `pages` are whole pages.
+pub(super) fn import(
+    device: &wgpu::Device,
+    pages: &Pages,
+    descriptor: &wgpu::BufferDescriptor<'_>,
+) -> Option<Result<wgpu::Buffer, String>> {
+    // SAFETY: a buffer is only made on the device.
+    let raw = unsafe { device.as_hal::<Metal>() }?.raw_device().clone();
+    // Metal keeps this block until it frees the buffer, and the block keeps the pages.
+    let kept = pages.clone();
+    let deallocator = block2::RcBlock::new(move |_: NonNull<c_void>, _: usize| {
+        std::hint::black_box(&kept);
+    });
+    let (start, options) = (NonNull::new(pages.start())?, MTLResourceOptions::StorageModeShared);
+    // SAFETY: the pages are aligned and mapped for as long as the block lives, and all that it holds is `Send + Sync`.
+    let buffer = unsafe {
+        raw.newBufferWithBytesNoCopy_length_options_deallocator(start, pages.len(), options, Some(&deallocator))
+    };
+    Some(buffer.ok_or_else(|| "newBufferWithBytesNoCopy gave no buffer".into()).map(|buffer| {
+        // SAFETY: the buffer is this device's, has the descriptor's size and holds the table.
+        unsafe { device.create_buffer_from_hal::<Metal>(hal::Device::buffer_from_raw(buffer), descriptor) }
+    }))
+}

@@ -1,0 +1,72 @@
+//! What a plan is made from.
+
+use std::ops::Range;
+
+use super::Tier;
+use crate::device::DeviceInfo;
+use crate::table::{Embedding, Head, Scales, Table};
+
+/// A GPU that a plan may use.
+#[derive(Clone, Debug)]
+pub(crate) struct Offer {
+    pub info: DeviceInfo,
+    /// The most bytes that it may hold or read in place.
+    pub budget: Option<u64>,
+}
+
+/// What the user has said.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Wishes {
+    pub embedding: Option<Tier>,
+    pub head: Option<Tier>,
+    /// The GPU was named, or is the app's own, so even a small table should run on it.
+    pub chose_gpu: bool,
+    pub batch: usize,
+    pub row_cache: u64,
+}
+
+/// The size of one end.
+#[derive(Clone, Debug)]
+pub(super) struct End {
+    pub ids: Range<usize>,
+    pub width: usize,
+    pub row_bytes: u64,
+    /// What a GPU needs in its own memory beside each row, in either tier.
+    pub side_bytes: u64,
+    /// The table's size on the host.
+    pub size: u64,
+}
+
+impl End {
+    fn new(table: &Table, ids: Range<usize>, bias_bytes: usize) -> Self {
+        let side_bytes = (table.scales().map_or(0, Scales::packed_row_bytes) + bias_bytes) as u64;
+        End { ids, width: table.width(), row_bytes: table.layout().row_bytes() as u64, side_bytes, size: table.size() }
+    }
+
+    pub fn gpu_row_bytes(&self) -> u64 {
+        self.row_bytes + self.side_bytes
+    }
+
+    pub fn gpu_bytes(&self) -> u64 {
+        self.ids.len() as u64 * self.gpu_row_bytes()
+    }
+}
+
+/// The sizes of a model's ends.
+#[derive(Clone, Debug)]
+pub(crate) struct Tables {
+    pub(super) embedding: Option<End>,
+    pub(super) head: Option<End>,
+    pub(super) tied: bool,
+}
+
+impl Tables {
+    pub fn new(embedding: Option<&Embedding>, head: Option<&Head>) -> Self {
+        let bias_bytes = |head: &Head| head.bias().map_or(0, |_| size_of::<f32>());
+        Tables {
+            embedding: embedding.map(|end| End::new(end.table(), end.ids(), 0)),
+            head: head.map(|end| End::new(end.table(), end.ids(), bias_bytes(end))),
+            tied: embedding.zip(head).is_some_and(|(a, b)| a.table().is(b.table()) && a.ids() == b.ids()),
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Where a model's tables go, and why. Pure functions of plain facts.
+
+mod choose;
+mod facts;
+mod plan;
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+use std::ops::Range;
+
+pub(crate) use choose::choose;
+pub(crate) use facts::{Offer, Tables, Wishes};
+pub(crate) use plan::plan;
+use serde::Serialize;
+
+use crate::device::DeviceInfo;
+
+/// Where rows of a table lie, and so which processor reads them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Tier {
+    /// In host memory, which a GPU reads in place. There is one copy.
+    Shared,
+    /// In a GPU's own buffers.
+    Device,
+    /// In host memory, which the CPU reads.
+    Host,
+}
+
+impl fmt::Display for Tier {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Tier::Shared => "shared",
+            Tier::Device => "device",
+            Tier::Host => "host",
+        })
+    }
+}
+
+/// Where a vocabulary runs, and why.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Placement {
+    /// The device that runs the head, or its first part. Without a head, the one that runs the embedding.
+    pub device: DeviceInfo,
+    /// The parts of the embedding, in order of their rows. Empty if the model has none.
+    pub embedding: Vec<Part>,
+    /// The parts of the head. They run at the same time.
+    pub head: Vec<Part>,
+    /// The memory that all this takes.
+    pub bytes: TierBytes,
+    /// Why, in sentences for people to read. Their wording may change.
+    pub reasons: Vec<String>,
+    /// Each step down from the first plan, such as after a refused import or a failed allocation. Empty if there was
+    /// none.
+    pub setbacks: Vec<String>,
+}
+
+/// A range of a table's rows, and where they are.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Part {
+    /// The token ids of the rows.
+    pub rows: Range<usize>,
+    /// Where they lie.
+    pub tier: Tier,
+    /// The processor that reads them.
+    pub device: DeviceInfo,
+    /// Their size, with the scales and the bias that a GPU needs beside them.
+    pub bytes: u64,
+    /// The position of `device` among the engine's GPUs.
+    #[serde(skip)]
+    pub(crate) gpu: Option<usize>,
+}
+
+/// The bytes in each [`Tier`]. Rows that both ends read from one place count once.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct TierBytes {
+    /// Host memory that a GPU reads in place.
+    pub shared: u64,
+    /// GPU buffers: tables, scales, the bias and the row cache.
+    pub device: u64,
+    /// Host memory that only the CPU reads.
+    pub host: u64,
+    /// The part of `device` that is the cache of the embedding's host rows.
+    pub row_cache: u64,
+}

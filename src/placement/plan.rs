@@ -1,0 +1,219 @@
+//! The planner.
+
+use std::ops::Range;
+
+use super::facts::{End, Offer, Tables, Wishes};
+use super::{Part, Placement, Tier, TierBytes};
+use crate::device::{DeviceInfo, DeviceKind};
+use crate::error::{Result, ensure};
+
+/// What a laptop's CPU reads and multiplies in a microsecond.
+const CPU_BYTES_PER_US: f64 = 30e3;
+const CPU_PRODUCTS_PER_US: f64 = 100e3;
+/// A head pays for a copy of its own once the CPU needs this long for it: twice a typical round trip to a card.
+const PAYS_FROM_US: f64 = 400.0;
+/// When tables overflow a GPU, the row cache gets at most this share of it.
+const CACHE_SHARE: u64 = 16;
+
+/// Places the tables on `gpus`, which are in order of preference, and on the CPU.
+pub(crate) fn plan(cpu: &DeviceInfo, gpus: &[Offer], tables: &Tables, wishes: Wishes) -> Result<Placement> {
+    let room = gpus.iter().map(|gpu| gpu.budget.or(default_budget(&gpu.info)).unwrap_or(u64::MAX)).collect();
+    let mut planner = Planner { cpu, gpus, tables, wishes, room, bytes: TierBytes::default(), reasons: Vec::new() };
+    let [embedding, head] = planner.ends()?;
+    planner.row_cache(&embedding, &head);
+    Ok(Placement {
+        device: head.first().or(embedding.first()).map_or(cpu, |part| &part.device).clone(),
+        embedding,
+        head,
+        bytes: planner.bytes,
+        reasons: planner.reasons,
+        setbacks: Vec::new(),
+    })
+}
+
+/// The app's layers need the other half of a card.
+fn default_budget(gpu: &DeviceInfo) -> Option<u64> {
+    gpu.memory.filter(|_| gpu.kind == DeviceKind::Discrete).map(|memory| memory / 2)
+}
+
+/// The best tier on a GPU, and the reason.
+fn best_tier(gpu: &DeviceInfo) -> (Tier, &'static str) {
+    match gpu.kind {
+        DeviceKind::Discrete => (Tier::Device, "a discrete card reads its own memory fastest"),
+        DeviceKind::Other => (Tier::Device, "this GPU is not known to share the host's memory"),
+        _ if gpu.shares_memory => (Tier::Shared, "the memory is unified, so one copy serves the GPU and the CPU"),
+        _ => (Tier::Device, "the memory is unified, but this device cannot read the host's part in place"),
+    }
+}
+
+fn mib(bytes: u64) -> String {
+    if bytes < 1 << 20 { format!("{bytes} bytes") } else { format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20)) }
+}
+
+struct Planner<'a> {
+    cpu: &'a DeviceInfo,
+    gpus: &'a [Offer],
+    tables: &'a Tables,
+    wishes: Wishes,
+    /// What is left of each GPU's budget.
+    room: Vec<u64>,
+    bytes: TierBytes,
+    reasons: Vec<String>,
+}
+
+impl Planner<'_> {
+    /// The parts of the embedding and of the head. The head chooses first, unless only the embedding is forced.
+    fn ends(&mut self) -> Result<[Vec<Part>; 2]> {
+        let (Tables { embedding, head, tied }, wishes) = (self.tables, self.wishes);
+        if let (true, Some(head)) = (tied, head) {
+            let both = match (wishes.embedding, wishes.head) {
+                (Some(Tier::Host), other) if other != Some(Tier::Host) => None,
+                (Some(first), Some(second)) if first != second => None,
+                (first, second) => Some(first.or(second)),
+            };
+            if let Some(forced) = both {
+                let parts = self.head("the tied table", head, forced)?;
+                return Ok([parts.clone(), parts]);
+            }
+        }
+        let mut parts = [Vec::new(), Vec::new()];
+        for end in if wishes.embedding.is_some() { [0, 1] } else { [1, 0] } {
+            parts[end] = match (end, embedding, head) {
+                (0, Some(embedding), _) => self.embedding(embedding)?,
+                (1, _, Some(head)) => self.head("the head", head, wishes.head)?,
+                _ => Vec::new(),
+            };
+        }
+        if *tied {
+            // The ends lie apart, but what is not a GPU's own copy is the same host memory.
+            self.bytes.host =
+                self.bytes.host.min(head.as_ref().map_or(0, |head| head.size).saturating_sub(self.bytes.shared));
+        }
+        Ok(parts)
+    }
+
+    fn head(&mut self, name: &str, head: &End, forced: Option<Tier>) -> Result<Vec<Part>> {
+        if let Some(tier) = forced {
+            return self.forced(name, head, tier);
+        }
+        let products = head.ids.len() as f64 * head.width as f64 * self.wishes.batch as f64;
+        let cpu_time = (head.size as f64 / CPU_BYTES_PER_US).max(products / CPU_PRODUCTS_PER_US);
+        if self.is_discrete() && !self.wishes.chose_gpu && cpu_time < PAYS_FROM_US {
+            self.reasons.push(format!(
+                "{name} stays on the host: at {} and batch {}, a trip to the card would cost about what it saves",
+                mib(head.size),
+                self.wishes.batch
+            ));
+            return Ok(vec![self.on_host(head, head.ids.clone())]);
+        }
+        Ok(self.fill(name, head))
+    }
+
+    fn embedding(&mut self, embedding: &End) -> Result<Vec<Part>> {
+        if let Some(tier) = self.wishes.embedding {
+            return self.forced("the embedding", embedding, tier);
+        }
+        let is_all_the_work = self.wishes.chose_gpu && self.tables.head.is_none();
+        if self.is_discrete() && !is_all_the_work {
+            self.reasons
+                .push("the embedding stays on the host: a token needs one row, so only those rows travel".into());
+            return Ok(vec![self.on_host(embedding, embedding.ids.clone())]);
+        }
+        Ok(self.fill("the embedding", embedding))
+    }
+
+    fn is_discrete(&self) -> bool {
+        self.gpus.first().is_some_and(|gpu| gpu.info.kind == DeviceKind::Discrete)
+    }
+
+    /// Gives each GPU in turn the rows that it has room for, and the CPU the rest.
+    fn fill(&mut self, name: &str, end: &End) -> Vec<Part> {
+        let overflows = end.gpu_bytes() > self.room.iter().fold(0u64, |sum, &room| sum.saturating_add(room));
+        let (mut parts, mut rest) = (Vec::new(), end.ids.clone());
+        for (index, gpu) in self.gpus.iter().enumerate() {
+            if rest.is_empty() {
+                break;
+            }
+            let (room, (tier, why)) = (self.room[index], best_tier(&gpu.info));
+            let caches = index == 0 && overflows && self.tables.embedding.is_some();
+            let usable = room - if caches { self.wishes.row_cache.min(room / CACHE_SHARE) } else { 0 };
+            let part = self.on_gpu(end, &mut rest, index, tier, usable);
+            if part.is_some() {
+                let verb = if tier == Tier::Shared { "is shared with" } else { "is copied to" };
+                self.reasons.push(format!("{name} {verb} {}: {why}", gpu.info.name));
+            }
+            if !rest.is_empty() {
+                let source = if gpu.budget.is_some() { "its budget" } else { "half its memory" };
+                self.reasons.push(format!(
+                    "{} rows of {name} do not fit on {}, where {} is left of {source}",
+                    rest.len(),
+                    gpu.info.name,
+                    mib(room)
+                ));
+            }
+            parts.extend(part);
+        }
+        parts.extend((!rest.is_empty()).then(|| self.on_host(end, rest)));
+        parts
+    }
+
+    /// All the rows in one tier, or an error. Only a budget that the user gave counts against that.
+    fn forced(&mut self, name: &str, end: &End, tier: Tier) -> Result<Vec<Part>> {
+        self.reasons.push(format!("the {tier} placement was asked for {name}"));
+        if tier == Tier::Host {
+            return Ok(vec![self.on_host(end, end.ids.clone())]);
+        }
+        let refusal = format!("{name} cannot have the {tier} placement");
+        ensure!(
+            !self.gpus.is_empty(),
+            Device,
+            "{refusal}, as the device is the CPU; the device `gpu` takes any adapter, even a software one"
+        );
+        let able = |gpu: &Offer| tier == Tier::Device || gpu.info.shares_memory;
+        let first = &self.gpus[0].info;
+        ensure!(self.gpus.iter().any(able), Device, "{refusal}: {first} cannot read host memory in place");
+        let (mut parts, mut rest, mut room) = (Vec::new(), end.ids.clone(), 0u64);
+        for (index, gpu) in self.gpus.iter().enumerate().filter(|(_, gpu)| able(gpu)) {
+            let usable = if gpu.budget.is_some() { self.room[index] } else { u64::MAX };
+            room = room.saturating_add(usable);
+            parts.extend(self.on_gpu(end, &mut rest, index, tier, usable));
+        }
+        ensure!(
+            rest.is_empty(),
+            Device,
+            "{refusal}: it takes {}, and {} is left of the GPU budget; with no placement forced, the CPU takes the rest",
+            mib(end.gpu_bytes()),
+            mib(room)
+        );
+        Ok(parts)
+    }
+
+    /// Takes the rows that fit `usable` bytes off the front of `rest`.
+    fn on_gpu(&mut self, end: &End, rest: &mut Range<usize>, gpu: usize, tier: Tier, usable: u64) -> Option<Part> {
+        let count = (usable / end.gpu_row_bytes()).min(rest.len() as u64);
+        let (rows, bytes) = (rest.start..rest.start + count as usize, count * end.gpu_row_bytes());
+        let shared = if tier == Tier::Shared { count * end.row_bytes } else { 0 };
+        rest.start = rows.end;
+        self.room[gpu] = self.room[gpu].saturating_sub(bytes);
+        self.bytes.shared += shared;
+        self.bytes.device += bytes - shared;
+        (count > 0).then(|| Part { rows, tier, device: self.gpus[gpu].info.clone(), bytes, gpu: Some(gpu) })
+    }
+
+    fn on_host(&mut self, end: &End, rows: Range<usize>) -> Part {
+        let bytes = (u128::from(end.size) * rows.len() as u128 / end.ids.len() as u128) as u64;
+        self.bytes.host += bytes;
+        Part { rows, tier: Tier::Host, device: self.cpu.clone(), bytes, gpu: None }
+    }
+
+    /// Gives the first GPU, if it is in use, a cache of the embedding's rows that it does not hold.
+    fn row_cache(&mut self, embedding: &[Part], head: &[Part]) {
+        let (Some(end), Some(&room)) = (&self.tables.embedding, self.room.first()) else { return };
+        if self.wishes.chose_gpu || head.iter().any(|part| part.gpu == Some(0)) {
+            let elsewhere = embedding.iter().filter(|part| part.gpu != Some(0)).map(|part| part.rows.len() as u64);
+            let rows = (self.wishes.row_cache.min(room) / end.gpu_row_bytes()).min(elsewhere.sum());
+            self.bytes.row_cache = rows * end.gpu_row_bytes();
+            self.bytes.device += self.bytes.row_cache;
+        }
+    }
+}
