@@ -1,37 +1,33 @@
 //! A vocabulary's use of one GPU, which ends at the first failure.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 
-use crate::error::{Error, Result};
-use crate::gpu::Gpu;
+use crate::error::Error;
 
 pub(crate) struct Link {
-    pub gpu: Arc<Gpu>,
-    fault: OnceLock<Error>,
+    #[cfg(feature = "gpu")]
+    pub gpu: std::sync::Arc<crate::gpu::Gpu>,
+    pub(super) fault: OnceLock<Error>,
 }
 
 impl Link {
-    pub fn new(gpu: Arc<Gpu>) -> Self {
-        Link { gpu, fault: OnceLock::new() }
-    }
-
     /// The first failure. From then on, the CPU serves this GPU's rows.
     pub fn fault(&self) -> Option<&Error> {
-        self.fault.get().or(self.gpu.lost.get())
+        #[cfg(feature = "gpu")]
+        return self.fault.get().or(self.gpu.lost.get());
+        #[cfg(not(feature = "gpu"))]
+        self.fault.get()
     }
 
-    /// The result of a call, or `None` if the CPU must make it instead.
-    pub async fn attempt<T>(&self, call: impl Future<Output = Result<T>>) -> Option<T> {
-        if self.fault().is_some() {
-            return None;
-        }
-        call.await.map_err(|error| self.fail(error)).ok()
-    }
-
-    pub fn fail(&self, error: Error) {
-        self.fault.get_or_init(|| {
-            log::warn!("the CPU takes over, as the GPU failed: {error}");
-            error
-        });
+    /// The result of a call, or `None` if it failed, which ends the GPU's use.
+    #[cfg(feature = "gpu")]
+    pub fn kept<T>(&self, outcome: crate::Result<T>) -> Option<T> {
+        let note = |error| {
+            self.fault.get_or_init(|| {
+                log::warn!("the CPU takes over, as the GPU failed: {error}");
+                error
+            })
+        };
+        outcome.map_err(note).ok()
     }
 }

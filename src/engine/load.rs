@@ -81,9 +81,10 @@ struct Loader<'a> {
 
 impl Loader<'_> {
     async fn load(&mut self, model: &Model, plan: &Placement) -> Result<Parts, Failure> {
-        let links: Vec<_> = self.engine.gpus.iter().map(|gpu| Arc::new(Link::new(gpu.clone()))).collect();
+        let links: Vec<_> =
+            self.engine.gpus.iter().map(|gpu| Arc::new(Link { gpu: gpu.clone(), fault: Default::default() })).collect();
         let on = |gpu| move |error| Failure { gpu, error, refused: false };
-        let mut parts = Parts::default();
+        let mut parts = self.engine.no_parts();
         for (part, whole) in plan.head.iter().zip(model.head().iter().cycle()) {
             let end = whole.slice(part.rows.clone());
             let Some(index) = part.gpu else {

@@ -2,7 +2,6 @@
 
 #[cfg(feature = "gpu")]
 pub mod interop;
-#[cfg(feature = "gpu")]
 mod link;
 #[cfg(feature = "gpu")]
 mod load;
@@ -15,6 +14,7 @@ use std::sync::Arc;
 
 pub use options::{Options, Precision};
 use parts::{EmbeddingPart, HeadPart, Parts};
+use together::Waiters;
 pub use vocabulary::Vocabulary;
 
 use crate::cpu::{Cpu, Threads};
@@ -78,6 +78,7 @@ impl Survey {
 #[derive(Clone)]
 pub struct Engine {
     pub(crate) cpu: Arc<Cpu>,
+    waiters: Arc<Waiters>,
     #[cfg(feature = "gpu")]
     pub(crate) gpus: Vec<Arc<Gpu>>,
     pub(crate) options: Options,
@@ -146,6 +147,7 @@ impl Engine {
     fn on_cpu(options: Options) -> Result<Self> {
         Ok(Engine {
             cpu: Arc::new(Cpu { isa: Isa::best(), threads: Threads::new(options.threads)? }),
+            waiters: Arc::default(),
             #[cfg(feature = "gpu")]
             gpus: Vec::new(),
             options,
@@ -205,11 +207,22 @@ impl Engine {
         let (parts, placement) = self.parts(model).await?;
         Ok(Vocabulary {
             model: model.clone(),
-            cpu: self.cpu.clone(),
             parts: Arc::new(parts),
             precision: self.options.precision,
             placement: Arc::new(placement),
         })
+    }
+
+    fn no_parts(&self) -> Parts {
+        Parts {
+            cpu: self.cpu.clone(),
+            waiters: self.waiters.clone(),
+            embedding: Vec::new(),
+            head: Vec::new(),
+            links: Vec::new(),
+            #[cfg(feature = "gpu")]
+            row_cache: None,
+        }
     }
 
     async fn parts(&self, model: &Model) -> Result<(Parts, Placement)> {
@@ -217,7 +230,7 @@ impl Engine {
         if !self.gpus.is_empty() {
             return self.load_on_gpus(model).await;
         }
-        let mut parts = Parts::default();
+        let mut parts = self.no_parts();
         parts.embedding.extend(model.embedding().cloned().map(EmbeddingPart::on_cpu));
         parts.head.extend(model.head().cloned().map(HeadPart::on_cpu));
         Ok((parts, self.plan(model)?))

@@ -1,56 +1,104 @@
-//! Running the parts of a call on their devices at the same time.
+//! Running the parts of a call on their devices at the same time, with the CPU behind each GPU.
 
-/// The result of each job, in order. The last, which is the CPU's if it has one, runs on the calling thread and so
-/// on the caller's Rayon pool. Each of the others gets a thread, which mostly waits for its GPU.
-#[cfg(not(target_family = "wasm"))]
-pub(super) async fn together<J: Send, T: Send>(jobs: Vec<J>, run: impl AsyncFn(J) -> T + Sync) -> Vec<T> {
-    use std::sync::{Mutex, PoisonError};
-    use std::thread;
-
-    if jobs.len() == 1 {
-        return jobs.into_iter().map(|job| pollster::block_on(run(job))).collect();
-    }
-    let jobs: Vec<_> = jobs.into_iter().map(|job| Mutex::new(Some(job))).collect();
-    let take_and_run = |job: &Mutex<Option<J>>| {
-        let job = job.lock().unwrap_or_else(PoisonError::into_inner).take();
-        job.map(|job| pollster::block_on(run(job)))
-    };
-    let Some((last, others)) = jobs.split_last() else { return Vec::new() };
-    thread::scope(|scope| {
-        let spawn =
-            |job| thread::Builder::new().name("bookend-gpu".into()).spawn_scoped(scope, move || take_and_run(job));
-        let helpers: Vec<_> = others.iter().map(spawn).collect();
-        let last = take_and_run(last);
-        let results = helpers.into_iter().zip(others).map(|(helper, job)| match helper {
-            Ok(helper) => helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-            // The system has no thread to spare.
-            Err(_) => take_and_run(job),
-        });
-        results.chain([last]).flatten().collect()
-    })
+/// One part's share of a call.
+pub(super) trait Job: MaybeSend {
+    /// Whether it has a GPU that is not known to have failed.
+    fn has_gpu(&self) -> bool;
+    /// Whether the GPU did it.
+    async fn on_gpu(&mut self) -> bool;
+    fn on_cpu(&mut self);
 }
 
-/// A page has one thread, so there the jobs take turns.
+/// A browser's GPU handles stay on their thread.
+#[cfg(not(target_family = "wasm"))]
+pub(super) use std::marker::Send as MaybeSend;
 #[cfg(target_family = "wasm")]
-pub(super) async fn together<J, T>(jobs: Vec<J>, run: impl AsyncFn(J) -> T) -> Vec<T> {
-    let mut results = Vec::new();
-    for job in jobs {
-        results.push(run(job).await);
+pub(super) use std::marker::Sized as MaybeSend;
+
+/// Threads that wait for GPUs while the caller runs the CPU's part. They start at the first split call and stay: wgpu
+/// keeps a little memory for every thread that has ever used a device.
+#[derive(Default)]
+pub(crate) struct Waiters(std::sync::OnceLock<Option<rayon::ThreadPool>>);
+
+impl Waiters {
+    /// Runs every job. CPU work stays on the calling thread, and so on the caller's Rayon pool.
+    pub(super) async fn run<J: Job>(&self, gpus: usize, jobs: &mut [J]) {
+        #[cfg(not(target_family = "wasm"))]
+        if jobs.len() > 1
+            && let Some(pool) = self.pool(gpus)
+        {
+            let (on_gpus, on_cpu): (Vec<_>, Vec<_>) = jobs.iter_mut().partition(|job| job.has_gpu());
+            let mut on_gpus: Vec<_> = on_gpus.into_iter().map(|job| (job, false)).collect();
+            pool.in_place_scope(|scope| {
+                for (job, done) in &mut on_gpus {
+                    scope.spawn(|_| *done = pollster::block_on(job.on_gpu()));
+                }
+                on_cpu.into_iter().for_each(Job::on_cpu);
+            });
+            return on_gpus.into_iter().filter(|(_, done)| !done).for_each(|(job, _)| job.on_cpu());
+        }
+        _ = gpus;
+        for job in jobs {
+            if !(job.has_gpu() && job.on_gpu().await) {
+                job.on_cpu();
+            }
+        }
     }
-    results
+
+    /// `None` if the system has no threads to spare, and the jobs must take turns.
+    fn pool(&self, gpus: usize) -> Option<&rayon::ThreadPool> {
+        let builder = || rayon::ThreadPoolBuilder::new().num_threads(gpus).thread_name(|i| format!("bookend-gpu-{i}"));
+        self.0.get_or_init(|| builder().build().ok()).as_ref()
+    }
 }
 
 #[cfg(test)]
-#[test]
-fn jobs_overlap_and_keep_their_order() {
-    use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-    let (started, begun) = (AtomicUsize::new(0), std::time::Instant::now());
-    let meet = async |job: usize| {
-        started.fetch_add(1, SeqCst);
-        while started.load(SeqCst) < 3 && begun.elapsed().as_secs() < 30 {
-            std::thread::yield_now();
+mod tests {
+    use std::sync::atomic::AtomicUsize;
+    use std::sync::atomic::Ordering::SeqCst;
+    use std::time::Instant;
+
+    use super::{Job, Waiters};
+
+    struct Meeting<'a> {
+        started: &'a AtomicUsize,
+        /// Whether its GPU works, if it has one.
+        gpu: Option<bool>,
+        ran: Vec<&'static str>,
+    }
+
+    impl Meeting<'_> {
+        fn meet(&mut self, place: &'static str) {
+            let begun = Instant::now();
+            self.started.fetch_add(1, SeqCst);
+            while self.started.load(SeqCst) < 3 {
+                assert!(begun.elapsed().as_secs() < 30, "the jobs took turns");
+                std::thread::yield_now();
+            }
+            self.ran.push(place);
         }
-        (job, started.load(SeqCst))
-    };
-    assert_eq!(pollster::block_on(together(vec![0, 1, 2], meet)), [(0, 3), (1, 3), (2, 3)]);
+    }
+
+    impl Job for Meeting<'_> {
+        fn has_gpu(&self) -> bool {
+            self.gpu.is_some()
+        }
+
+        async fn on_gpu(&mut self) -> bool {
+            self.meet("gpu");
+            self.gpu == Some(true)
+        }
+
+        fn on_cpu(&mut self) {
+            self.meet("cpu");
+        }
+    }
+
+    #[test]
+    fn jobs_overlap_and_the_cpu_redoes_what_failed() {
+        let started = AtomicUsize::new(0);
+        let mut jobs = [Some(true), Some(false), None].map(|gpu| Meeting { started: &started, gpu, ran: Vec::new() });
+        pollster::block_on(Waiters::default().run(2, &mut jobs));
+        assert_eq!(jobs.map(|job| job.ran), [vec!["gpu"], vec!["gpu", "cpu"], vec!["cpu"]]);
+    }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Precision;
 use super::parts::Parts;
-use crate::cpu::Cpu;
+
 use crate::error::{Error, Result, ensure, error};
 use crate::model::Model;
 use crate::placement::{Placement, Tier};
@@ -13,7 +13,7 @@ use crate::placement::{Placement, Tier};
 #[derive(Clone)]
 pub struct Vocabulary {
     pub(crate) model: Model,
-    pub(crate) cpu: Arc<Cpu>,
+
     pub(crate) parts: Arc<Parts>,
     pub(crate) precision: Precision,
     pub(crate) placement: Arc<Placement>,
@@ -33,10 +33,7 @@ impl Vocabulary {
     /// The GPU failure, such as a lost device or a lack of memory, since which the CPU has served that GPU's rows in
     /// the calls on host memory.
     pub fn fault(&self) -> Option<&Error> {
-        #[cfg(feature = "gpu")]
-        return self.parts.links.iter().find_map(|link| link.fault());
-        #[cfg(not(feature = "gpu"))]
-        None
+        self.parts.links.iter().find_map(|link| link.fault())
     }
 
     /// Says that these ids will be gathered soon, and returns without waiting.
@@ -53,9 +50,7 @@ impl Vocabulary {
             && link.fault().is_none()
         {
             let sent = link.gpu.checked_now(|| cache.prefetch(&link.gpu, ids));
-            if let Err(error) = sent.and_then(|sent| if sent { link.gpu.start_writes() } else { Ok(()) }) {
-                link.fail(error);
-            }
+            link.kept(sent.and_then(|sent| if sent { link.gpu.start_writes() } else { Ok(()) }));
             return Ok(());
         }
         let parts = self.parts.embedding.iter().zip(&self.placement.embedding);
@@ -89,7 +84,7 @@ impl Vocabulary {
     pub async fn embed_async(&self, ids: &[u32], rows: &mut [f32]) -> Result<()> {
         check_output("rows", rows.len(), ids.len(), self.model.embedding()?.table().width())?;
         self.check_ids(ids)?;
-        self.parts.gather(&self.cpu, ids, rows).await;
+        self.parts.gather(ids, rows).await;
         Ok(())
     }
 
@@ -112,7 +107,7 @@ impl Vocabulary {
         let head = self.model.head()?;
         let batch = check_hidden(hidden, head.table().width())?;
         check_output("logits", logits.len(), batch, head.table().rows())?;
-        self.parts.project(&self.cpu, hidden, logits, self.precision == Precision::Exact).await;
+        self.parts.project(hidden, logits, self.precision == Precision::Exact).await;
         Ok(())
     }
 }

@@ -13,17 +13,19 @@ use crate::table::{Pages, page_size};
 
 pub(super) fn adapter_memory(adapter: &wgpu::Adapter) -> Option<Memory> {
     // SAFETY: the adapter is only queried.
-    Some(memory(unsafe { adapter.as_hal::<Metal>() }?.raw_device()))
+    let adapter = unsafe { adapter.as_hal::<Metal>() }?;
+    Some(memory(|| adapter.raw_device().recommendedMaxWorkingSetSize()))
 }
 
 pub(super) fn device_memory(device: &wgpu::Device) -> Option<Memory> {
     // SAFETY: the device is only queried.
-    Some(memory(&**unsafe { device.as_hal::<Metal>() }?.raw_device()))
+    let device = unsafe { device.as_hal::<Metal>() }?;
+    Some(memory(|| device.raw_device().recommendedMaxWorkingSetSize()))
 }
 
-fn memory(device: &impl MTLDevice) -> Memory {
-    // iOS has this method only from version 16.
-    let size = cfg!(target_os = "macos").then(|| device.recommendedMaxWorkingSetSize());
+fn memory(working_set: impl FnOnce() -> u64) -> Memory {
+    // iOS has that method only from version 16.
+    let size = cfg!(target_os = "macos").then(working_set);
     Memory { size, import_alignment: Some(page_size()) }
 }
 
