@@ -84,7 +84,7 @@ impl Loader<'_> {
         let links: Vec<_> =
             self.engine.gpus.iter().map(|gpu| Arc::new(Link { gpu: gpu.clone(), fault: Default::default() })).collect();
         let on = |gpu| move |error| Failure { gpu, error, refused: false };
-        let mut parts = self.engine.no_parts();
+        let (mut parts, mut shaders) = (self.engine.no_parts(), vec![Vec::new(); links.len()]);
         for (part, whole) in plan.head.iter().zip(model.head().iter().cycle()) {
             let end = whole.slice(part.rows.clone());
             let Some(index) = part.gpu else {
@@ -93,6 +93,7 @@ impl Loader<'_> {
             };
             let (link, (table, resident)) = (links[index].clone(), self.table(end.table(), part, index).await?);
             let on_gpu = GpuHead::new(&link.gpu, &end, resident).await.map_err(on(index))?;
+            shaders[index].extend(on_gpu.shaders(&link.gpu));
             parts.head.push(HeadPart { end: end.with_table(Some(table)), on_gpu: Some((link, on_gpu)) });
         }
         let mut held = None;
@@ -103,7 +104,8 @@ impl Loader<'_> {
                 continue;
             };
             let (link, (table, resident)) = (links[index].clone(), self.table(end.table(), part, index).await?);
-            let on_gpu = Arc::new(GpuEmbedding::new(&link.gpu, &end, resident).await.map_err(on(index))?);
+            let on_gpu = Arc::new(GpuEmbedding::new(&end, resident));
+            shaders[index].push(on_gpu.shader());
             held = held.or((index == 0).then(|| on_gpu.clone()));
             // The CPU reads the same bytes, with no trip to the GPU.
             let prefers_cpu = part.tier == Tier::Shared && self.engine.options.device == Device::Auto;
@@ -119,6 +121,9 @@ impl Loader<'_> {
         {
             let cache = RowCache::new(&links[0].gpu, embedding, held, plan.bytes.row_cache).await;
             parts.row_cache = Some(cache.map_err(on(0))?);
+        }
+        for (index, (link, shaders)) in links.iter().zip(shaders).enumerate() {
+            link.gpu.compile(&shaders, &self.engine.cpu.threads).await.map_err(on(index))?;
         }
         Ok(Parts { links, ..parts })
     }

@@ -8,7 +8,7 @@ use super::dispatch::{Dispatch, Place, whole};
 use super::resident::{Resident, cut};
 use super::shader::{Decoder, Shader, THREADS};
 use super::workspace::Workspace;
-use crate::error::Result;
+
 use crate::table::Embedding;
 
 pub(crate) struct GpuEmbedding {
@@ -19,10 +19,13 @@ pub(crate) struct GpuEmbedding {
 }
 
 impl GpuEmbedding {
-    pub async fn new(gpu: &Gpu, embedding: &Embedding, table: Arc<Resident>) -> Result<Self> {
-        gpu.checked(|| gpu.pipelines.get(&gpu.device, shader(table.decoder, 0))).await?;
-        let last_id = embedding.all_rows() as u32 - 1;
-        Ok(GpuEmbedding { table, ids: embedding.ids(), last_id, scale: embedding.scale() })
+    pub fn new(embedding: &Embedding, table: Arc<Resident>) -> Self {
+        GpuEmbedding { table, ids: embedding.ids(), last_id: embedding.all_rows() as u32 - 1, scale: embedding.scale() }
+    }
+
+    /// What a call on host memory runs.
+    pub fn shader(&self) -> Shader {
+        shader(self.table.decoder, 0)
     }
 
     pub fn dispatches(

@@ -2,9 +2,12 @@
 #![allow(unsafe_code)]
 
 use std::collections::HashMap;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
+use super::Gpu;
 use super::shader::Shader;
+use crate::cpu::Threads;
+use crate::error::Result;
 
 #[derive(Clone)]
 pub(super) struct Pipeline {
@@ -13,12 +16,34 @@ pub(super) struct Pipeline {
 }
 
 #[derive(Default)]
-pub(super) struct Pipelines(Mutex<HashMap<Shader, Pipeline>>);
+pub(super) struct Pipelines(Mutex<HashMap<Shader, Arc<OnceLock<Pipeline>>>>);
 
 impl Pipelines {
     pub fn get(&self, device: &wgpu::Device, shader: Shader) -> Pipeline {
-        let mut compiled = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        compiled.entry(shader).or_insert_with(|| compile(device, shader)).clone()
+        let cell = self.0.lock().unwrap_or_else(PoisonError::into_inner).entry(shader).or_default().clone();
+        cell.get_or_init(|| compile(device, shader)).clone()
+    }
+}
+
+impl Gpu {
+    /// Compiles shaders ahead of their use, so that the first token does not wait and a driver's refusal shows now.
+    pub async fn compile(&self, shaders: &[Shader], threads: &Threads) -> Result<()> {
+        // This is nearly all of the time that loading a shared table takes.
+        #[cfg(not(target_family = "wasm"))]
+        {
+            let failure = OnceLock::new();
+            threads.share(shaders.len(), crate::cpu::threads::Grain { least: 1, most: 1 }, drop, |range, ()| {
+                let compile =
+                    || shaders[range].iter().for_each(|&shader| drop(self.pipelines.get(&self.device, shader)));
+                _ = self.checked_now(compile).map_err(|error| failure.set(error));
+            });
+            failure.into_inner().map_or(Ok(()), Err)
+        }
+        #[cfg(target_family = "wasm")]
+        {
+            _ = threads;
+            self.checked(|| shaders.iter().for_each(|&shader| drop(self.pipelines.get(&self.device, shader)))).await
+        }
     }
 }
 

@@ -37,11 +37,12 @@ impl GpuHead {
         };
         let parts = table.pieces.iter().filter_map(|piece| Some(&head.bias()?[piece.rows.clone()]));
         let bias = gpu.checked(|| parts.map(upload).collect()).await?;
-        let head = GpuHead { table, bias, scale: head.scale(), soft_cap: head.soft_cap() };
-        // So that the first token does not wait for them, and a driver's refusal shows now.
-        let shaders = [Shader::Stage(head.table.decoder), Shader::Project(head.table.decoder, head.kernel(gpu, 1))];
-        gpu.checked(|| shaders.map(|shader| gpu.pipelines.get(&gpu.device, shader))).await?;
-        Ok(head)
+        Ok(GpuHead { table, bias, scale: head.scale(), soft_cap: head.soft_cap() })
+    }
+
+    /// What a projection of one token runs.
+    pub fn shaders(&self, gpu: &Gpu) -> [Shader; 2] {
+        [Shader::Project(self.table.decoder, self.kernel(gpu, 1)), Shader::Stage(self.table.decoder)]
     }
 
     pub fn kernel(&self, gpu: &Gpu, batch: usize) -> Kernel {
