@@ -49,9 +49,11 @@ class Worker:
         return [float(word) for word in answer.split()]
 
 
-def write_table(path: Path, kind: gguf.GGMLQuantizationType, rows: int, width: int) -> Bytes:
+def write_table(
+    path: Path, kind: gguf.GGMLQuantizationType, rows: int, width: int, distinct_rows: int = DISTINCT_ROWS
+) -> Bytes:
     """Writes the table, and returns its distinct rows."""
-    weights = np.random.default_rng(0).normal(0, 0.05, (min(rows, DISTINCT_ROWS), width)).astype(np.float32)
+    weights = np.random.default_rng(0).normal(0, 0.05, (min(rows, distinct_rows), width)).astype(np.float32)
     distinct = Ggml().quantize(weights, kind)
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_tensor("token_embd.weight", np.resize(distinct, (rows, distinct.shape[1])), raw_dtype=kind)

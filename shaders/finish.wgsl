@@ -1,5 +1,5 @@
 // What the projection kernels share: their bindings, and the step from a dot product to a logit.
-// src/cpu/finish.rs is the twin.
+// src/cpu/finish.rs is the twin. take_*.wgsl says which rows a dispatch takes.
 //
 // Binding 1: Params. Binding 2: states from stage.wgsl. Binding 3: logits, token by token. Binding 4: the bias.
 
@@ -17,6 +17,8 @@ struct Params {
     scale: f32,
     // Zero if the head has none.
     soft_cap: f32,
+    // The row of the whole table that the piece starts at.
+    piece_start: u32,
 }
 
 // From here on, tanh rounds to one in f32.
@@ -29,7 +31,7 @@ const SATURATED = 9.1;
 
 // Past the last row or token, a kernel works on the last again, and `store_logit` drops the result.
 fn load_row(row: u32, span: u32) -> Loaded {
-    return load(params.first_byte, params.first_row + min(row, params.rows - 1u), span);
+    return load(params.first_byte, piece_row(min(row, params.rows - 1u)), span);
 }
 
 fn token_address(token: u32) -> u32 {
@@ -54,7 +56,7 @@ fn store_logit(row: u32, token: u32, product: f32) {
     }
     var logit = product * params.scale;
     if params.has_bias != 0u {
-        logit += bias[params.first_row + row];
+        logit += bias[piece_row(row)];
     }
     // A NaN must stay one. It is found by its bits, as Metal compiles with fast math.
     if params.soft_cap > 0.0 && (bitcast<u32>(logit) & 0x7FFFFFFFu) <= 0x7F800000u {

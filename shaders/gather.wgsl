@@ -26,6 +26,22 @@ const ID_OUT_OF_RANGE = 1u;
 @group(0) @binding(2) var<storage, read_write> ids: array<u32>;
 @group(0) @binding(4) var<storage, read_write> status: atomic<u32>;
 
+fn embedded(loaded: Loaded, quad: u32) -> vec4f {
+    var weights = scaled_weights(loaded, quad);
+    // Multiplying by one may flush subnormals.
+    if params.scale != 1.0 {
+        weights *= params.scale;
+    }
+    if SCALE_ENTRY > FACTOR_F32 {
+        return weights;
+    }
+    // A product of zero may lose its sign, as it does through FXC.
+    let factors = bitcast<u32>(params.scale) ^ bitcast<u32>(loaded.scale.x);
+    let zeros = (bitcast<vec4u>(quad_weights(loaded.span, quad)) ^ vec4(factors)) & vec4(0x80000000u);
+    let bits = bitcast<vec4u>(weights);
+    return bitcast<vec4f>(select(bits, zeros, (bits << vec4(1u)) == vec4(0u)));
+}
+
 @compute @workgroup_size(THREADS)
 fn main(@builtin(global_invocation_id) thread: vec3u) {
     let position = thread.x / (SPANS * QUADS);
@@ -39,11 +55,7 @@ fn main(@builtin(global_invocation_id) thread: vec3u) {
     let row = id - params.first_row;
     var weights = vec4f();
     if row < params.rows {
-        weights = scaled_weights(load(params.first_byte, row, span), quad);
-        // Multiplying by one may flush subnormals.
-        if params.scale != 1.0 {
-            weights *= params.scale;
-        }
+        weights = embedded(load(params.first_byte, row, span), quad);
     } else if id - params.first_served < params.served {
         return;
     } else if id > params.last_id && column == 0u {

@@ -20,13 +20,14 @@
 //! ```
 //!
 //! # Features
-//! All are on by default.
+//! All but `capi` are on by default.
 //!
 //! | Feature | Adds |
 //! |---|---|
 //! | `gpu` | the shaders, and the `interop` module for apps that use wgpu themselves |
 //! | `hub` | models by Hugging Face id |
 //! | `cli` | the `bookend` command |
+//! | `capi` | the C functions of `include/bookend.h` |
 
 // A browser has no files to open and no clock to benchmark with, so the code for those has no caller there. wgpu's
 // handles are not `Send` there either.
@@ -38,6 +39,8 @@ compile_error!("model files are little-endian, and bookend reads them in place")
 #[cfg(not(target_family = "wasm"))]
 #[doc(hidden)]
 pub mod bench;
+#[cfg(all(any(feature = "capi", test), not(target_family = "wasm")))]
+mod capi;
 mod cpu;
 mod device;
 mod engine;
@@ -50,6 +53,7 @@ mod harness;
 mod model;
 mod placement;
 mod progress;
+mod sample;
 mod simd;
 mod table;
 
@@ -58,7 +62,7 @@ pub use device::{Device, DeviceInfo, DeviceKind};
 pub use engine::devices;
 #[cfg(feature = "gpu")]
 pub use engine::interop;
-pub use engine::{Engine, Options, Precision, Vocabulary, devices_async};
+pub use engine::{Counters, Engine, Options, Precision, Vocabulary, devices_async};
 pub use error::{Error, ErrorKind, Result};
 pub use format::Format;
 #[cfg(not(target_family = "wasm"))]
@@ -66,6 +70,7 @@ pub use model::Loader;
 pub use model::Model;
 pub use placement::{Part, Placement, Tier, TierBytes};
 pub use progress::Progress;
+pub use sample::{Candidate, Partial, Query, Sampler, Sampling};
 pub use table::{Embedding, Head, Table};
 
 #[cfg(doctest)]

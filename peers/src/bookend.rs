@@ -3,15 +3,22 @@
 mod protocol;
 
 use bookend::bench::Reader;
-use bookend::{Engine, Model, Options, Vocabulary};
+use bookend::{Engine, Model, Options, Sampler, Sampling, Vocabulary};
 use protocol::{Outcome, Worker, serve};
 
-struct Bookend(Vocabulary, Reader);
+struct Bookend(Vocabulary, Reader, Sampler);
 
 impl Worker for Bookend {
     fn project(&mut self, hidden: &[f32], logits: &mut Vec<f32>) -> Outcome {
         self.0.project(hidden, logits)?;
         self.0.fault().map_or(Ok(()), |fault| Err(fault.clone().into()))
+    }
+
+    fn sample(&mut self, hidden: &[f32], top_k: usize, top_p: f32, mask: Option<&[u32]>) -> Outcome<u32> {
+        self.2.set_sampling(Sampling::default().top_k(top_k).top_p(top_p))?;
+        self.2.set_mask(mask)?;
+        let token = self.0.sample(hidden, &mut self.2)?;
+        self.0.fault().map_or(Ok(token), |fault| Err(fault.clone().into()))
     }
 
     fn read(&mut self) -> Outcome<Vec<f64>> {
@@ -24,5 +31,10 @@ fn main() -> Outcome {
     let model = Model::open(&args[1])?;
     let engine = Engine::new(Options::default().threads(args[2].parse()?).device(args[3].parse()?))?;
     let device = format!("{} {}", engine.device(), engine.device().driver);
-    serve(Bookend(engine.load(&model)?, Reader::new(&engine)?), &device, model.rows(), model.width())
+    serve(
+        Bookend(engine.load(&model)?, Reader::new(&engine)?, Sampler::default()),
+        &device,
+        model.rows(),
+        model.width(),
+    )
 }

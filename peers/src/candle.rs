@@ -4,6 +4,7 @@ mod protocol;
 
 use candle_core::quantized::{QMatMul, gguf_file};
 use candle_core::{DType, Device, Module, Tensor};
+use candle_transformers::generation::{LogitsProcessor, Sampling};
 use protocol::{Outcome, Worker, serve};
 
 struct Candle(QMatMul, usize);
@@ -13,6 +14,18 @@ impl Worker for Candle {
         let hidden = Tensor::from_slice(hidden, (hidden.len() / self.1, self.1), &Device::Cpu)?;
         *logits = self.0.forward(&hidden)?.to_dtype(DType::F32)?.flatten_all()?.to_vec1()?;
         Ok(())
+    }
+
+    fn sample(&mut self, hidden: &[f32], k: usize, p: f32, mask: Option<&[u32]>) -> Outcome<u32> {
+        let (p, temperature) = (p.into(), 1.0);
+        let sampling =
+            if k == 0 { Sampling::TopP { p, temperature } } else { Sampling::TopKThenTopP { k, p, temperature } };
+        let mut logits = self.0.forward(&Tensor::from_slice(hidden, (1, self.1), &Device::Cpu)?)?.flatten_all()?;
+        if let Some(mask) = mask {
+            let term = |id: usize| if mask[id / 32] >> (id % 32) & 1 == 1 { 0.0 } else { f32::NEG_INFINITY };
+            logits = (Tensor::from_iter((0..logits.elem_count()).map(term), &Device::Cpu)? + logits)?;
+        }
+        Ok(LogitsProcessor::from_sampling(0, sampling).sample(&logits)?)
     }
 }
 

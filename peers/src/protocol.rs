@@ -1,4 +1,4 @@
-//! A worker's side of the talk with compare.py, which describes it.
+//! A worker's side of the talk with compare.py and sampling.py, which describe it.
 
 use std::time::Instant;
 
@@ -7,6 +7,9 @@ pub type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
 pub trait Worker {
     /// Writes the logits of `hidden` to `logits`, which has the right length.
     fn project(&mut self, hidden: &[f32], logits: &mut Vec<f32>) -> Outcome;
+
+    /// Draws a token from the logits of `hidden`, among the rows that `mask` allows.
+    fn sample(&mut self, hidden: &[f32], top_k: usize, top_p: f32, mask: Option<&[u32]>) -> Outcome<u32>;
 
     /// The GB/s of each way to read memory.
     fn read(&mut self) -> Outcome<Vec<f64>> {
@@ -30,6 +33,13 @@ pub fn serve(mut worker: impl Worker, device: &str, rows: usize, width: usize) -
                 let start = Instant::now();
                 worker.project(&hidden, &mut logits)?;
                 println!("{}", start.elapsed().as_secs_f64() * 1e3);
+            }
+            ["sample", top_k, top_p, stride] => {
+                let (stride, mut mask) = (stride.parse()?, vec![0; rows.div_ceil(32)]);
+                (0..rows).step_by(stride).for_each(|id| mask[id / 32] |= 1 << (id % 32));
+                let start = Instant::now();
+                let token = worker.sample(&hidden, top_k.parse()?, top_p.parse()?, (stride > 1).then_some(&mask))?;
+                println!("{} {token}", start.elapsed().as_secs_f64() * 1e3);
             }
             ["read"] => println!("{}", worker.read()?.iter().map(|rate| format!("{rate} ")).collect::<String>()),
             ref other => return Err(format!("unknown request {other:?}").into()),

@@ -14,7 +14,7 @@ use random::Random;
 use serde::Serialize;
 
 use crate::error::{Result, ensure};
-use crate::{DeviceKind, Engine, Format, Model, Tier, Vocabulary};
+use crate::{DeviceKind, Engine, Format, Model, Sampler, Sampling, Tier, Vocabulary};
 
 /// Calls go on until this much time and [`LEAST_SAMPLES`] have both been reached.
 const CASE_TIME: Duration = Duration::from_millis(400);
@@ -22,6 +22,8 @@ const LEAST_SAMPLES: usize = 3;
 const MOST_SAMPLES: usize = 1000;
 /// The most values that a case may write: 4 GiB.
 const MOST_VALUES: u128 = 1 << 30;
+
+const TOP_K: usize = 40;
 
 /// An operation to time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -31,6 +33,8 @@ pub enum Op {
     Embed,
     /// [`Vocabulary::project`] on Gaussian states.
     Project,
+    /// [`Vocabulary::sample_batch`] on Gaussian states, with top-k 40 and top-p 0.95.
+    Sample,
 }
 
 /// The times of one case.
@@ -98,8 +102,15 @@ pub fn measure(vocab: &Vocabulary, op: Op, batch: usize) -> Result<Measurement> 
         let (hidden, mut out) = (random.normals(batch * width), vec![0.0; batch * rows]);
         vocab.project(&hidden, &mut out)?;
         reference::check_logits(model.head()?, &hidden, &out)?;
-        wall = sample(|| timed(|| vocab.project(&hidden, &mut out)))?;
-        kernel_ms = kernel_time(vocab, Input::Hidden(&hidden))?;
+        if op == Op::Project {
+            wall = sample(|| timed(|| vocab.project(&hidden, &mut out)))?;
+            kernel_ms = kernel_time(vocab, Input::Hidden(&hidden))?;
+        } else {
+            let mut samplers = vec![Sampler::new(Sampling::default().top_k(TOP_K).top_p(0.95))?; batch];
+            reference::check_tokens(model.head()?, &out, &vocab.sample_batch(&hidden, &mut samplers)?, TOP_K)?;
+            wall = sample(|| timed(|| vocab.sample_batch(&hidden, &mut samplers).map(drop)))?;
+            kernel_ms = kernel_time(vocab, Input::Draws(&hidden, &samplers))?;
+        }
         rows_read = rows;
     }
     // After a fault, the times would be the CPU's under the GPU's name.
@@ -132,6 +143,7 @@ pub fn threads(engine: &Engine) -> usize {
 enum Input<'a> {
     Ids(&'a [u32]),
     Hidden(&'a [f32]),
+    Draws(&'a [f32], &'a [Sampler]),
 }
 
 #[cfg(feature = "gpu")]
@@ -147,6 +159,18 @@ fn kernel_time(vocab: &Vocabulary, input: Input<'_>) -> Result<Option<f64>> {
             let Some((link, end)) = &part.on_gpu else { return Ok(None) };
             let Some(timer) = Timer::new(&link.gpu) else { return Ok(None) };
             sample(|| pollster::block_on(timer.project(end, hidden)))?
+        }
+        (Input::Draws(hidden, samplers), _, [part]) => {
+            let Some((link, end)) = &part.on_gpu else { return Ok(None) };
+            let (ids, size) = (part.token_ids(), [part.end.all_rows(), part.end.tokens()]);
+            let requests = samplers.iter().map(|sampler| sampler.request(crate::sample::Want::Draw, size, 0));
+            let requests = requests.collect::<Result<Vec<_>>>()?;
+            let (Some(timer), Some(states)) =
+                (Timer::new(&link.gpu), end.states_at_once(&link.gpu, ids.len(), &requests))
+            else {
+                return Ok(None);
+            };
+            sample(|| pollster::block_on(timer.sample(end, ids.clone(), hidden, requests.chunks(states))))?
         }
         _ => return Ok(None),
     };

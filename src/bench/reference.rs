@@ -74,3 +74,13 @@ pub(super) fn check_logits(head: &Head, hidden: &[f32], found: &[f32]) -> Result
     );
     Ok(())
 }
+
+/// Holds drawn tokens to being among the `top_k` best of logits that have been checked, give or take their rounding.
+pub(super) fn check_tokens(head: &Head, logits: &[f32], tokens: &[u32], top_k: usize) -> Result<()> {
+    for (logits, &token) in logits.chunks_exact(head.table().rows()).zip(tokens) {
+        let slack = GGML as f32 * crate::simd::largest(logits);
+        let better = logits[..head.tokens()].iter().filter(|&&logit| logit > logits[token as usize] + slack).count();
+        ensure!(better < top_k, Device, "token {token} was drawn, but {better} are better, with a top-k of {top_k}");
+    }
+    Ok(())
+}

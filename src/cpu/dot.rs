@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::simd::Simd;
 use crate::table::Rows;
 
-const CACHE_LINE: usize = 64;
+pub(super) const CACHE_LINE: usize = 64;
 
 /// Where a kernel prefetches, in step with its reading.
 #[derive(Clone, Copy)]
@@ -65,7 +65,7 @@ impl Prefetch {
 pub(super) fn parts<'a, const R: usize>(table: &Rows<'a>, rows: [usize; R], start: usize, len: usize) -> [&'a [u8]; R] {
     let mut parts = [&[][..]; R];
     for r in 0..R {
-        parts[r] = &table.bytes[rows[r] * table.row_bytes + start..][..len];
+        parts[r] = &table.bytes[table.source(rows[r]) * table.row_bytes + start..][..len];
     }
     parts
 }

@@ -1,19 +1,17 @@
 //! From dot products to final logits. `shaders/finish.wgsl` is the twin.
 
-use std::ops::Range;
-
 use crate::simd::{Simd, vectorised};
 use crate::table::Head;
 
-/// Applies the head's scale, bias and soft-cap to the products of `rows` with a state that was in units of `step`.
-pub(super) fn finish<S: Simd>(s: S, head: &Head, rows: Range<usize>, step: f32, logits: &mut [f32]) {
+/// Applies the head's scale, their bias and the soft-cap to the products of some rows with a state that was in units of `step`.
+pub(super) fn finish<S: Simd>(s: S, head: &Head, bias: Option<&[f32]>, step: f32, logits: &mut [f32]) {
     let scale = head.scale();
     vectorised!(s, {
         for logit in logits.iter_mut() {
             *logit = *logit * step * scale;
         }
-        if let Some(bias) = head.bias() {
-            for (logit, bias) in logits.iter_mut().zip(&bias[rows]) {
+        if let Some(bias) = bias {
+            for (logit, bias) in logits.iter_mut().zip(bias) {
                 *logit += bias;
             }
         }

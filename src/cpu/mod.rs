@@ -8,6 +8,7 @@ mod finish;
 mod gather;
 mod project;
 mod rounding;
+mod sample;
 mod stream;
 mod terms;
 pub(crate) mod threads;
@@ -15,6 +16,7 @@ mod tile;
 mod tile_bytes;
 mod tile_floats;
 
+pub(crate) use sample::states_at_once;
 pub(crate) use threads::Threads;
 
 use crate::simd::{Isa, with_simd};
@@ -24,9 +26,15 @@ use crate::table::{Embedding, Head};
 pub(crate) struct Cpu {
     pub isa: Isa,
     pub threads: Threads,
+    /// The memory of finished sampling calls, for the next ones.
+    idle: std::sync::Mutex<Vec<sample::Scratch>>,
 }
 
 impl Cpu {
+    pub fn new(isa: Isa, threads: Threads) -> Self {
+        Cpu { isa, threads, idle: Default::default() }
+    }
+
     /// Writes the rows of `ids` to `rows`, and zeros for an id that the embedding does not hold.
     pub fn gather(&self, embedding: &Embedding, ids: &[u32], rows: &mut [f32]) {
         with_simd!(self.isa, s => gather::gather(s, &self.threads, embedding, ids, rows));
@@ -34,6 +42,6 @@ impl Cpu {
 
     /// Writes `logits[token][row]` for each finite state in `hidden`. Unless `exact`, block formats may round the states.
     pub fn project(&self, head: &Head, hidden: &[f32], logits: &mut [&mut [f32]], exact: bool) {
-        with_simd!(self.isa, s => project::project(s, &self.threads, head, hidden, logits, exact));
+        with_simd!(self.isa, s => project::project(s, &self.threads, (head, None), hidden, logits, exact));
     }
 }

@@ -16,17 +16,18 @@ use crate::simd::{LANES, Lanes, Simd};
 use crate::table::Head;
 
 /// The most tokens for one reading of the table. It bounds the packed states, and reading costs little by then.
-const SLAB: usize = 128;
+pub(super) const SLAB: usize = 128;
 /// From this many tokens on, a padded tile is faster than streaming them.
 const FILLS_TWO_VECTORS: usize = 13;
 const FILLS_A_VECTOR: usize = 5;
 /// Products in the smallest task, about 30 microseconds at batch 1, and in the largest.
 const TASK_PRODUCTS: [usize; 2] = [1 << 18, 1 << 23];
 
+/// Fills each of `logits`: from the head's first row on, or for the ids in the list.
 pub(super) fn project<S: Simd>(
     s: S,
     threads: &Threads,
-    head: &Head,
+    (head, list): (&Head, Option<&[u32]>),
     hidden: &[f32],
     logits: &mut [&mut [f32]],
     exact: bool,
@@ -35,7 +36,7 @@ pub(super) fn project<S: Simd>(
     let states: Vec<_> = hidden.chunks_exact(table.width()).collect();
     for (states, logits) in states.chunks(SLAB).zip(logits.chunks_mut(SLAB)) {
         let logits = logits.iter_mut().map(|logits| &mut **logits).collect();
-        table.format().tuned(Slab { s, threads, head, states, logits, exact });
+        table.format().tuned(Slab { s, threads, head, list, states, logits, exact });
     }
 }
 
@@ -43,6 +44,7 @@ struct Slab<'a, S> {
     s: S,
     threads: &'a Threads,
     head: &'a Head,
+    list: Option<&'a [u32]>,
     states: &'a [&'a [f32]],
     logits: Vec<&'a mut [f32]>,
     exact: bool,
@@ -116,21 +118,26 @@ impl<S: Simd> Slab<'_, S> {
         passes: &[(usize, D::Hidden)],
         step: impl Fn(usize) -> f32 + Sync,
     ) {
-        let Slab { s, threads, head, states, logits: mut rest, .. } = self;
-        let table = head.table();
+        let Slab { s, threads, head, list, states, logits: mut rest, .. } = self;
+        let (table, count) = (head.table(), rest[0].len());
         let [least, most] = TASK_PRODUCTS.map(|products| products.div_ceil(table.width()));
         let grain = Grain { least: least.div_ceil(states.len()).next_multiple_of(tile::PANEL), most };
 
         let claim = |len| rest.iter_mut().map(|rest| take(rest, len)).collect::<Vec<_>>();
-        threads.share(table.rows(), grain, claim, |range, mut out| {
-            let rows = table.view(range.clone());
+        threads.share(count, grain, claim, |range, mut out| {
+            let rows = match list {
+                Some(list) => table.view(0..table.rows()).listed(&list[range.clone()], head.ids().start),
+                None => table.view(range.clone()),
+            };
+            let listed_bias = head.bias().filter(|_| list.is_some()).map(|bias| rows.pick(bias));
+            let bias = listed_bias.as_deref().or_else(|| head.bias().map(|bias| &bias[range]));
             let (tiled, streamed) = out.split_at_mut(tiled);
             tile::tiled::<S, T>(s, &rows, tiles, tiled);
             stream::stream::<S, D>(s, &rows, passes, streamed);
             let factors = rows.row_factors();
             for (token, logits) in out.into_iter().enumerate() {
                 logits.iter_mut().zip(&factors).for_each(|(logit, factor)| *logit *= factor);
-                finish(s, head, range.clone(), step(token), logits);
+                finish(s, head, bias, step(token), logits);
             }
         });
     }

@@ -7,7 +7,7 @@
 use std::array::from_fn;
 use std::ops::Range;
 
-use super::dot::{Ahead, Dot};
+use super::dot::{Ahead, CACHE_LINE, Dot};
 use crate::simd::Simd;
 use crate::table::Rows;
 
@@ -46,6 +46,14 @@ pub(super) fn stream<S: Simd, D: Dot<S>>(
     let distance = if passes.len() == 1 && chunk >= width { PREFETCH_DISTANCE } else { STRIP * table.row_bytes };
     for first in (0..run).step_by(STRIP) {
         let steps = first..run.min(first + STRIP);
+        if table.is_listed() {
+            // The kernels prefetch along the table, which is not where the next listed rows are.
+            let next = (0..STREAMS).flat_map(|stream| (stream * run + first + STRIP..).take(STRIP));
+            for row in next.filter(|&row| row < table.layout.rows && table.source(row) != table.source(row - 1) + 1) {
+                let bytes = &table.bytes[table.source(row) * table.row_bytes..][..distance.min(table.row_bytes)];
+                bytes.chunks(CACHE_LINE).for_each(|line| s.prefetch(line.as_ptr()));
+            }
+        }
         let cursor = first * table.row_bytes + distance;
         let mut strip = Strip { table, run, steps, chunk, cursor, passes: passes.len() };
         let mut out = &mut *out;

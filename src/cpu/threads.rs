@@ -1,7 +1,7 @@
 //! Sharing a range of work among threads.
 
 use std::ops::Range;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use rayon::{Scope, ThreadPool, ThreadPoolBuilder};
 
@@ -17,6 +17,8 @@ pub(crate) enum Threads {
     Ambient,
     /// The caller and these helpers.
     Own(ThreadPool),
+    /// As many as the app's pool has.
+    App(Arc<ThreadPool>),
 }
 
 /// How to cut up a range of items.
@@ -44,6 +46,7 @@ impl Threads {
             Threads::Caller => 1,
             Threads::Ambient => rayon::current_num_threads(),
             Threads::Own(pool) => pool.current_num_threads() + 1,
+            Threads::App(pool) => pool.current_num_threads(),
         }
     }
 
@@ -84,6 +87,7 @@ impl Threads {
             Threads::Caller => drain(),
             Threads::Ambient => rayon::in_place_scope(fan_out),
             Threads::Own(pool) => pool.in_place_scope(fan_out),
+            Threads::App(pool) => pool.in_place_scope(fan_out),
         }
     }
 }

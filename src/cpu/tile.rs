@@ -69,7 +69,8 @@ pub(super) fn tiled<S: Simd, T: Tile<S>>(s: S, table: &Rows<'_>, hidden: &T::Hid
     for first in (0..rows).step_by(PANEL) {
         // Past `count`, the panel holds earlier rows, whose sums are dropped.
         let count = PANEL.min(rows - first);
-        let mut address = table.bytes.as_ptr().wrapping_add((first + PANEL) * table.row_bytes);
+        let mut address =
+            table.bytes.as_ptr().wrapping_add(table.source((first + PANEL).min(rows - 1)) * table.row_bytes);
         sums.as_flattened_mut().fill(Lanes::zeroed());
         for start in (0..width).step_by(CHUNK) {
             let columns = start..width.min(start + CHUNK);

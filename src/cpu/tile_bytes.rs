@@ -59,8 +59,8 @@ impl<S: Simd, F: Blocks> Tile<S> for ByteTile<F> {
     #[inline(always)]
     fn decode(s: S, table: &Rows<'_>, row: usize, columns: Range<usize>, out: &mut CodeRow) {
         let (weights, size) = (F::SPEC.block_weights, F::SPEC.block_bytes);
-        let bytes =
-            &table.bytes[row * table.row_bytes + columns.start / weights * size..][..columns.len() / weights * size];
+        let bytes = &table.bytes[table.source(row) * table.row_bytes + columns.start / weights * size..]
+            [..columns.len() / weights * size];
         for (i, block) in (0..CHUNK / weights).zip(bytes.chunks_exact(size)) {
             F::unpack(
                 s,

@@ -7,6 +7,7 @@ mod link;
 mod load;
 mod options;
 mod parts;
+mod sampling;
 mod together;
 mod vocabulary;
 
@@ -14,6 +15,7 @@ use std::sync::Arc;
 
 pub use options::{Options, Precision};
 use parts::{EmbeddingPart, HeadPart, Parts};
+pub use sampling::Counters;
 use together::Waiters;
 pub use vocabulary::Vocabulary;
 
@@ -145,8 +147,10 @@ impl Engine {
     }
 
     fn on_cpu(options: Options) -> Result<Self> {
+        let threads =
+            options.pool.clone().map_or_else(|| Threads::new(options.threads), |pool| Ok(Threads::App(pool)))?;
         Ok(Engine {
-            cpu: Arc::new(Cpu { isa: Isa::best(), threads: Threads::new(options.threads)? }),
+            cpu: Arc::new(Cpu::new(Isa::best(), threads)),
             waiters: Arc::default(),
             #[cfg(feature = "gpu")]
             gpus: Vec::new(),
@@ -220,6 +224,7 @@ impl Engine {
             embedding: Vec::new(),
             head: Vec::new(),
             links: Vec::new(),
+            counters: Default::default(),
             #[cfg(feature = "gpu")]
             row_cache: None,
         }

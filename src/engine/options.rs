@@ -1,5 +1,7 @@
 //! An engine's settings.
 
+use std::sync::Arc;
+
 use crate::device::Device;
 use crate::placement::{Tier, Wishes};
 
@@ -30,6 +32,7 @@ pub enum Precision {
 pub struct Options {
     pub(crate) device: Device,
     pub(crate) threads: Option<usize>,
+    pub(crate) pool: Option<Arc<rayon::ThreadPool>>,
     pub(crate) precision: Precision,
     #[cfg_attr(not(feature = "gpu"), allow(dead_code))]
     pub(crate) max_binding: Option<u64>,
@@ -51,7 +54,12 @@ impl Options {
     /// Runs CPU kernels on this many threads, from 1 to 1024, the caller's included. By default they run on Rayon's
     /// global pool, or on the pool that the caller is in. The count never changes a result.
     pub fn threads(self, threads: usize) -> Self {
-        Options { threads: Some(threads), ..self }
+        Options { threads: Some(threads), pool: None, ..self }
+    }
+
+    /// Runs CPU kernels on the app's own pool. The calling thread works too, in place of one of the pool's.
+    pub fn thread_pool(self, pool: Arc<rayon::ThreadPool>) -> Self {
+        Options { pool: Some(pool), ..self }
     }
 
     /// Chooses the precision. The default is [`Precision::Fast`].

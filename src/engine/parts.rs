@@ -1,6 +1,8 @@
 //! A vocabulary's ranges of rows, each on its own device with the CPU behind it.
 
+use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use super::link::Link;
 use super::together::{Job, Waiters};
@@ -19,6 +21,8 @@ pub(crate) struct Parts {
     pub head: Vec<HeadPart>,
     /// One for each of the engine's GPUs. Calls are recorded on the first.
     pub links: Vec<Arc<Link>>,
+    /// The fields of [`Counters`](super::Counters), in order.
+    pub counters: [AtomicU64; 2],
     /// Serves the first GPU the embedding's rows that it lacks.
     #[cfg(feature = "gpu")]
     pub row_cache: Option<RowCache>,
@@ -51,6 +55,11 @@ impl EmbeddingPart {
 impl HeadPart {
     pub fn on_cpu(end: Head) -> Self {
         HeadPart { end, on_gpu: None }
+    }
+
+    /// Its ids that are no padding.
+    pub fn token_ids(&self) -> Range<usize> {
+        self.end.ids().start..self.end.ids().end.min(self.end.tokens())
     }
 
     pub(super) fn has_gpu(&self) -> bool {

@@ -113,7 +113,7 @@ impl Vocabulary {
 }
 
 /// The number of states, if they are whole and finite.
-fn check_hidden(hidden: &[f32], width: usize) -> Result<usize> {
+pub(super) fn check_hidden(hidden: &[f32], width: usize) -> Result<usize> {
     let len = hidden.len();
     ensure!(
         len.is_multiple_of(width),

@@ -46,22 +46,23 @@ pub(crate) struct Dispatch {
 
 impl Gpu {
     /// The most values that a [`Place::window`] can hold, wherever it starts.
-    pub(super) fn window_values(&self) -> usize {
+    pub fn window_values(&self) -> usize {
         ((self.max_binding - BINDING_ALIGNMENT) / 4) as usize
     }
 
-    pub(super) fn dispatch<const N: usize>(
+    pub(super) fn dispatch(
         &self,
         shader: Shader,
-        bindings: [(u32, Binding); N],
+        bindings: impl AsRef<[(u32, Binding)]>,
         workgroups: [usize; 2],
     ) -> Dispatch {
         let compiled = self.pipelines.get(&self.device, shader);
-        let entries = bindings.each_ref().map(|(binding, Binding { buffer, offset, size })| {
+        let entries = bindings.as_ref().iter().map(|(binding, Binding { buffer, offset, size })| {
             debug_assert!(*size <= self.max_binding, "{shader:?} binds {size} bytes at {binding}");
             let part = wgpu::BufferBinding { buffer, offset: *offset, size: NonZeroU64::new(*size) };
             wgpu::BindGroupEntry { binding: *binding, resource: wgpu::BindingResource::Buffer(part) }
         });
+        let entries: Vec<_> = entries.collect();
         let descriptor =
             wgpu::BindGroupDescriptor { label: Some("bookend"), layout: &compiled.layout, entries: &entries };
         Dispatch { bindings: self.device.create_bind_group(&descriptor), pipeline: compiled.pipeline, workgroups }

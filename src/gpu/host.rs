@@ -10,8 +10,10 @@ use super::dispatch::{Dispatch, Place, encode};
 use super::gather::GpuEmbedding;
 use super::project::GpuHead;
 use super::resident::cut;
+use super::sample::{Answers, read_results, result_stride};
 use super::workspace::{Growing, Workspace};
 use crate::error::Result;
+use crate::sample::{Allowed, Found, Request};
 
 /// The most results of one submission: 32 MiB.
 const OUTPUT_VALUES: usize = 8 << 20;
@@ -93,6 +95,38 @@ impl GpuHead {
         })
     }
 
+    /// Answers each slab of requests, for its states, among `ids`. Returns the number of rows read.
+    pub async fn sample<'a>(
+        &self,
+        gpu: &Gpu,
+        ids: Range<usize>,
+        mut hidden: &[f32],
+        slabs: std::slice::Chunks<'a, Request<'a>>,
+        found: &mut Vec<Found>,
+    ) -> Result<u64> {
+        let mut rows_read = 0;
+        for requests in slabs {
+            let states = hidden.split_off(..requests.len() * self.table.layout.width).unwrap_or_default();
+            let allowed = Allowed::new(ids.clone(), requests);
+            if allowed.count == 0 {
+                found.extend(requests.iter().map(|_| Found::default()));
+                continue;
+            }
+            let stride = result_stride(allowed.count, requests);
+            gpu.round_trip(
+                bytemuck::cast_slice(states),
+                requests.len() * stride,
+                |workspace, input, output| {
+                    self.sample_dispatches(gpu, workspace, input.into(), (&allowed, requests), Answers::Results(output))
+                },
+                |bytes| found.extend(read_results(bytes, stride)),
+            )
+            .await?;
+            rows_read += allowed.count as u64;
+        }
+        Ok(rows_read)
+    }
+
     /// Writes `logits[token][row]`.
     pub async fn project(&self, gpu: &Gpu, hidden: &[f32], logits: &mut [&mut [f32]]) -> Result<()> {
         let layout = self.table.layout;
@@ -105,7 +139,9 @@ impl GpuHead {
             gpu.round_trip(
                 bytemuck::cast_slice(&hidden[tokens.start * layout.width..tokens.end * layout.width]),
                 tokens.len() * rows.len(),
-                |workspace, input, output| self.dispatches(gpu, workspace, input, tokens.len(), rows.clone(), output),
+                |workspace, input, output| {
+                    self.dispatches(gpu, workspace, input.into(), tokens.len(), (rows.clone(), None), output)
+                },
                 scatter,
             )
             .await?;

@@ -1,7 +1,7 @@
 //! The GPU path: devices, pipelines and dispatch.
 //!
-//! [`gather`] and [`project`] turn a call on GPU buffers into a list of dispatches. The app records that list into its
-//! own encoder, or [`host`] wraps it in an upload, a submission and a readback.
+//! [`gather`], [`project`] and [`sample`] turn a call on GPU buffers into a list of dispatches. The app records that list
+//! into its own encoder, or [`host`] wraps it in an upload, a submission and a readback.
 
 mod adapter;
 mod clock;
@@ -16,6 +16,7 @@ mod project;
 pub(crate) mod quirks;
 mod resident;
 mod row_cache;
+mod sample;
 pub(crate) mod shader;
 #[cfg(not(target_family = "wasm"))]
 mod share;
@@ -29,8 +30,9 @@ pub(crate) use device::{BINDING_ALIGNMENT, Gpu};
 pub(crate) use dispatch::{Dispatch, Place, encode};
 pub(crate) use gather::GpuEmbedding;
 pub(crate) use import::request_device;
-pub(crate) use project::GpuHead;
+pub(crate) use project::{GpuHead, Hidden};
 pub(crate) use resident::Resident;
 pub(crate) use row_cache::RowCache;
 pub use row_cache::RowCacheStats;
+pub(crate) use sample::Answers;
 pub(crate) use workspace::Workspace;

@@ -53,7 +53,7 @@ fn compile(device: &wgpu::Device, shader: Shader) -> Pipeline {
     let descriptor = wgpu::ShaderModuleDescriptor { label, source: wgpu::ShaderSource::Wgsl(shader.source().into()) };
     // naga's guard against endless loops is a counter in every loop, which keeps drivers from unrolling them.
     let checks = wgpu::ShaderRuntimeChecks { force_loop_bounding: false, ..wgpu::ShaderRuntimeChecks::checked() };
-    // SAFETY: bounds checks stay on, and every loop in `shaders/` counts up to a constant in steps of at least one.
+    // SAFETY: bounds checks stay on, and every loop in `shaders/` moves a counter towards a fixed bound at each turn.
     let module = unsafe { device.create_shader_module_trusted(descriptor, checks) };
     let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
         label,

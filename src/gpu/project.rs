@@ -4,11 +4,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::device::{Gpu, MAX_WORKGROUPS};
-use super::dispatch::{Dispatch, Place, whole};
+use super::dispatch::{Binding, Dispatch, Place, whole};
 use super::resident::{Resident, cut};
-use super::shader::{Shader, THREADS};
+use super::shader::{Decoder, Shader, THREADS};
 use super::tuning::{Kernel, products_per_submission};
-use super::workspace::Workspace;
+use super::workspace::{Scratch, Workspace};
 use crate::error::Result;
 use crate::table::Head;
 
@@ -27,6 +27,36 @@ pub(crate) struct GpuHead {
     soft_cap: Option<f32>,
 }
 
+/// Where hidden states start, as `[token][width]`.
+#[derive(Clone, Copy)]
+pub(crate) struct Hidden<'a> {
+    pub place: Place<'a>,
+    pub are_halves: bool,
+    /// The values there to skip.
+    pub skipped: u64,
+}
+
+impl<'a> From<Place<'a>> for Hidden<'a> {
+    fn from(place: Place<'a>) -> Self {
+        Hidden { place, are_halves: false, skipped: 0 }
+    }
+}
+
+/// The rows that a mask allows, as a list on the GPU.
+pub(crate) struct Listed {
+    /// Each word of the mask, and the number of bits set before it.
+    pub(super) words: Vec<[u32; 2]>,
+    pub(super) list: Binding,
+}
+
+impl Listed {
+    /// The entries before a row.
+    fn position(&self, row: usize) -> usize {
+        let before = |&[word, earlier]: &[u32; 2]| (earlier + (word & !(u32::MAX << (row % 32))).count_ones()) as usize;
+        self.words.get(row / 32).map_or(self.list.size as usize / 4, before)
+    }
+}
+
 impl GpuHead {
     pub async fn new(gpu: &Gpu, head: &Head, table: Arc<Resident>) -> Result<Self> {
         let upload = |values: &[f32]| {
@@ -42,7 +72,13 @@ impl GpuHead {
 
     /// What a projection of one token runs.
     pub fn shaders(&self, gpu: &Gpu) -> [Shader; 2] {
-        [Shader::Project(self.table.decoder, self.kernel(gpu, 1)), Shader::Stage(self.table.decoder)]
+        let decoder = self.table.decoder;
+        [Shader::Project { decoder, kernel: self.kernel(gpu, 1), listed: false }, self.stager()]
+    }
+
+    fn stager(&self) -> Shader {
+        // Only the conversion by bits is sure to keep infinities and NaN.
+        Shader::Stage(Decoder { native_half: false, ..self.table.decoder })
     }
 
     pub fn kernel(&self, gpu: &Gpu, batch: usize) -> Kernel {
@@ -62,14 +98,14 @@ impl GpuHead {
         rows.min(self.table.layout.rows.min(readable) as u64) as usize
     }
 
-    /// Writes the logits of `rows` as `[token][row]`.
+    /// Writes the logits of `rows` as `[token][row]`. With a list, `rows` are positions in it.
     pub fn dispatches(
         &self,
         gpu: &Gpu,
         workspace: &mut Workspace,
-        hidden: Place<'_>,
+        hidden: Hidden<'_>,
         batch: usize,
-        rows: Range<usize>,
+        (rows, listed): (Range<usize>, Option<&Listed>),
         logits: Place<'_>,
     ) -> Vec<Dispatch> {
         let Resident { decoder, pieces, .. } = &*self.table;
@@ -77,16 +113,19 @@ impl GpuHead {
         for slab in cut(0..batch, self.slab_tokens(gpu)) {
             let kernel = self.kernel(gpu, slab.len());
             let (tile_rows, tile_tokens) = kernel.tile();
-            let staged_bytes = (slab.len() * decoder.quads() * 16) as u64;
+            let staged = workspace.scratch(gpu, Scratch::Staged, slab.len() * decoder.quads() * 16);
+            let shader = Shader::Project { decoder: *decoder, kernel, listed: listed.is_some() };
             dispatches.push(self.stage(gpu, workspace, hidden, slab.clone(), kernel));
 
             let most_rows = self.rows_in_time(gpu, slab.len()).min(MAX_WORKGROUPS * tile_rows);
             for (index, piece) in pieces.iter().enumerate() {
-                let ours = rows.start.max(piece.rows.start)..rows.end.min(piece.rows.end);
+                let [start, end] =
+                    [piece.rows.start, piece.rows.end].map(|row| listed.map_or(row, |listed| listed.position(row)));
+                let ours = rows.start.max(start)..rows.end.min(end);
                 for block in blocks(ours, slab.clone(), rows.len(), gpu.window_values(), most_rows) {
                     let (first, len) = block.logits(rows.clone());
                     let (logits, first_logit) = logits.window(first, len);
-                    let skipped = block.rows.start - piece.rows.start;
+                    let skipped = block.rows.start - if listed.is_some() { 0 } else { start };
                     let bias = self.bias.get(index);
                     let params = [
                         piece.first_byte as u32,
@@ -99,19 +138,21 @@ impl GpuHead {
                         bias.is_some().into(),
                         self.scale.to_bits(),
                         self.soft_cap.unwrap_or(0.0).to_bits(),
+                        piece.rows.start as u32,
                     ];
-                    let bindings = [
+                    let mut bindings = vec![
                         (0, piece.binding.clone()),
                         (1, workspace.slot(gpu, &params)),
-                        (2, workspace.staged(gpu, staged_bytes)),
+                        (2, staged.clone()),
                         (3, logits),
                         // With no bias, the shader reads nothing here, but something must be bound.
                         (4, bias.map_or_else(|| piece.binding.clone(), whole)),
                         (5, piece.side_binding()),
                     ];
+                    bindings.extend(listed.map(|listed| (6, listed.list.clone())));
                     // Tokens vary fastest, so that the workgroups that share rows find them in the cache.
                     let workgroups = [block.tokens.len().div_ceil(tile_tokens), block.rows.len().div_ceil(tile_rows)];
-                    dispatches.push(gpu.dispatch(Shader::Project(*decoder, kernel), bindings, workgroups));
+                    dispatches.push(gpu.dispatch(shader, bindings, workgroups));
                 }
             }
         }
@@ -123,21 +164,27 @@ impl GpuHead {
         &self,
         gpu: &Gpu,
         workspace: &mut Workspace,
-        hidden: Place<'_>,
+        hidden: Hidden<'_>,
         slab: Range<usize>,
         kernel: Kernel,
     ) -> Dispatch {
         let decoder = self.table.decoder;
         let width = decoder.width as u64;
-        let (hidden, first_value) = hidden.window(slab.start as u64 * width, slab.len() as u64 * width);
+        let (each, [start, end]) = (
+            1 + u64::from(hidden.are_halves),
+            [slab.start, slab.end].map(|token| hidden.skipped + token as u64 * width),
+        );
+        let (values, first_word) = hidden.place.window(start / each, end.div_ceil(each) - start / each);
+        let first_value = (u64::from(first_word) * each + start % each) as u32;
         let (span_stride, quad_stride) = match kernel {
             Kernel::Stream { .. } => (1, decoder.spans()),
             Kernel::Tiled { .. } => (decoder.span_quads(), 1),
         };
-        let params = workspace.slot(gpu, &[first_value, span_stride as u32, quad_stride as u32]);
-        let staged = workspace.staged(gpu, (slab.len() * decoder.quads() * 16) as u64);
+        let params =
+            workspace.slot(gpu, &[first_value, span_stride as u32, quad_stride as u32, hidden.are_halves.into()]);
+        let staged = workspace.scratch(gpu, Scratch::Staged, slab.len() * decoder.quads() * 16);
         let workgroups = [decoder.quads().div_ceil(THREADS), slab.len()];
-        gpu.dispatch(Shader::Stage(decoder), [(1, params), (2, hidden), (3, staged)], workgroups)
+        gpu.dispatch(self.stager(), [(1, params), (2, values), (3, staged)], workgroups)
     }
 }
 

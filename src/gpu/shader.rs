@@ -59,7 +59,11 @@ impl Decoder {
 pub(crate) enum Shader {
     Gather { decoder: Decoder, aligned: bool },
     Stage(Decoder),
-    Project(Decoder, Kernel),
+    Project { decoder: Decoder, kernel: Kernel, listed: bool },
+    ListRows,
+    Adjust,
+    Summarise,
+    Pick,
     ProbeHalf,
     ProbeSubgroup,
     Read,
@@ -74,31 +78,40 @@ macro_rules! wgsl {
 impl Shader {
     pub fn source(self) -> String {
         let threads = ("THREADS", THREADS);
+        let take = |listed| if listed { wgsl!("take_listed") } else { wgsl!("take_all") };
+        let ranking = |file| vec![wgsl!("requests"), wgsl!("noise"), wgsl!("ranks"), file];
         let (decoder, mut constants, mut files) = match self {
             Shader::Gather { decoder, aligned } => {
                 let rows = if aligned { wgsl!("rows_aligned") } else { wgsl!("rows_unaligned") };
                 (Some(decoder), vec![threads], vec![rows, wgsl!("gather")])
             }
             Shader::Stage(decoder) => (Some(decoder), vec![threads], vec![wgsl!("stage")]),
-            Shader::Project(decoder, Kernel::Stream { lanes, teams, rows, tokens, subgroups }) => (
+            Shader::Project { decoder, kernel: Kernel::Stream { lanes, teams, rows, tokens, subgroups }, listed } => (
                 Some(decoder),
                 vec![("LANES", lanes), ("TEAMS", teams), ("ROWS", rows), ("TOKENS", tokens)],
                 vec![
                     wgsl!("finish"),
+                    take(listed),
                     if subgroups { wgsl!("fold_subgroup") } else { wgsl!("fold_none") },
                     wgsl!("stream"),
                 ],
             ),
-            Shader::Project(decoder, Kernel::Tiled { row_threads, token_threads, rows, tokens }) => (
-                Some(decoder),
-                vec![
-                    ("ROW_THREADS", row_threads),
-                    ("TOKEN_THREADS", token_threads),
-                    ("ROWS", rows),
-                    ("TOKENS", tokens),
-                ],
-                vec![wgsl!("finish"), wgsl!("tiled")],
-            ),
+            Shader::Project { decoder, kernel: Kernel::Tiled { row_threads, token_threads, rows, tokens }, listed } => {
+                (
+                    Some(decoder),
+                    vec![
+                        ("ROW_THREADS", row_threads),
+                        ("TOKEN_THREADS", token_threads),
+                        ("ROWS", rows),
+                        ("TOKENS", tokens),
+                    ],
+                    vec![wgsl!("finish"), take(listed), wgsl!("tiled")],
+                )
+            }
+            Shader::ListRows => (None, vec![threads], vec![wgsl!("list_rows")]),
+            Shader::Adjust => (None, vec![threads], vec![wgsl!("requests"), wgsl!("adjust")]),
+            Shader::Summarise => (None, vec![threads], ranking(wgsl!("summarise"))),
+            Shader::Pick => (None, Vec::new(), ranking(wgsl!("pick"))),
             Shader::ProbeHalf => (None, vec![threads], vec![wgsl!("probe_half")]),
             Shader::ProbeSubgroup => (None, vec![threads], vec![wgsl!("probe_subgroup")]),
             Shader::Read => (None, vec![threads, ("LOADS", READ_LOADS)], vec![wgsl!("read")]),
@@ -118,6 +131,6 @@ impl Shader {
     }
 
     pub fn uses_subgroups(self) -> bool {
-        matches!(self, Shader::ProbeSubgroup | Shader::Project(_, Kernel::Stream { subgroups: true, .. }))
+        matches!(self, Shader::ProbeSubgroup | Shader::Project { kernel: Kernel::Stream { subgroups: true, .. }, .. })
     }
 }

@@ -7,9 +7,11 @@ use super::dispatch::{Dispatch, Place, encode, whole};
 use super::gather::GpuEmbedding;
 use super::project::GpuHead;
 use super::resident::Resident;
+use super::sample::{Answers, result_stride};
 use super::shader::{READ_LOADS, Shader, THREADS};
 use super::workspace::Workspace;
 use crate::error::Result;
+use crate::sample::{Allowed, Request};
 
 /// Gives the milliseconds that kernels take, with no upload, submission or readback in them.
 pub(crate) struct Timer<'a> {
@@ -47,9 +49,36 @@ impl<'a> Timer<'a> {
         for (tokens, rows) in head.submissions(self.gpu, hidden.len() / width) {
             let input = bytemuck::cast_slice(&hidden[tokens.start * width..tokens.end * width]);
             let dispatches = |workspace: &mut Workspace, input: Place<'_>, output: Place<'_>| {
-                head.dispatches(self.gpu, workspace, input, tokens.len(), rows.clone(), output)
+                head.dispatches(self.gpu, workspace, input.into(), tokens.len(), (rows.clone(), None), output)
             };
             total += self.call(input, tokens.len() * rows.len(), dispatches).await?;
+        }
+        Ok(total)
+    }
+
+    /// Draws with no mask.
+    pub async fn sample<'b>(
+        &self,
+        head: &GpuHead,
+        ids: std::ops::Range<usize>,
+        mut hidden: &[f32],
+        slabs: std::slice::Chunks<'b, Request<'b>>,
+    ) -> Result<f64> {
+        let mut total = 0.0;
+        for requests in slabs {
+            let states = hidden.split_off(..requests.len() * head.table.layout.width).unwrap_or_default();
+            let allowed = Allowed::new(ids.clone(), requests);
+            let dispatches = |workspace: &mut Workspace, input: Place<'_>, output: Place<'_>| {
+                head.sample_dispatches(
+                    self.gpu,
+                    workspace,
+                    input.into(),
+                    (&allowed, requests),
+                    Answers::Results(output),
+                )
+            };
+            let values = requests.len() * result_stride(allowed.count, requests);
+            total += self.call(bytemuck::cast_slice(states), values, dispatches).await?;
         }
         Ok(total)
     }

@@ -16,8 +16,16 @@ const PAGE_BYTES: usize = 64 * SLOT_BYTES;
 pub(crate) struct Workspace {
     parameters: Slots,
     inputs: Slots,
-    staged: Growing,
+    scratch: [Growing; 4],
     pub status: wgpu::Buffer,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Scratch {
+    Staged,
+    Scores,
+    Tallies,
+    List,
 }
 
 impl Workspace {
@@ -33,7 +41,8 @@ impl Workspace {
         Workspace {
             parameters: Slots::new(BufferUsages::UNIFORM),
             inputs: Slots::new(BufferUsages::STORAGE),
-            staged: Growing::new("staged states", BufferUsages::STORAGE),
+            scratch: ["staged states", "scores", "tallies", "list"]
+                .map(|label| Growing::new(label, BufferUsages::STORAGE)),
             status,
         }
     }
@@ -60,8 +69,8 @@ impl Workspace {
         self.inputs.write(gpu);
     }
 
-    pub(super) fn staged(&mut self, gpu: &Gpu, size: u64) -> Binding {
-        Binding { buffer: self.staged.at_least(gpu, size), offset: 0, size }
+    pub(super) fn scratch(&mut self, gpu: &Gpu, kind: Scratch, size: usize) -> Binding {
+        Binding { buffer: self.scratch[kind as usize].at_least(gpu, size as u64), offset: 0, size: size as u64 }
     }
 
     /// Makes a call's dispatches for the app's encoder. What goes wrong is an error here, and never reaches the device's

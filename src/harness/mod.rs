@@ -7,6 +7,7 @@ mod no_adapter;
 #[cfg(feature = "gpu")]
 mod placements;
 mod properties;
+mod sampling;
 #[cfg(feature = "gpu")]
 mod shaders;
 mod shapes;

@@ -12,6 +12,7 @@ use crate::{DeviceKind, Format};
 
 fn variants() -> HashSet<Shader> {
     let mut shaders = HashSet::from([Shader::ProbeHalf, Shader::ProbeSubgroup, Shader::Read]);
+    shaders.extend([Shader::ListRows, Shader::Adjust, Shader::Summarise, Shader::Pick]);
     for &format in Format::ALL {
         let ragged = 577usize.next_multiple_of(format.block_weights());
         for (width, alignment, extras, entry) in [
@@ -27,12 +28,19 @@ fn variants() -> HashSet<Shader> {
             shaders.extend([Shader::Stage(decoder), Shader::Gather { decoder, aligned: width == 8192 }]);
             for kind in [DeviceKind::Discrete, DeviceKind::Software] {
                 for batch in [1, 2, 4, 8, 16, 32, 64] {
-                    shaders.insert(Shader::Project(decoder, Kernel::choose(kind, abilities, decoder, batch)));
+                    let kernel = Kernel::choose(kind, abilities, decoder, batch);
+                    shaders.insert(Shader::Project {
+                        decoder,
+                        kernel,
+                        listed: matches!(alignment, 1 | 16) && matches!(batch, 2 | 32),
+                    });
                     if format == Format::Q4_0 && alignment == 2 {
                         shaders.extend(
-                            Kernel::candidates(kind, abilities, batch)
-                                .into_iter()
-                                .map(|kernel| Shader::Project(decoder, kernel)),
+                            Kernel::candidates(kind, abilities, batch).into_iter().map(|kernel| Shader::Project {
+                                decoder,
+                                kernel,
+                                listed: false,
+                            }),
                         );
                     }
                 }

@@ -41,7 +41,7 @@ impl Target {
 
 pub fn cpu(isa: Isa, precision: Precision, threads: usize) -> Target {
     let mut engine = Engine::new(Options::default().device(Device::Cpu).precision(precision)).unwrap();
-    engine.cpu = Arc::new(Cpu { isa, threads: Threads::new(Some(threads)).unwrap() });
+    engine.cpu = Arc::new(Cpu::new(isa, Threads::new(Some(threads)).unwrap()));
     Target { name: format!("{}, {precision:?}", isa.name()), engine, exact: precision == Precision::Exact }
 }
 

@@ -2,6 +2,7 @@
 
 use super::Model;
 use super::family::{EMBEDDING_MARKS, FAMILIES, Factor, GGUF_NAMES, Names, PLAIN, SIDE_TABLES, Scales};
+use super::gguf;
 use super::header::Container;
 use super::identity::Identity;
 use super::tensors::{self, Tensors};
@@ -179,7 +180,8 @@ pub(super) fn assemble(source: &mut dyn Tensors, chosen: &Chosen) -> Result<Mode
     let lacks = [embedding.as_ref().err(), head.as_ref().err()].into_iter().flatten().map(Error::to_string);
     let warnings: Vec<_> = doubt.into_iter().chain(lacks).collect();
     warnings.iter().for_each(|warning| log::warn!("{warning}"));
-    Model { embedding, head, family: identity.name.clone(), warnings }.checked()
+    let tokens = if survey.gguf { gguf::token_count(source.settings())? } else { None };
+    Model { embedding, head, family: identity.name.clone(), warnings }.checked()?.with_token_count(tokens)
 }
 
 /// The rows and the width of the head, or else of the embedding, from headers alone and whatever their type.

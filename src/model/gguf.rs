@@ -1,7 +1,7 @@
 //! The GGUF header, versions 2 and 3: counts, typed keys and values, then a description of each tensor.
 //!
 //! The GGUF crates that parse from plain bytes allocate what a header's counts claim, or fail on a tensor type newer
-//! than they are. This one allocates only for what it has read, and skips arrays, such as the tokenizer's.
+//! than they are. This one allocates only for what it has read, and keeps no array.
 
 use std::collections::BTreeMap;
 
@@ -21,6 +21,11 @@ const MAX_NAME: u64 = 65_535;
 const MAX_NESTING: usize = 8;
 const DEFAULT_ALIGNMENT: u64 = 32;
 
+/// The tokens' texts and their types. Converters fill both up to the table's rows.
+const TOKEN_KEYS: [&str; 2] = ["tokenizer.ggml.tokens", "tokenizer.ggml.token_type"];
+const UNUSED_TOKEN: u32 = 5;
+
+const INT32: u32 = 5;
 const STRING: u32 = 8;
 const ARRAY: u32 = 9;
 
@@ -55,7 +60,9 @@ pub(super) fn parse(start: &[u8], file_len: u64) -> Result<Header, Stop> {
     let mut values = Map::new();
     for _ in 0..key_count {
         let (key, kind) = (reader.name()?, reader.u32()?);
-        values.insert(key, reader.value(kind)?);
+        let value =
+            if kind == ARRAY && TOKEN_KEYS.contains(&key.as_str()) { reader.tokens()? } else { reader.value(kind)? };
+        values.insert(key, value);
     }
     let alignment = values.get("general.alignment").map_or(Some(DEFAULT_ALIGNMENT), Value::as_u64);
     let alignment = alignment.filter(|alignment| alignment.is_power_of_two());
@@ -73,6 +80,12 @@ pub(super) fn parse(start: &[u8], file_len: u64) -> Result<Header, Stop> {
         tensor.offset = tensor.offset.saturating_add(data_start);
     }
     Ok(Header { container: Container::Gguf, tensors, metadata: Settings::new(values), len: reader.position })
+}
+
+/// The number of tokens before the padding, if the metadata has a tokenizer.
+pub(super) fn token_count(metadata: &Settings) -> Result<Option<u64>> {
+    let [texts, types] = TOKEN_KEYS.map(|key| metadata.number(key));
+    Ok([texts?, types?].into_iter().flatten().map(|count| count as u64).filter(|&count| count > 0).min())
 }
 
 struct Reader<'a> {
@@ -148,6 +161,25 @@ impl<'a> Reader<'a> {
             12 => float_value(f64::from_le_bytes(self.fixed()?)),
             _ => return Err(error!(Model, "the header has a value of unknown type {kind}").into()),
         })
+    }
+
+    /// One of [`TOKEN_KEYS`], as the number of its entries up to the last that is no padding.
+    fn tokens(&mut self) -> Result<Value, Stop> {
+        let start = self.position;
+        self.skip_array(1)?;
+        let mut array = Reader { position: start, ..*self };
+        let (kind, count, mut tokens) = (array.u32()?, array.u64()?, 0);
+        for id in 0..count {
+            let is_padding = match kind {
+                STRING => {
+                    array.text().map(|text| text.starts_with(b"[PAD") && text == format!("[PAD{id}]").as_bytes())?
+                }
+                INT32 => array.u32()? == UNUSED_TOKEN,
+                _ => return Ok(Value::Null),
+            };
+            tokens = if is_padding { tokens } else { id + 1 };
+        }
+        Ok(tokens.into())
     }
 
     fn skip_array(&mut self, depth: usize) -> Result<(), Stop> {

@@ -16,6 +16,8 @@ mod safetensors;
 mod scaled;
 mod settings;
 mod tensors;
+#[cfg(not(target_family = "wasm"))]
+mod tokens;
 
 #[cfg(not(target_family = "wasm"))]
 pub use files::Loader;
@@ -124,6 +126,12 @@ impl Model {
             head: self.head().and_then(|end| Ok(end.slice(within("head", end.ids())?))),
             ..self.clone()
         })
+    }
+
+    /// Marks the head's rows from `tokens` on as padding. A tokenizer may have tokens that the head lacks.
+    fn with_token_count(self, tokens: Option<u64>) -> Result<Self> {
+        let (Ok(head), Some(tokens @ 1..)) = (&self.head, tokens) else { return Ok(self) };
+        self.with_head(head.clone().with_tokens(tokens.min(head.all_rows() as u64) as usize)?)
     }
 
     fn checked(self) -> Result<Self> {

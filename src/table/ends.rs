@@ -80,12 +80,23 @@ pub struct Head {
     bias: Option<Arc<[f32]>>,
     soft_cap: Option<f32>,
     first_id: usize,
+    /// The rows of the whole table, of which this may be a slice.
+    all_rows: usize,
+    tokens: usize,
 }
 
 impl Head {
     /// A head that returns plain dot products.
     pub fn new(table: Table) -> Self {
-        Head { table, scale: 1.0, bias: None, soft_cap: None, first_id: 0 }
+        Head {
+            all_rows: table.rows(),
+            tokens: table.rows(),
+            table,
+            scale: 1.0,
+            bias: None,
+            soft_cap: None,
+            first_id: 0,
+        }
     }
 
     /// Sets the factor on every dot product. A model's scales on the hidden state and on the logits both go here.
@@ -105,6 +116,21 @@ impl Head {
         let (bias, rows) = (bias.into(), self.table.rows());
         ensure!(bias.len() == rows, Input, "the bias has {} values, but the head has {rows} rows", bias.len());
         Ok(Head { bias: Some(bias), ..self })
+    }
+
+    /// Says that only the ids below `tokens` are tokens. The rows past that are padding: `project` still gives their
+    /// logits, but they are never sampled.
+    ///
+    /// # Errors
+    /// If that is zero, or more than the rows.
+    pub fn with_tokens(self, tokens: usize) -> Result<Self> {
+        let rows = self.all_rows;
+        ensure!(
+            (1..=rows).contains(&tokens),
+            Input,
+            "the token count is {tokens}; it must be from 1 to the head's {rows} rows"
+        );
+        Ok(Head { tokens, ..self })
     }
 
     /// Sets or removes the soft-cap.
@@ -146,6 +172,15 @@ impl Head {
     /// The factor on every dot product.
     pub fn scale(&self) -> f32 {
         self.scale
+    }
+
+    /// The number of the model's ids that are no padding: from its tokenizer where that is known, and else all.
+    pub fn tokens(&self) -> usize {
+        self.tokens
+    }
+
+    pub(crate) fn all_rows(&self) -> usize {
+        self.all_rows
     }
 
     /// The term added for each row.

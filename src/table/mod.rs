@@ -203,6 +203,7 @@ impl Table {
             row_bytes,
             bytes: &self.weights.bytes()[rows.start * row_bytes..rows.end * row_bytes],
             scales: self.scales.as_deref().map(|scales| scales.view(self.first_scaled + rows.start)),
+            list: None,
         }
     }
 }

@@ -6,21 +6,46 @@ use super::Layout;
 use super::scales::ScalesView;
 use crate::simd::Simd;
 
-/// A range of a table's rows, numbered from zero.
+/// A range or a list of a table's rows, numbered from zero.
 #[derive(Clone, Copy)]
 pub(crate) struct Rows<'a> {
     pub layout: Layout,
     pub row_bytes: usize,
     pub bytes: &'a [u8],
     pub(super) scales: Option<ScalesView<'a>>,
+    /// The id of each row, and the id that `bytes` start at.
+    pub(super) list: Option<(&'a [u32], usize)>,
 }
 
 impl<'a> Rows<'a> {
+    /// Only the rows of `ids`, where the first of these has `first_id`.
+    pub fn listed(self, ids: &'a [u32], first_id: usize) -> Self {
+        Rows { layout: Layout { rows: ids.len(), ..self.layout }, list: Some((ids, first_id)), ..self }
+    }
+
+    pub fn is_listed(&self) -> bool {
+        self.list.is_some()
+    }
+
+    /// Which row of `bytes` a row is.
+    #[inline(always)]
+    pub fn source(&self, row: usize) -> usize {
+        match self.list {
+            Some((ids, first_id)) => ids[row] as usize - first_id,
+            None => row,
+        }
+    }
+
+    /// The value of each row, from one for each row of `bytes`.
+    pub fn pick(&self, values: &[f32]) -> Vec<f32> {
+        (0..self.layout.rows).map(|row| values[self.source(row)]).collect()
+    }
+
     /// The bytes of part of a row. `columns` is whole blocks.
     #[inline(always)]
     fn part(&self, row: usize, columns: Range<usize>) -> &'a [u8] {
         let format = self.layout.format;
-        &self.bytes[row * self.row_bytes..][format.bytes_of(columns.start)..format.bytes_of(columns.end)]
+        &self.bytes[self.source(row) * self.row_bytes..][format.bytes_of(columns.start)..format.bytes_of(columns.end)]
     }
 
     /// Fills `weights` from a row, starting at `column`. A factor on the whole row is left out, as a product can
@@ -29,21 +54,21 @@ impl<'a> Rows<'a> {
     pub fn decode<S: Simd>(&self, s: S, row: usize, column: usize, weights: &mut [f32]) {
         self.layout.format.decode(s, self.part(row, column..column + weights.len()), weights);
         if let Some(scales) = self.scales.as_ref().filter(|scales| scales.along_rows) {
-            scales.apply(s, row, column, weights);
+            scales.apply(s, self.source(row), column, weights);
         }
     }
 
     /// The factor that [`Rows::decode`] leaves out of each row. Empty if it leaves out none.
     pub fn row_factors(&self) -> Vec<f32> {
         let scales = self.scales.iter().filter(|scales| !scales.along_rows);
-        scales.flat_map(|scales| (0..self.layout.rows).map(|row| scales.at(row, 0).0)).collect()
+        scales.flat_map(|scales| (0..self.layout.rows).map(|row| scales.at(self.source(row), 0).0)).collect()
     }
 
     /// Fills `weights` with a whole row, all its scales applied.
     pub fn read<S: Simd>(&self, s: S, row: usize, weights: &mut [f32]) {
         self.layout.format.decode(s, self.part(row, 0..weights.len()), weights);
         if let Some(scales) = &self.scales {
-            scales.apply(s, row, 0, weights);
+            scales.apply(s, self.source(row), 0, weights);
         }
     }
 
@@ -53,7 +78,7 @@ impl<'a> Rows<'a> {
         self.layout.format.decode_reference(self.part(row, 0..weights.len()), &mut weights);
         if let Some(scales) = &self.scales {
             for (column, weight) in weights.iter_mut().enumerate() {
-                let (factor, offset) = scales.at(row, column / scales.block[1]);
+                let (factor, offset) = scales.at(self.source(row), column / scales.block[1]);
                 *weight = *weight * factor + offset;
             }
         }
@@ -63,6 +88,6 @@ impl<'a> Rows<'a> {
     /// The factor and the offset of a row's block of columns, where the table has scales.
     #[cfg(feature = "gpu")]
     pub fn scale(&self, row: usize, block: usize) -> Option<(f32, f32)> {
-        self.scales.map(|scales| scales.at(row, block))
+        self.scales.map(|scales| scales.at(self.source(row), block))
     }
 }

@@ -195,8 +195,8 @@ fn bench_reports_each_case() {
     for device in devices() {
         let args = format!("bench --shape 64x32 --format q8_0 --batch 2 --json --device {device}");
         let report = json_of(&mut bookend(&Folder::new(), &args));
-        assert_eq!((&report["schema"], report["results"].as_array().unwrap().len()), (&json!(1), 2));
-        for (result, op) in report["results"].as_array().unwrap().iter().zip(["embed", "project"]) {
+        assert_eq!((&report["schema"], report["results"].as_array().unwrap().len()), (&json!(1), 3));
+        for (result, op) in report["results"].as_array().unwrap().iter().zip(["embed", "project", "sample"]) {
             let case = ["op", "format", "rows", "width", "batch"].map(|key| result[key].clone());
             assert_eq!(json!(case), json!([op, "q8_0", 64, 32, 2]));
             assert!(result["median_ms"].as_f64().unwrap() > 0.0 && result["device"].is_string());
@@ -351,4 +351,35 @@ fn inspect_prints_the_plan_and_a_forced_placement_is_kept_or_refused() {
         "project m.gguf --hidden h.npy --out l.npy --device gpu --gpu-budget 10 --spill-to gpu",
     ));
     assert_eq!(read_npy(folder.path().join("l.npy")).1, [10.0, 32.0, 54.0]);
+}
+
+#[test]
+fn sample_draws_the_steps_of_one_sequence() {
+    let folder = with_model();
+    folder.put("h.npy", npy("<f4", false, "3, 2", &[1f32, 0.0, -1.0, 0.0, 1.0, 0.0]));
+    folder.put("flat.npy", npy("<f4", false, "40, 2", &[0f32; 80]));
+    folder.put("one.npy", npy("<u4", false, "1,", &[0b011u32]));
+    folder.put("each.npy", npy("<i4", false, "3, 1", &[1, -2, -1]));
+    folder.put("none.npy", npy("<u4", false, "1,", &[0u32]));
+    let mut sequences = Vec::new();
+    for device in devices() {
+        let run = |flags: &str| bookend(&folder, &format!("sample m.gguf --device {device} --hidden {flags}"));
+        let greedy = |flags: &str| {
+            let report = json_of(&mut run(format!("h.npy --temperature 0 --json {flags}").trim()));
+            json!([report["tokens"], report["bytes_read"]])
+        };
+        assert_eq!(greedy(""), json!([[2, 0, 2], 72]));
+        assert_eq!(greedy("--mask one.npy"), json!([[1, 0, 1], 48]));
+        assert_eq!(greedy("--mask each.npy"), json!([[0, 1, 2], 48]));
+        assert_eq!(greedy("--token-count 2"), json!([[1, 0, 1], 48]));
+        assert_eq!(greedy("--logit-bias 0=-inf --presence-penalty 3 --prompt 2")[0], json!([1, 1, 2]));
+        assert!(succeed(&mut run("h.npy --top-k 1 --candidates 2")).starts_with("2\t2:0.0000\n0\t"));
+        sequences.extend([7, 8].map(|seed| succeed(&mut run(&format!("flat.npy --exact --seed {seed}")))));
+        assert_mentions(fail(&mut run("h.npy --mask none.npy"), 1), &["allows no token"]);
+        assert_mentions(fail(&mut run("flat.npy --mask each.npy"), 1), &["[3, 1]", "[40, words]"]);
+        assert_mentions(fail(&mut run("h.npy --temperature -1"), 1), &["temperature is -1"]);
+        assert_mentions(fail(&mut run("h.npy --top-k few"), 2), &["--top-k"]);
+    }
+    assert!(sequences[0] != sequences[1] && sequences.chunks(2).all(|pair| pair == &sequences[..2]));
+    assert!(["0", "1", "2"].iter().all(|token| sequences[0].contains(token)));
 }

@@ -2,7 +2,7 @@
 
 use bookend::bench::random::{self, Random};
 use bookend::interop::{self, Slice, Workspace};
-use bookend::{Engine, ErrorKind, Format, Model, Options, Table, Tier};
+use bookend::{Engine, ErrorKind, Format, Head, Model, Options, Sampler, Sampling, Table, Tier};
 
 use crate::app::App;
 use crate::support::*;
@@ -187,4 +187,76 @@ fn everything_can_be_dropped_in_any_order_with_work_in_flight() {
         app.queue.submit(commands);
         assert!(relative_error(&app.read(&output), &expected) < 1e-5);
     }
+}
+
+#[test]
+fn drawn_ids_feed_the_next_gather_and_the_penalties_with_no_readback() {
+    const STEPS: usize = 24;
+    let model = tied(random::table(Format::F16, 40, 256, 1).unwrap());
+    let Some(app) = App::new(Options::default(), &model) else { return };
+    let sampling = Sampling::default().temperature(0.1).frequency_penalty(0.2).repetition_penalty(1.2).bias(3, 0.3);
+    let mut samplers = [sampling.clone().top_k(5), sampling.penalty_window(4).seed(1), Sampling::greedy()]
+        .map(|sampling| Sampler::new(sampling).unwrap());
+    samplers.iter_mut().for_each(|sampler| sampler.observe(&[3, 3, 9, 1, 2]));
+    samplers[1].set_mask(Some(&[0xFF])).unwrap();
+
+    let (on_cpu, mut twins, mut expected) = (cpu().load(&model).unwrap(), samplers.clone(), vec![5, 6, 7]);
+    twins.iter_mut().zip(&expected).for_each(|(twin, &id)| twin.observe(&[id]));
+    let (tokens, hidden) = (app.buffer(&[&[0][..], &expected, &[0; 3 * STEPS]].concat()), app.buffer(&[0f32; 3 * 256]));
+    let (mut workspace, mut encoder, hidden) =
+        (Workspace::new(&app.vocab).unwrap(), app.encoder(), Slice::at(&hidden, 0));
+    for step in 0..STEPS {
+        let ids = Slice::at(&tokens, 4 + 12 * step as u64);
+        interop::record_embed(&app.vocab, &mut workspace, &mut encoder, ids, 3, hidden.clone()).unwrap();
+        let tokens = Slice::at(&tokens, 4);
+        interop::record_sample(
+            &app.vocab,
+            &mut workspace,
+            &mut encoder,
+            hidden.clone(),
+            &mut samplers,
+            tokens,
+            step + 1,
+        )
+        .unwrap();
+        expected.extend(on_cpu.sample_batch(&embed(&on_cpu, &expected[3 * step..]), &mut twins).unwrap());
+    }
+    app.queue.submit([encoder.finish()]);
+    assert_eq!((&app.read::<u32>(&tokens)[1..], app.read::<u32>(workspace.status())), (&expected[..], vec![0]));
+    assert_eq!(samplers[0].step(), STEPS as u64);
+}
+
+#[test]
+fn hidden_states_can_be_f16_and_one_that_is_not_finite_gives_no_token() {
+    let head = Head::new(Table::from_f32(counting(9, 3), 9, 3).unwrap()).with_soft_cap(Some(500.0)).unwrap();
+    let Some(app) = App::new(Options::default(), &Model::from_tables(None, Some(head)).unwrap()) else { return };
+    let states = [1.0, -2.0, 0.5, 6e-8, 0.0, 3.0, f32::INFINITY, 0.0, 0.0].map(half::f16::from_f32);
+    let hidden = Slice::at(&app.buffer(&[&[0; 2][..], &states.map(half::f16::to_bits), &[0]].concat()), 4).f16();
+    let (logits, tokens, mut encoder) = (app.buffer(&[0f32; 18]), app.buffer(&[0u32; 3]), app.encoder());
+    let (mut workspace, mut samplers) =
+        (Workspace::new(&app.vocab).unwrap(), vec![Sampler::new(Sampling::greedy()).unwrap(); 3]);
+    interop::record_project(&app.vocab, &mut workspace, &mut encoder, hidden.clone(), 2, Slice::at(&logits, 0))
+        .unwrap();
+    let mut draw = |tokens, position| {
+        interop::record_sample(
+            &app.vocab,
+            &mut workspace,
+            &mut encoder,
+            hidden.clone(),
+            &mut samplers,
+            tokens,
+            position,
+        )
+    };
+    assert_mentions(draw(Slice::at(&tokens, 0), 1).unwrap_err(), &["`tokens` would end at byte 24"]);
+    assert_mentions(draw(Slice::at(&tokens, 0).f16(), 0).unwrap_err(), &["cannot be f16"]);
+    draw(Slice::at(&tokens, 0), 0).unwrap();
+    app.queue.submit([encoder.finish()]);
+    let expected = project(&cpu().load(app.vocab.model()).unwrap(), &states.map(f32::from)[..6]);
+    assert!(relative_error(&app.read(&logits), &expected) < 1e-6);
+    assert_eq!(
+        (app.read::<u32>(&tokens), app.read::<u32>(workspace.status())),
+        (vec![0, 8, u32::MAX], vec![Workspace::NO_TOKEN])
+    );
+    assert_eq!(samplers[0].step(), 1);
 }

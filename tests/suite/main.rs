@@ -21,5 +21,6 @@ mod placement;
 mod real_models;
 #[cfg(feature = "gpu")]
 mod row_cache;
+mod sampling;
 mod scaled;
 mod support;

@@ -3,7 +3,8 @@
 use crate::cli::{bookend, devices, npy, read_npy, succeed};
 use crate::support::*;
 
-fn check(id: &str) {
+fn check(id: &str, tokens: usize) {
+    assert_eq!(bookend::Model::open(id).unwrap().head().unwrap().tokens(), tokens);
     let expected = Arrays::open(fixture(&format!("real/{}.safetensors", id.split_once('/').unwrap().1)));
     let (folder, hidden, columns) = (Folder::new(), expected.get::<f32>("hidden"), expected.ids("columns"));
     folder.put("h.npy", npy("<f4", false, &format!("3, {}", hidden.len() / 3), &hidden));
@@ -30,20 +31,21 @@ fn check(id: &str) {
 }
 
 macro_rules! models {
-    ($($test:ident: $id:literal,)+) => {$(
+    ($($test:ident: $id:literal with $tokens:literal,)+) => {$(
         #[test]
         #[ignore = "downloads the model"]
         fn $test() {
-            check($id);
+            check($id, $tokens);
         }
     )+};
 }
 
+// Each count is the length of the tokenizer in transformers.
 models! {
-    smollm2_matches_transformers: "HuggingFaceTB/SmolLM2-135M-Instruct",
-    gpt2_matches_transformers: "openai-community/gpt2",
-    pythia_matches_transformers: "EleutherAI/pythia-70m",
-    flan_t5_matches_transformers: "google/flan-t5-small",
-    whisper_matches_transformers: "openai/whisper-tiny",
-    xlm_roberta_matches_transformers: "FacebookAI/xlm-roberta-base",
+    smollm2_matches_transformers: "HuggingFaceTB/SmolLM2-135M-Instruct" with 49_152,
+    gpt2_matches_transformers: "openai-community/gpt2" with 50_257,
+    pythia_matches_transformers: "EleutherAI/pythia-70m" with 50_277,
+    flan_t5_matches_transformers: "google/flan-t5-small" with 32_100,
+    whisper_matches_transformers: "openai/whisper-tiny" with 51_865,
+    xlm_roberta_matches_transformers: "FacebookAI/xlm-roberta-base" with 250_002,
 }

@@ -1,14 +1,13 @@
 //! The command line.
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use bookend::{Device, Format, Loader, Model, Options, Tier};
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use bookend::{Format, Sampling};
 use clap::{Args, Parser, ValueEnum};
 
 use crate::estimate::PRESETS;
-use crate::progress;
+use crate::setup::{Hardware, Load};
 
 const MODEL_HELP: &str = "A .safetensors or .gguf file, a shard, an index file, a model folder or a Hugging Face id";
 
@@ -30,6 +29,8 @@ pub enum Command {
     Embed(Embed),
     /// Project hidden states to logits
     Project(Project),
+    /// Draw a token from each hidden state, as the steps of one sequence
+    Sample(Sample),
     /// Measure what compressing the head costs on your hidden states
     Quality(Quality),
     /// Time the operations, on a model or on random tables
@@ -43,6 +44,7 @@ impl Command {
             Command::Inspect(Inspect { hardware, .. })
             | Command::Embed(Embed { hardware, .. })
             | Command::Project(Project { hardware, .. })
+            | Command::Sample(Sample { hardware, .. })
             | Command::Quality(Quality { hardware, .. })
             | Command::Bench(Bench { hardware, .. }) => hardware.threads,
         }
@@ -101,6 +103,80 @@ pub struct Project {
 }
 
 #[derive(Args)]
+#[command(allow_negative_numbers = true)]
+pub struct Sample {
+    #[arg(help = MODEL_HELP)]
+    pub model: PathBuf,
+    /// States after the final norm: f16, f32 or f64, [width] or [n, width]
+    #[arg(long, value_name = "HIDDEN.npy")]
+    pub hidden: PathBuf,
+    #[command(flatten)]
+    pub draw: Draw,
+    /// The allowed tokens, as 32-bit words with the lowest bit first: [words], or [n, words] for a mask at each step
+    #[arg(long, value_name = "WORDS.npy")]
+    pub mask: Option<PathBuf>,
+    /// Tokens before the first step, for the penalties: such as 5,17,9, or a .npy file
+    #[arg(long, value_name = "IDS")]
+    pub prompt: Option<OsString>,
+    /// The ids from this one on are padding [default: from the tokenizer]
+    #[arg(long, value_name = "N")]
+    pub token_count: Option<usize>,
+    /// Also list this many of the likeliest tokens at each step, with their log-probabilities
+    #[arg(long, value_name = "N")]
+    pub candidates: Option<usize>,
+    /// Never round hidden states, so that a seed gives the same tokens on every device
+    #[arg(long)]
+    pub exact: bool,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub load: Load,
+    #[command(flatten)]
+    pub hardware: Hardware,
+}
+
+#[derive(Args)]
+pub struct Draw {
+    /// Divides the logits; 0 is greedy
+    #[arg(long, value_name = "T", default_value = "1")]
+    temperature: f32,
+    /// Keep the K best tokens; 0 keeps all
+    #[arg(long, value_name = "K", default_value = "0")]
+    top_k: usize,
+    /// Keep the fewest best tokens that have this share of the probability
+    #[arg(long, value_name = "P", default_value = "1")]
+    top_p: f32,
+    /// Keep the tokens with at least this share of the best one's probability
+    #[arg(long, value_name = "P", default_value = "0")]
+    min_p: f32,
+    /// Chooses the noise
+    #[arg(long, value_name = "N", default_value = "0")]
+    seed: u64,
+    /// Add to some tokens' logits, such as 17=2.5,9=-inf
+    #[arg(long, value_name = "ID=X", value_delimiter = ',', value_parser = bias)]
+    logit_bias: Vec<(u32, f32)>,
+    /// Divides the logit of a token that has come before, or multiplies a negative one
+    #[arg(long, value_name = "X", default_value = "1")]
+    repetition_penalty: f32,
+    /// Taken off a token's logit for each time that it has come
+    #[arg(long, value_name = "X", default_value = "0")]
+    frequency_penalty: f32,
+    /// Taken off the logit of a token that has come
+    #[arg(long, value_name = "X", default_value = "0")]
+    presence_penalty: f32,
+}
+
+impl Draw {
+    pub fn sampling(&self) -> Sampling {
+        let sampling = Sampling::default().temperature(self.temperature).top_k(self.top_k).top_p(self.top_p);
+        let sampling = sampling.min_p(self.min_p).seed(self.seed).repetition_penalty(self.repetition_penalty);
+        let sampling = sampling.frequency_penalty(self.frequency_penalty).presence_penalty(self.presence_penalty);
+        self.logit_bias.iter().fold(sampling, |sampling, &(id, bias)| sampling.bias(id, bias))
+    }
+}
+
+#[derive(Args)]
 #[command(mut_arg("compress", |arg| arg.required(true)), mut_arg("mmap", |arg| arg.hide(true).conflicts_with("compress")))]
 #[command(mut_arg("compress_only", |arg| arg.hide(true).conflicts_with("compress")))]
 pub struct Quality {
@@ -151,7 +227,7 @@ pub struct Bench {
     #[arg(long, value_name = "ROWSxWIDTH", value_parser = shape)]
     pub shape: Option<(usize, usize)>,
     /// The operations to time
-    #[arg(long, value_delimiter = ',', default_value = "embed,project")]
+    #[arg(long, value_delimiter = ',', default_value = "embed,project,sample")]
     pub op: Vec<Op>,
     /// The formats of the random tables [default: those of f16,bf16,q8_0,q6_k,q4_k,q4_0 that fit the width]
     #[arg(long, value_delimiter = ',')]
@@ -175,156 +251,8 @@ pub struct Bench {
 pub enum Op {
     Embed,
     Project,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum End {
-    Embedding,
-    Head,
-}
-
-#[derive(Args, Clone)]
-#[command(next_help_heading = "Loading")]
-pub struct Load {
-    /// Compress the tables while loading; this changes the answers
-    #[arg(long, value_name = "FORMAT", ignore_case = true)]
-    #[arg(value_parser = PossibleValuesParser::new(["sfp", "fp8", "q8_0", "q4_0", "f16", "bf16"]).try_map(|name| name.parse::<Format>()))]
-    pub compress: Option<Format>,
-    /// Compress just one of the tables
-    #[arg(long, value_name = "TABLE", requires = "compress")]
-    compress_only: Option<End>,
-    /// Keep the tables mapped from their files, even with --compress
-    #[arg(long)]
-    mmap: bool,
-    /// Take the embedding from this tensor
-    #[arg(long, value_name = "TENSOR")]
-    embedding_name: Option<String>,
-    /// Take the head from this tensor
-    #[arg(long, value_name = "TENSOR")]
-    head_name: Option<String>,
-    /// Take the head's bias from this tensor
-    #[arg(long, value_name = "TENSOR")]
-    bias_name: Option<String>,
-    /// Multiply rows by this, in place of the model's own scale
-    #[arg(long, value_name = "X", allow_negative_numbers = true)]
-    embedding_scale: Option<f32>,
-    /// Multiply dot products by this, in place of the model's own scale
-    #[arg(long, value_name = "X", allow_negative_numbers = true)]
-    logit_scale: Option<f32>,
-    /// Use this soft-cap, or none if it is 0
-    #[arg(long, value_name = "X")]
-    soft_cap: Option<f32>,
-}
-
-impl Load {
-    pub fn uncompressed(&self) -> Load {
-        Load { compress: None, ..self.clone() }
-    }
-
-    /// If the command uses only the end `used`, the other is not compressed.
-    pub fn open(&self, model: &Path, used: Option<End>) -> bookend::Result<Model> {
-        let mut loader = Loader::new().progress(progress::bar()).mapped(self.mmap);
-        let format_for =
-            |end| self.compress.filter(|_| [used, self.compress_only].iter().flatten().all(|&only| only == end));
-        if let Some(format) = format_for(End::Embedding) {
-            loader = loader.compress_embedding(format);
-        }
-        if let Some(format) = format_for(End::Head) {
-            loader = loader.compress_head(format);
-        }
-        if let Some(name) = &self.embedding_name {
-            loader = loader.embedding_name(name);
-        }
-        if let Some(name) = &self.head_name {
-            loader = loader.head_name(name);
-        }
-        if let Some(name) = &self.bias_name {
-            loader = loader.bias_name(name);
-        }
-        let mut model = loader.open(model)?;
-        if let Some(scale) = self.embedding_scale {
-            model = model.with_embedding(model.embedding()?.clone().with_scale(scale)?)?;
-        }
-        if let Some(scale) = self.logit_scale {
-            model = model.with_head(model.head()?.clone().with_scale(scale)?)?;
-        }
-        if let Some(cap) = self.soft_cap {
-            model = model.with_head(model.head()?.clone().with_soft_cap((cap != 0.0).then_some(cap))?)?;
-        }
-        Ok(model)
-    }
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Hardware")]
-pub struct Hardware {
-    /// auto, cpu, gpu, or an index or part of a name from `bookend devices`
-    #[arg(long, default_value = "auto")]
-    pub device: Device,
-    /// Threads for the CPU kernels and for compression [default: one for each core]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
-    pub threads: Option<u16>,
-    /// The largest GPU binding, in bytes or such as 64MiB
-    #[arg(long, value_name = "SIZE", value_parser = size)]
-    max_binding: Option<u64>,
-    /// Where the tables go; if they cannot, that is an error
-    #[arg(long, default_value = "auto")]
-    placement: Place,
-    /// The same, for the embedding alone
-    #[arg(long, value_name = "PLACEMENT", hide_possible_values = true)]
-    embedding_placement: Option<Place>,
-    /// The same, for the head alone
-    #[arg(long, value_name = "PLACEMENT", hide_possible_values = true)]
-    head_placement: Option<Place>,
-    /// The most that a GPU holds or shares; the CPU takes the other rows [default: half of a discrete card]
-    #[arg(long, value_name = "SIZE", value_parser = size)]
-    gpu_budget: Option<u64>,
-    /// Another GPU for rows that do not fit; may be repeated
-    #[arg(long, value_name = "DEVICE")]
-    spill_to: Vec<Device>,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Place {
-    /// The planner chooses
-    Auto,
-    /// The GPU reads the host's bytes in place
-    Shared,
-    /// The GPU gets a copy
-    Device,
-    /// The CPU reads the host's bytes
-    Host,
-}
-
-impl Place {
-    fn tier(self) -> Option<Tier> {
-        match self {
-            Place::Auto => None,
-            Place::Shared => Some(Tier::Shared),
-            Place::Device => Some(Tier::Device),
-            Place::Host => Some(Tier::Host),
-        }
-    }
-}
-
-impl Hardware {
-    pub fn options(&self, exact: bool) -> Options {
-        let mut options = Options::default().device(self.device.clone());
-        options = self.spill_to.iter().cloned().fold(options, Options::spill_to);
-        if let Some(bytes) = self.max_binding {
-            options = options.max_binding(bytes);
-        }
-        if let Some(bytes) = self.gpu_budget {
-            options = options.gpu_budget(bytes);
-        }
-        if let Some(tier) = self.embedding_placement.unwrap_or(self.placement).tier() {
-            options = options.embedding_placement(tier);
-        }
-        if let Some(tier) = self.head_placement.unwrap_or(self.placement).tier() {
-            options = options.head_placement(tier);
-        }
-        if exact { options.precision(bookend::Precision::Exact) } else { options }
-    }
+    /// Top-k 40 and top-p 0.95
+    Sample,
 }
 
 fn shape(text: &str) -> Result<(usize, usize), &'static str> {
@@ -334,29 +262,12 @@ fn shape(text: &str) -> Result<(usize, usize), &'static str> {
     parts.filter(|&(rows, width)| rows > 0 && width > 0).ok_or("expected ROWSxWIDTH, such as 128256x2048")
 }
 
+fn bias(text: &str) -> Result<(u32, f32), &'static str> {
+    let parts = text.split_once('=').and_then(|(id, bias)| Some((id.trim().parse().ok()?, bias.trim().parse().ok()?)));
+    parts.ok_or("expected ID=BIAS, such as 17=2.5 or 9=-inf")
+}
+
 fn bandwidth(text: &str) -> Result<f64, &'static str> {
     let number = text.to_lowercase().trim_end_matches("gb/s").trim().parse().ok();
     number.filter(|number: &f64| number.is_normal() && *number > 0.0).ok_or("expected GB/s, above zero")
-}
-
-fn size(text: &str) -> Result<u64, &'static str> {
-    const EXPECTED: &str = "expected bytes, or a size such as 64MiB or 1.5GB";
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let unit: u64 = match unit.to_lowercase().as_str() {
-        "" | "b" => 1,
-        "k" | "kib" => 1 << 10,
-        "m" | "mib" => 1 << 20,
-        "g" | "gib" => 1 << 30,
-        "kb" => 1_000,
-        "mb" => 1_000_000,
-        "gb" => 1_000_000_000,
-        _ => return Err(EXPECTED),
-    };
-    number
-        .trim()
-        .parse()
-        .ok()
-        .filter(|&number: &f64| number >= 0.0)
-        .map(|number| (number * unit as f64) as u64)
-        .ok_or(EXPECTED)
 }

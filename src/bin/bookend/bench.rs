@@ -51,6 +51,7 @@ pub fn bench(args: &Bench) -> Outcome {
                 let op = match op {
                     Op::Embed => bench::Op::Embed,
                     Op::Project => bench::Op::Project,
+                    Op::Sample => bench::Op::Sample,
                 };
                 let result = bench::measure(&vocab, op, batch as usize)?;
                 writeln!(table, "{}", line(&result, bandwidth))?;

@@ -31,13 +31,13 @@ pub fn devices(json: bool) -> Outcome {
 }
 
 pub fn inspect(args: &Inspect) -> Outcome {
-    let model = args.load.open(&args.model, None)?;
+    let model = args.load.open_with(bookend::Loader::new(), &args.model, None)?;
     let placement = Engine::new(args.hardware.options(false).expected_batch(args.batch as usize))?.plan(&model)?;
     let (embedding, head) = (model.embedding().ok(), model.head().ok());
     if args.json {
         let embedding = embedding.map(|end| merged(table_json(end.table()), json!({ "scale": end.scale() })));
         let head = head.map(|end| {
-            let extras = json!({ "scale": end.scale(), "bias": end.bias().is_some(), "soft_cap": end.soft_cap() });
+            let extras = json!({ "scale": end.scale(), "bias": end.bias().is_some(), "soft_cap": end.soft_cap(), "tokens": end.tokens() });
             merged(table_json(end.table()), extras)
         });
         return print_json(&json!({
@@ -61,6 +61,7 @@ pub fn inspect(args: &Inspect) -> Outcome {
         let bias = if head.bias().is_some() { "a bias" } else { "no bias" };
         let cap = head.soft_cap().map_or("no soft-cap".into(), |cap| format!("soft-cap {cap}"));
         writeln!(out, "head       {}, scale {}, {bias}, {cap}", table_text(head.table()), head.scale())?;
+        writeln!(out, "tokens     {}, and {} rows of padding", head.tokens(), head.table().rows() - head.tokens())?;
     }
     writeln!(out, "device     {}", placement.device)?;
     let mut label = "placement";

@@ -8,6 +8,8 @@ mod npy;
 mod progress;
 mod quality;
 mod run;
+mod sample;
+mod setup;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -51,6 +53,7 @@ fn execute(command: Command) -> Outcome {
         Command::Estimate(args) => estimate::estimate(&args),
         Command::Embed(args) => run::embed(&args),
         Command::Project(args) => run::project(&args),
+        Command::Sample(args) => sample::sample(&args),
         Command::Quality(args) => quality::quality(&args),
         Command::Bench(args) => bench::bench(&args),
     }

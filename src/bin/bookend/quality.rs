@@ -7,8 +7,9 @@ use indicatif::HumanBytes;
 use rayon::prelude::*;
 use serde_json::json;
 
-use crate::args::{End, Quality};
+use crate::args::Quality;
 use crate::run::{checked_ids, read_hidden, read_ids, step_tokens};
+use crate::setup::End;
 use crate::{Outcome, print_json};
 
 /// How one state's predictions differ.

@@ -5,8 +5,9 @@ use std::path::Path;
 use bookend::{Engine, Model};
 
 use crate::Outcome;
-use crate::args::{Embed, End, Project};
+use crate::args::{Embed, Project};
 use crate::npy::{self, Array};
+use crate::setup::End;
 
 /// The values computed and written at a time, so that memory does not grow with the output: 32 MiB.
 const STEP_VALUES: usize = 8 << 20;

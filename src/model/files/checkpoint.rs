@@ -16,6 +16,8 @@ pub(super) struct Checkpoint {
     store: Box<dyn Store>,
     /// The file that the caller named. Errors about it need not name it again.
     named: Option<String>,
+    /// The file of weights, or the index, that the others lie beside.
+    main: String,
     container: Container,
     settings: Settings,
     /// The file that holds each tensor.
@@ -32,6 +34,7 @@ impl Checkpoint {
         let mut checkpoint = Checkpoint {
             store,
             named,
+            main: main.clone(),
             container: Container::Safetensors,
             settings: Settings::default(),
             homes: BTreeMap::new(),
@@ -48,6 +51,16 @@ impl Checkpoint {
             checkpoint.settings = checkpoint.json(&locate::beside(&main, CONFIG))?.unwrap_or_default();
         }
         Ok(checkpoint)
+    }
+
+    /// The tokenizer's count, from its files. GGUF has none, as it holds the tokenizer itself.
+    pub fn token_count(&self) -> Result<Option<u64>> {
+        match self.container {
+            Container::Safetensors => {
+                crate::model::tokens::count(|name| self.store.open(&locate::beside(&self.main, name)))
+            }
+            Container::Gguf => Ok(None),
+        }
     }
 
     fn about(&self, file: &str, error: Error) -> Error {

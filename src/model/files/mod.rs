@@ -61,6 +61,7 @@ pub struct Loader {
     /// For the embedding and for the head.
     compress: [Option<Format>; 2],
     mapped: bool,
+    skips_tokenizer: bool,
     reporter: Reporter,
 }
 
@@ -117,6 +118,12 @@ impl Loader {
         Loader { mapped, ..self }
     }
 
+    /// With `false`, neither fetches nor reads the tokenizer's files, which only say which of the head's rows are
+    /// padding. For apps that do not sample, or that give the count to [`Head::with_tokens`].
+    pub fn tokenizer(self, read: bool) -> Self {
+        Loader { skips_tokenizer: !read, ..self }
+    }
+
     /// Calls `callback` as long tasks advance, possibly from other threads.
     pub fn progress(self, callback: impl Fn(Progress<'_>) + Send + Sync + 'static) -> Self {
         Loader { reporter: Reporter::new(callback), ..self }
@@ -128,7 +135,19 @@ impl Loader {
     /// As for [`Model::open`].
     pub fn open(&self, model: impl AsRef<Path>) -> Result<Model> {
         let path = model.as_ref();
-        let model = self.with_checkpoint(path, |checkpoint| assemble(checkpoint, &self.chosen))?;
+        let model = self.with_checkpoint(path, |checkpoint| {
+            let mut model = assemble(checkpoint, &self.chosen)?;
+            if self.skips_tokenizer || model.head.is_err() {
+                return Ok(model);
+            }
+            let tokens = checkpoint.token_count().unwrap_or_else(|error| {
+                let warning = format!("the token count is unknown, so padding rows could be sampled: {error}");
+                log::warn!("{warning}");
+                model.warnings.push(warning);
+                None
+            });
+            model.with_token_count(tokens)
+        })?;
         self.compressed(model).map_err(|error| error.within(path.display()))
     }
 

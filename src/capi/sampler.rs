@@ -1,0 +1,171 @@
+//! Sampling.
+
+use super::boundary::{BookendStatus, array, free, given, guarded, output};
+use super::vocabulary::BookendVocabulary;
+use crate::{Sampler, Sampling};
+
+/// The settings and the state of one sequence.
+pub struct BookendSampler(Sampler);
+
+/// Makes a sampler of temperature 1, with no filter or penalty.
+#[unsafe(no_mangle)]
+pub extern "C" fn bookend_sampler_new(seed: u64) -> Box<BookendSampler> {
+    Box::new(BookendSampler(Sampler::new(Sampling::default().seed(seed)).unwrap_or_default()))
+}
+
+/// Frees a sampler, or does nothing with null.
+#[unsafe(no_mangle)]
+pub extern "C" fn bookend_sampler_free(sampler: Option<Box<BookendSampler>>) {
+    free(sampler);
+}
+
+fn change(sampler: Option<&mut BookendSampler>, change: impl FnOnce(Sampling) -> Sampling) -> BookendStatus {
+    guarded(|| {
+        let sampler = &mut given("sampler", sampler)?.0;
+        sampler.set_sampling(change(sampler.sampling().clone()))
+    })
+}
+
+/// Sets the filters. A temperature of 0 is greedy. A top-k of 0, a top-p of 1 and a min-p of 0 are off.
+#[unsafe(no_mangle)]
+pub extern "C" fn bookend_sampler_set_filters(
+    sampler: Option<&mut BookendSampler>,
+    temperature: f32,
+    top_k: usize,
+    top_p: f32,
+    min_p: f32,
+) -> BookendStatus {
+    change(sampler, |sampling| sampling.temperature(temperature).top_k(top_k).top_p(top_p).min_p(min_p))
+}
+
+/// Sets the penalties, which count the last `window` tokens. 1, 0 and 0 are off, and SIZE_MAX counts all.
+#[unsafe(no_mangle)]
+pub extern "C" fn bookend_sampler_set_penalties(
+    sampler: Option<&mut BookendSampler>,
+    repetition: f32,
+    frequency: f32,
+    presence: f32,
+    window: usize,
+) -> BookendStatus {
+    change(sampler, |sampling| {
+        sampling
+            .repetition_penalty(repetition)
+            .frequency_penalty(frequency)
+            .presence_penalty(presence)
+            .penalty_window(window)
+    })
+}
+
+/// Sets the bias on the logit of each of `count` tokens. Minus infinity bans a token.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn bookend_sampler_set_bias(
+    sampler: Option<&mut BookendSampler>,
+    ids: *const u32,
+    biases: *const f32,
+    count: usize,
+) -> BookendStatus {
+    guarded(|| {
+        let sampler = &mut given("sampler", sampler)?.0;
+        // SAFETY: the header's rules for arrays.
+        let each = unsafe { array("ids", ids, [count, 1])?.iter().zip(array("biases", biases, [count, 1])?) };
+        sampler.set_sampling(each.fold(sampler.sampling().clone(), |sampling, (&id, &bias)| sampling.bias(id, bias)))
+    })
+}
+
+/// Allows only the tokens whose bits are set in `count` words, lowest bit first. The words are copied. Null allows all.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn bookend_sampler_set_mask(
+    sampler: Option<&mut BookendSampler>,
+    words: *const u32,
+    count: usize,
+) -> BookendStatus {
+    guarded(|| {
+        // SAFETY: the header's rules for arrays.
+        let mask = (!words.is_null()).then(|| unsafe { array("words", words, [count, 1]) });
+        given("sampler", sampler)?.0.set_mask(mask.transpose()?)
+    })
+}
+
+/// Counts `count` tokens that the sampler did not draw, such as the prompt's, for the penalties.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn bookend_sampler_observe(
+    sampler: Option<&mut BookendSampler>,
+    ids: *const u32,
+    count: usize,
+) -> BookendStatus {
+    guarded(|| {
+        // SAFETY: the header's rules for arrays.
+        given("sampler", sampler)?.0.observe(unsafe { array("ids", ids, [count, 1]) }?);
+        Ok(())
+    })
+}
+
+/// Draws `*token` from `hidden`, which is [width], and moves the sampler on a step.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn bookend_sample(
+    vocabulary: Option<&BookendVocabulary>,
+    hidden: *const f32,
+    sampler: Option<&mut BookendSampler>,
+    token: *mut u32,
+) -> BookendStatus {
+    guarded(|| {
+        let (vocab, sampler) = (&given("vocabulary", vocabulary)?.0, &mut given("sampler", sampler)?.0);
+        // SAFETY: the header's rules for arrays.
+        let (hidden, token) =
+            unsafe { (array("hidden", hidden, [1, vocab.model().width()])?, output("token", token, [1, 1])?) };
+        vocab.sample(hidden, sampler).map(|drawn| token[0] = drawn)
+    })
+}
+
+/// Writes up to `count` of the likeliest tokens after `hidden`, which is [width], to `ids` and `log_probs`, best first,
+/// and their number to `*found`. With a null sampler, the distribution is the model's own.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn bookend_candidates(
+    vocabulary: Option<&BookendVocabulary>,
+    hidden: *const f32,
+    sampler: Option<&BookendSampler>,
+    count: usize,
+    ids: *mut u32,
+    log_probs: *mut f32,
+    found: *mut usize,
+) -> BookendStatus {
+    guarded(|| {
+        let (vocab, plain) = (&given("vocabulary", vocabulary)?.0, Sampler::default());
+        // SAFETY: the header's rules for arrays.
+        let (hidden, ids, log_probs, found) = unsafe {
+            let hidden = array("hidden", hidden, [1, vocab.model().width()])?;
+            (
+                hidden,
+                output("ids", ids, [count, 1])?,
+                output("log_probs", log_probs, [count, 1])?,
+                output("found", found, [1, 1])?,
+            )
+        };
+        let candidates = vocab.candidates(hidden, sampler.map_or(&plain, |sampler| &sampler.0), count)?.concat();
+        for ((id, log_prob), candidate) in ids.iter_mut().zip(log_probs).zip(&candidates) {
+            (*id, *log_prob) = (candidate.id, candidate.log_prob);
+        }
+        found[0] = candidates.len();
+        Ok(())
+    })
+}
+
+/// Writes the log-probability of each of `count` tokens, after its state in `hidden`, which is [count][width].
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn bookend_log_probs(
+    vocabulary: Option<&BookendVocabulary>,
+    hidden: *const f32,
+    tokens: *const u32,
+    count: usize,
+    log_probs: *mut f32,
+) -> BookendStatus {
+    guarded(|| {
+        let vocab = &given("vocabulary", vocabulary)?.0;
+        // SAFETY: the header's rules for arrays.
+        let (hidden, tokens, out) = unsafe {
+            let hidden = array("hidden", hidden, [count, vocab.model().width()])?;
+            (hidden, array("tokens", tokens, [count, 1])?, output("log_probs", log_probs, [count, 1])?)
+        };
+        vocab.log_probs(hidden, tokens).map(|found| out.copy_from_slice(&found))
+    })
+}

@@ -1,0 +1,94 @@
+//! Answering sampling requests: a projection of the allowed rows into scratch memory, and the selection there.
+
+use std::ops::Range;
+use std::sync::PoisonError;
+
+use super::threads::{Grain, take};
+use super::{Cpu, project};
+use crate::sample::{Allowed, Found, Request, Scores};
+use crate::simd::with_simd;
+use crate::table::Head;
+
+/// The most scores that are held at once, unless one state has more: 32 MiB.
+const SLAB_SCORES: usize = 8 << 20;
+/// Scores in the smallest task of selection, which outlasts a thread's wake-up.
+const TASK_SCORES: usize = 1 << 16;
+
+/// The memory of one call, which is kept for the next.
+#[derive(Default)]
+pub(crate) struct Scratch {
+    ids: Vec<u32>,
+    scores: Vec<f32>,
+}
+
+/// How many states to score at once over this many rows. A power of two is whole tiles.
+pub(crate) fn states_at_once(rows: usize) -> usize {
+    1 << (SLAB_SCORES / rows).clamp(1, project::SLAB).ilog2()
+}
+
+impl Cpu {
+    /// Answers a request for each state among `ids`, which the head holds. Returns the number of rows read.
+    pub fn sample(
+        &self,
+        (head, ids): (&Head, Range<usize>),
+        hidden: &[f32],
+        requests: &[Request<'_>],
+        exact: bool,
+        found: &mut Vec<Found>,
+    ) -> u64 {
+        let lock = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut scratch = lock().pop().unwrap_or_default();
+        let (slab, mut rows_read) = (states_at_once(ids.len()), 0);
+        for (hidden, requests) in hidden.chunks(slab * head.table().width()).zip(requests.chunks(slab)) {
+            let allowed = Allowed::new(ids.clone(), requests);
+            if allowed.count == 0 {
+                found.extend(requests.iter().map(|_| Found::default()));
+                continue;
+            }
+            allowed.list(&mut scratch.ids);
+            scratch.scores.resize(scratch.scores.len().max(requests.len() * allowed.count), 0.0);
+            let mut scores: Vec<_> = scratch.scores.chunks_exact_mut(allowed.count).take(requests.len()).collect();
+            let list = allowed.mask.is_some().then_some(&scratch.ids[..]);
+            with_simd!(self.isa, s => project::project(s, &self.threads, (head, list), hidden, &mut scores, exact));
+            found.extend(self.select(&scratch.ids, &mut scores, requests, requests.len() == 1));
+            rows_read += allowed.count as u64;
+        }
+        lock().push(scratch);
+        rows_read
+    }
+
+    /// Answers requests from the logits of `ids`, which it changes. If `masked`, they are all allowed.
+    pub fn select(
+        &self,
+        ids: &[u32],
+        mut logits: &mut [&mut [f32]],
+        requests: &[Request<'_>],
+        masked: bool,
+    ) -> Vec<Found> {
+        let mut found = vec![Found::default(); requests.len()];
+        let (least, mut rest) = (TASK_SCORES.div_ceil(ids.len()), &mut found[..]);
+        let claim = |len| (take(&mut logits, len), take(&mut rest, len));
+        self.threads.share(requests.len(), Grain { least, most: least }, claim, |range, (logits, found)| {
+            for ((scores, found), request) in logits.iter_mut().zip(found).zip(&requests[range]) {
+                adjust(ids, scores, request, masked);
+                *found = with_simd!(self.isa, s => Scores { ids, scores }.find(s, request));
+            }
+        });
+        found
+    }
+}
+
+/// From logits to scores. `shaders/adjust.wgsl` is the twin.
+fn adjust(ids: &[u32], scores: &mut [f32], request: &Request<'_>, masked: bool) {
+    for each in &request.adjustments {
+        if let Some(score) =
+            ids.binary_search(&each.id).ok().map(|at| &mut scores[at]).filter(|score| score.is_finite())
+        {
+            *score = request.penalties.apply(*score + each.bias, each.count);
+        }
+    }
+    if !masked && request.mask.is_some() {
+        let forbidden = scores.iter_mut().zip(ids).filter(|(_, id)| !request.allows(**id));
+        forbidden.for_each(|(score, _)| *score = f32::NEG_INFINITY);
+    }
+}

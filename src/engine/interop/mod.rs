@@ -1,0 +1,128 @@
+//! For apps that use wgpu themselves: their device, their encoder and their buffers.
+//!
+//! Nothing here submits or reads back, apart from [`engine_on`] and loading, which test the device and place tables.
+//!
+//! Loading compiles the kernels for one token. The first call in a larger class of batch (2, 4, 8, 16, 32, more)
+//! compiles one more, as do the first draw and the first mask. A recorded call has no fallback: on a lost device, or with no memory for its scratch buffers, it
+//! returns an error and records nothing. In a browser, those errors go to the device's own handler instead.
+//!
+//! ```
+//! use bookend::interop::{self, Slice, Workspace, wgpu};
+//!
+//! fn record_step(
+//!     vocab: &bookend::Vocabulary,
+//!     workspace: &mut Workspace,
+//!     encoder: &mut wgpu::CommandEncoder,
+//!     activations: &wgpu::Buffer,
+//!     logits: &wgpu::Buffer,
+//! ) -> bookend::Result<()> {
+//!     // The last step has been submitted, so its slots are free again.
+//!     workspace.reset();
+//!     interop::record_project(vocab, workspace, encoder, Slice::at(activations, 4096), 1, Slice::at(logits, 0))
+//! }
+//! ```
+
+mod record;
+mod slice;
+
+use std::sync::Arc;
+
+use record::link;
+pub use record::{record_embed, record_embed_ids, record_project, record_sample, row_cache_stats};
+pub use slice::Slice;
+pub use wgpu;
+
+use super::{Engine, Options, Survey, Vocabulary};
+use crate::device::Device;
+use crate::error::{Result, ensure};
+pub use crate::gpu::RowCacheStats;
+use crate::gpu::{self, Dispatch, Gpu};
+
+/// Opens a device as [`wgpu::Adapter::request_device`] does, and so that it can read tables in host memory. On Vulkan
+/// that takes an extension that wgpu does not ask for; without it, [`engine_on`] copies the tables.
+///
+/// # Errors
+/// As for wgpu's own function.
+pub async fn request_device(
+    adapter: &wgpu::Adapter,
+    descriptor: &wgpu::DeviceDescriptor<'_>,
+) -> Result<(wgpu::Device, wgpu::Queue), wgpu::RequestDeviceError> {
+    gpu::request_device(adapter, descriptor).await
+}
+
+/// Makes an engine on the app's device, whatever device `options` names. The device needs WebGPU's default limits,
+/// and is faster with `Features::SUBGROUP`. Its callbacks are left alone.
+///
+/// # Errors
+/// If the device's limits are too low, or it fails.
+pub async fn engine_on(device: &wgpu::Device, queue: &wgpu::Queue, options: Options) -> Result<Engine> {
+    let gpu = Gpu::adopt(device.clone(), queue.clone(), options.max_binding).await?;
+    let mut engine = Engine::on_cpu(options.device(Device::Gpu))?;
+    engine.gpus.push(Arc::new(gpu));
+    engine.reasons.push("this is the app's own device".into());
+    if !engine.options.spill_to.is_empty() {
+        engine.open(&Survey::take(true).await, None).await?;
+    }
+    Ok(engine)
+}
+
+/// The device and queue that an engine records on, which are those of its first GPU, or `None` on the CPU.
+pub fn device_of(engine: &Engine) -> Option<(wgpu::Device, wgpu::Queue)> {
+    engine.gpus.first().map(|gpu| (gpu.device.clone(), gpu.queue.clone()))
+}
+
+/// The parameters, scratch memory and status word of recorded calls. Each call takes slots of its own, so any number
+/// can share an encoder or a submission.
+pub struct Workspace {
+    inner: gpu::Workspace,
+    device: wgpu::Device,
+}
+
+impl Workspace {
+    /// The bit of the status word that a gather sets for an id past the table's rows.
+    pub const ID_OUT_OF_RANGE: u32 = 1;
+    /// The bit that a draw sets when a logit is NaN or plus infinity, or no token can be had.
+    pub const NO_TOKEN: u32 = 2;
+
+    /// Makes a workspace for the device of a vocabulary. It serves every vocabulary on that device.
+    ///
+    /// # Errors
+    /// If the vocabulary is not on a GPU.
+    pub fn new(vocab: &Vocabulary) -> Result<Self> {
+        let gpu = &link(vocab)?.gpu;
+        Ok(Workspace { inner: gpu.checked_now(|| gpu::Workspace::new(gpu))?, device: gpu.device.clone() })
+    }
+
+    /// Frees the slots for new calls. Everything recorded with them must have been submitted, but need not be done.
+    /// Without this, the workspace grows by a few hundred bytes a call.
+    pub fn reset(&mut self) {
+        self.inner.reset();
+    }
+
+    /// A buffer of one `u32`, in which calls set flags. The app may copy it, bind it or clear it; bookend never
+    /// clears it.
+    pub fn status(&self) -> &wgpu::Buffer {
+        &self.inner.status
+    }
+
+    fn serving<'a>(&self, vocab: &'a Vocabulary) -> Result<&'a Gpu> {
+        let gpu = &link(vocab)?.gpu;
+        ensure!(gpu.device == self.device, Input, "the workspace was made for another device");
+        Ok(gpu)
+    }
+
+    fn record(
+        &mut self,
+        gpu: &Gpu,
+        encoder: &mut wgpu::CommandEncoder,
+        dispatches: impl FnOnce(&mut gpu::Workspace) -> Vec<Dispatch>,
+    ) -> Result<()> {
+        self.inner.prepare(gpu, dispatches).map(|dispatches| gpu::encode(encoder, &dispatches, None))
+    }
+}
+
+impl std::fmt::Debug for Workspace {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Workspace").finish_non_exhaustive()
+    }
+}

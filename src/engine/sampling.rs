@@ -1,0 +1,295 @@
+//! Tokens, candidates and log-probabilities from host memory.
+
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+
+use serde::Serialize;
+
+use super::parts::{HeadPart, Parts};
+use super::together::Job;
+use super::vocabulary::check_hidden;
+use super::{Precision, Vocabulary};
+use crate::error::{Result, ensure, error};
+use crate::sample::{Candidate, Found, Partial, Query, Request, Sampler, Want};
+
+/// The most states whose results are held at once.
+const STATES_AT_ONCE: usize = 256;
+
+/// The work of a vocabulary's sampling calls on host memory since it was loaded.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Counters {
+    /// The hidden states.
+    pub states: u64,
+    /// The bytes of the head that were read. States that run together read a row once between them.
+    pub bytes_read: u64,
+}
+
+/// One part's answers to some requests.
+struct Search<'a> {
+    parts: &'a Parts,
+    part: &'a HeadPart,
+    /// Its ids, less the padding. Not empty.
+    ids: Range<usize>,
+    hidden: &'a [f32],
+    requests: &'a [Request<'a>],
+    exact: bool,
+    found: Vec<Found>,
+    rows_read: u64,
+}
+
+impl Job for Search<'_> {
+    fn has_gpu(&self) -> bool {
+        self.part.has_gpu()
+    }
+
+    async fn on_gpu(&mut self) -> bool {
+        #[cfg(feature = "gpu")]
+        if let Some((link, end)) = &self.part.on_gpu {
+            let outcome = match end.states_at_once(&link.gpu, self.ids.len(), self.requests) {
+                Some(states) => {
+                    end.sample(&link.gpu, self.ids.clone(), self.hidden, self.requests.chunks(states), &mut self.found)
+                        .await
+                }
+                None => self.select_on_host(&link.gpu, end).await,
+            };
+            return link.kept(outcome).map(|rows_read| self.rows_read = rows_read).is_some();
+        }
+        false
+    }
+
+    fn on_cpu(&mut self) {
+        self.found.clear();
+        let rows = (&self.part.end, self.ids.clone());
+        self.rows_read = self.parts.cpu.sample(rows, self.hidden, self.requests, self.exact, &mut self.found);
+    }
+}
+
+#[cfg(feature = "gpu")]
+impl Search<'_> {
+    /// For a head whose logits for one state are more than a binding or a submission holds.
+    async fn select_on_host(&mut self, gpu: &crate::gpu::Gpu, end: &crate::gpu::GpuHead) -> Result<u64> {
+        let (table, ids) = (self.part.end.table(), Vec::from_iter(self.ids.start as u32..self.ids.end as u32));
+        let (slab, mut rows_read) = (crate::cpu::states_at_once(table.rows()), 0);
+        for (hidden, requests) in self.hidden.chunks(slab * table.width()).zip(self.requests.chunks(slab)) {
+            let mut logits = vec![0.0; requests.len() * table.rows()];
+            let mut logits: Vec<_> = logits.chunks_exact_mut(table.rows()).collect();
+            end.project(gpu, hidden, &mut logits).await?;
+            let mut logits: Vec<_> = logits.into_iter().map(|logits| &mut logits[..ids.len()]).collect();
+            self.found.extend(self.parts.cpu.select(&ids, &mut logits, requests, false));
+            rows_read += table.rows() as u64;
+        }
+        Ok(rows_read)
+    }
+}
+
+/// Defines the blocking form of each call, over the async one.
+macro_rules! blocking {
+    ($($(#[$doc:meta])* $name:ident = $async:ident($($argument:ident: $type:ty),*) -> $output:ty;)+) => {$(
+        $(#[$doc])*
+        #[cfg(not(target_family = "wasm"))]
+        pub fn $name(&self, $($argument: $type),*) -> Result<$output> {
+            pollster::block_on(self.$async($($argument),*))
+        }
+    )+};
+}
+
+impl Vocabulary {
+    blocking! {
+        /// Draws the next token from one hidden state, and moves the sampler on a step. The logits stay on the device
+        /// that computes them. Padding rows are never drawn.
+        ///
+        /// ```
+        /// # use bookend::*;
+        /// let model = Model::from_tables(None, Some(Head::new(Table::from_f32([1.0, 4.0, 2.0], 3, 1)?)))?;
+        /// let vocab = Engine::new(Options::default())?.load(&model)?;
+        /// let mut sampler = Sampler::new(Sampling::greedy())?;
+        /// assert_eq!(vocab.sample(&[1.0], &mut sampler)?, 1);
+        /// sampler.set_mask(Some(&[0b101]))?;
+        /// assert_eq!(vocab.sample(&[1.0], &mut sampler)?, 2);
+        /// # Ok::<(), bookend::Error>(())
+        /// ```
+        ///
+        /// # Errors
+        /// If the model has no head, the state is not one finite state, the sampler names an id past the head, a
+        /// logit is NaN or plus infinity, or no token can be had. The sampler is then as it was.
+        sample = sample_async(hidden: &[f32], sampler: &mut Sampler) -> u32;
+
+        /// Draws a token for each state of `[state][width]`, each by its own sampler, in one reading of the head.
+        ///
+        /// # Errors
+        /// As for [`Vocabulary::sample`], or if the counts differ. No sampler moves on then.
+        sample_batch = sample_batch_async(hidden: &[f32], samplers: &mut [Sampler]) -> Vec<u32>;
+
+        /// For each state, the `count` likeliest tokens that `sampler` could draw, best first, with their
+        /// log-probabilities after all its settings. A greedy sampler counts as one of temperature 1. For the model's
+        /// own distribution, use `&Sampler::default()`.
+        ///
+        /// # Errors
+        /// As for [`Vocabulary::sample`].
+        candidates = candidates_async(hidden: &[f32], sampler: &Sampler, count: usize) -> Vec<Vec<Candidate>>;
+
+        /// The log-probability of each token after its state, in the model's own distribution, which leaves out padding
+        /// rows. The logits of only a few states are held at once, however many there are.
+        ///
+        /// # Errors
+        /// As for [`Vocabulary::sample`], or if the counts differ or a token is past the head.
+        log_probs = log_probs_async(hidden: &[f32], tokens: &[u32]) -> Vec<f32>;
+
+        /// This slice's share of a query on one state, to [merge](Partial::merge) with those of the other ranks. All
+        /// ranks need samplers that are alike.
+        ///
+        /// # Errors
+        /// If the model has no head, the state is not one finite state, or an id is past the head.
+        partial = partial_async(hidden: &[f32], sampler: &Sampler, query: Query) -> Partial;
+    }
+
+    /// Draws a token where a caller cannot block.
+    ///
+    /// # Errors
+    /// As for `Vocabulary::sample`.
+    pub async fn sample_async(&self, hidden: &[f32], sampler: &mut Sampler) -> Result<u32> {
+        Ok(self.sample_batch_async(hidden, std::slice::from_mut(sampler)).await?[0])
+    }
+
+    /// Draws a batch of tokens where a caller cannot block.
+    ///
+    /// # Errors
+    /// As for `Vocabulary::sample_batch`.
+    pub async fn sample_batch_async(&self, hidden: &[f32], samplers: &mut [Sampler]) -> Result<Vec<u32>> {
+        self.check_states(hidden, samplers.len(), "samplers")?;
+        let tokens =
+            self.answer(hidden, false, |state| (&samplers[state], Query::Token), |whole| whole.token()).await?;
+        samplers.iter_mut().zip(&tokens).for_each(|(sampler, &token)| sampler.advance(Some(token)));
+        Ok(tokens)
+    }
+
+    /// Finds the likeliest tokens where a caller cannot block.
+    ///
+    /// # Errors
+    /// As for `Vocabulary::candidates`.
+    pub async fn candidates_async(
+        &self,
+        hidden: &[f32],
+        sampler: &Sampler,
+        count: usize,
+    ) -> Result<Vec<Vec<Candidate>>> {
+        check_hidden(hidden, self.model.head()?.table().width())?;
+        self.answer(hidden, false, |_| (sampler, Query::Candidates(count)), |whole| whole.candidates()).await
+    }
+
+    /// Scores tokens where a caller cannot block.
+    ///
+    /// # Errors
+    /// As for `Vocabulary::log_probs`.
+    pub async fn log_probs_async(&self, hidden: &[f32], tokens: &[u32]) -> Result<Vec<f32>> {
+        self.check_states(hidden, tokens.len(), "tokens")?;
+        self.check_targets(tokens)?;
+        let plain = Sampler::default();
+        self.answer(hidden, false, |state| (&plain, Query::LogProb(tokens[state])), |whole| whole.log_prob()).await
+    }
+
+    /// Finds a slice's share where a caller cannot block.
+    ///
+    /// # Errors
+    /// As for `Vocabulary::partial`.
+    pub async fn partial_async(&self, hidden: &[f32], sampler: &Sampler, query: Query) -> Result<Partial> {
+        self.check_states(hidden, 1, "samplers")?;
+        if let Query::LogProb(id) = query {
+            self.check_targets(&[id])?;
+        }
+        Ok(self.answer(hidden, true, |_| (sampler, query), Ok).await?.remove(0))
+    }
+
+    /// The work so far.
+    pub fn counters(&self) -> Counters {
+        let [states, bytes_read] = self.parts.counters.each_ref().map(|counter| counter.load(Relaxed));
+        Counters { states, bytes_read }
+    }
+
+    fn check_states(&self, hidden: &[f32], count: usize, of: &str) -> Result<()> {
+        let states = check_hidden(hidden, self.model.head()?.table().width())?;
+        ensure!(states == count, Input, "there are {states} hidden states for {count} {of}");
+        Ok(())
+    }
+
+    fn check_targets(&self, tokens: &[u32]) -> Result<()> {
+        let rows = self.model.head()?.all_rows();
+        let Some(position) = tokens.iter().position(|&id| id as usize >= rows) else { return Ok(()) };
+        Err(error!(Input, "token id {} at position {position} is past the head's {rows} rows", tokens[position]))
+    }
+
+    /// Puts each state's query to all the parts, and finishes their merged results. If `for_ranks`, those still lack
+    /// the other slices of the model.
+    async fn answer<'a, T>(
+        &self,
+        hidden: &[f32],
+        for_ranks: bool,
+        ask: impl Fn(usize) -> (&'a Sampler, Query),
+        finish: impl Fn(Partial) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let (head, parts) = (self.model.head()?, &*self.parts);
+        let (width, size) = (head.table().width(), [head.all_rows(), head.tokens()]);
+        let all = if for_ranks { 0..head.tokens() } else { head.ids() };
+        let want = |sampler: &Sampler, query: Query| match query {
+            Query::Token if !for_ranks && parts.head.len() == 1 => Want::Draw,
+            _ => query.want(sampler.filters()),
+        };
+        let (states, mut answers) = (hidden.len() / width, Vec::new());
+        while answers.len() < states {
+            let asked: Vec<_> = (answers.len()..states).take(STATES_AT_ONCE).map(&ask).collect();
+            // A result that has every row's score is as large as the logits.
+            let are_large = asked.iter().any(|&(sampler, query)| matches!(want(sampler, query), Want::Top(1025..)));
+            let asked = &asked[..if are_large {
+                crate::cpu::states_at_once(4 * head.table().rows()).min(asked.len())
+            } else {
+                asked.len()
+            }];
+            let requests = asked.iter().map(|&(sampler, query)| sampler.request(want(sampler, query), size, 0));
+            let requests = requests.collect::<Result<Vec<_>>>()?;
+            let mut found = self.search(&hidden[answers.len() * width..][..asked.len() * width], &requests).await;
+            for &(sampler, query) in asked {
+                let partial = |(part, found): (&HeadPart, &mut std::vec::IntoIter<Found>)| {
+                    Partial::new(part.end.ids(), all.clone(), sampler, query, found.next().unwrap_or_default())
+                };
+                let answer = Partial::merge(parts.head.iter().zip(&mut found).map(partial)).and_then(&finish);
+                let state = answers.len();
+                answers.push(
+                    answer.map_err(
+                        |error| if states > 1 { error.within(format_args!("state {state}")) } else { error },
+                    )?,
+                );
+            }
+        }
+        Ok(answers)
+    }
+
+    /// Each part's answers, in order. Parts that are all padding, which come last, give none.
+    async fn search(&self, hidden: &[f32], requests: &[Request<'_>]) -> Vec<std::vec::IntoIter<Found>> {
+        let (parts, exact) = (&*self.parts, self.precision == Precision::Exact);
+        let search = |part| {
+            let ids = HeadPart::token_ids(part);
+            (!ids.is_empty()).then(|| Search {
+                parts,
+                part,
+                ids,
+                hidden,
+                requests,
+                exact,
+                found: Vec::new(),
+                rows_read: 0,
+            })
+        };
+        let mut jobs: Vec<_> = parts.head.iter().filter_map(search).collect();
+        parts.run(&mut jobs).await;
+        let bytes = |job: &Search<'_>| {
+            let table = job.part.end.table();
+            (u128::from(table.size()) * u128::from(job.rows_read) / table.rows() as u128) as u64
+        };
+        parts.counters[0].fetch_add(requests.len() as u64, Relaxed);
+        parts.counters[1].fetch_add(jobs.iter().map(bytes).sum(), Relaxed);
+        let mut found: Vec<_> = jobs.into_iter().map(|job| job.found.into_iter()).collect();
+        found.resize_with(parts.head.len(), Default::default);
+        found
+    }
+}

@@ -1,0 +1,114 @@
+//! How many tokens a tokenizer has, from its files. A head's rows past that are padding.
+
+use std::fmt;
+
+use serde::Deserialize;
+use serde::de::{Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+
+use super::settings::Settings;
+use crate::error::{Result, ensure, error};
+use crate::table::Plane;
+
+/// Real files reach about 35 MB.
+const MAX_BYTES: u64 = 256 << 20;
+
+/// One past the largest id, or `None` if the files that `open` finds do not say.
+pub(super) fn count(open: impl Fn(&str) -> Result<Option<Plane>>) -> Result<Option<u64>> {
+    let read = |name: &str, parse: fn(&[u8]) -> Result<u64>| {
+        let parse = |file: Plane| {
+            ensure!(file.len() <= MAX_BYTES, Unsupported, "its {} bytes are past the limit of {MAX_BYTES}", file.len());
+            parse(file.bytes())
+        };
+        open(name).and_then(|file| file.map(parse).transpose()).map_err(|error| error.within(name))
+    };
+    let listed = match read("tokenizer.json", tokenizer)? {
+        None => read("vocab.json", vocabulary)?,
+        found => found,
+    };
+    let added = read("tokenizer_config.json", added_tokens)?.unwrap_or(0);
+    // Tokenizer classes put tokens of their own around SentencePiece's, so its count needs the config's list of them.
+    let base = if listed.is_none() && added > 0 { read("tokenizer.model", sentence_pieces)? } else { listed };
+    let older = if base.is_some() && added == 0 { read("added_tokens.json", vocabulary)? } else { None };
+    Ok(base.map(|base| base.max(added).max(older.unwrap_or(0))).filter(|&count| count > 0))
+}
+
+fn json<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T> {
+    let text = bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(bytes);
+    serde_json::from_slice(text).map_err(|cause| error!(Model, "{cause}"))
+}
+
+fn tokenizer(bytes: &[u8]) -> Result<u64> {
+    #[derive(Deserialize)]
+    struct File {
+        #[serde(default)]
+        added_tokens: Option<Vec<Added>>,
+        model: Model,
+    }
+    #[derive(Deserialize)]
+    struct Added {
+        id: u32,
+    }
+    #[derive(Deserialize)]
+    struct Model {
+        vocab: Count,
+    }
+    let File { added_tokens, model } = json(bytes)?;
+    Ok(added_tokens.iter().flatten().map(|token| u64::from(token.id) + 1).fold(model.vocab.0, u64::max))
+}
+
+fn vocabulary(bytes: &[u8]) -> Result<u64> {
+    json::<Count>(bytes).map(|count| count.0)
+}
+
+fn added_tokens(bytes: &[u8]) -> Result<u64> {
+    let tokens = Settings::from_json(bytes)?.section("added_tokens_decoder")?.unwrap_or_default();
+    Ok(tokens.keys().filter_map(|id| id.parse::<u32>().ok()).map(|id| u64::from(id) + 1).max().unwrap_or(0))
+}
+
+/// The model is a protocol buffer whose fields all have lengths, and field 1 is a piece.
+fn sentence_pieces(mut bytes: &[u8]) -> Result<u64> {
+    fn number(bytes: &mut &[u8]) -> Option<u64> {
+        let digits = bytes.split_off(..=bytes.iter().take(9).position(|byte| byte & 0x80 == 0)?)?;
+        Some(digits.iter().rev().fold(0, |number, digit| number << 7 | u64::from(digit & 0x7F)))
+    }
+    let mut count = 0;
+    while !bytes.is_empty() {
+        let mut field = || {
+            let (tag, len) = (number(&mut bytes).filter(|tag| tag % 8 == 2)?, number(&mut bytes)?);
+            bytes.split_off(..usize::try_from(len).ok()?).map(|_| tag / 8)
+        };
+        count += u64::from(field().ok_or_else(|| error!(Model, "it is not a SentencePiece model"))? == 1);
+    }
+    Ok(count)
+}
+
+/// One past the largest id of a map from tokens to ids, or the length of a list of tokens. No token is kept.
+struct Count(u64);
+
+impl<'de> Deserialize<'de> for Count {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Count(0))
+    }
+}
+
+impl<'de> Visitor<'de> for Count {
+    type Value = Count;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a vocabulary")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut tokens: A) -> Result<Count, A::Error> {
+        while let Some((IgnoredAny, id)) = tokens.next_entry::<_, u32>()? {
+            self.0 = self.0.max(u64::from(id) + 1);
+        }
+        Ok(self)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut tokens: A) -> Result<Count, A::Error> {
+        while let Some(IgnoredAny) = tokens.next_element()? {
+            self.0 += 1;
+        }
+        Ok(self)
+    }
+}

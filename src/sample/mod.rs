@@ -1,0 +1,21 @@
+//! What sampling means, on every device.
+//!
+//! A token's *score* is its logit after the bias and the penalties. Tokens *rank* by score, and then by lowest id.
+//! Each filter keeps a run from the top of that ranking, and the draw is the kept token whose score plus noise is the
+//! largest.
+//!
+//! A [`Sampler`] turns into a [`Request`], each range of rows answers it with a [`Found`], and [`Partial`] joins those.
+
+mod noise;
+mod partial;
+mod request;
+mod sampler;
+mod select;
+mod settings;
+
+pub(crate) use noise::Noise;
+pub use partial::{Candidate, Partial, Query};
+pub(crate) use request::{Allowed, Entry, Found, Normaliser, Request, Want};
+pub use sampler::Sampler;
+pub(crate) use select::Scores;
+pub use settings::Sampling;
