@@ -23,7 +23,8 @@ def case(model: Any, logits: torch.Tensor) -> dict[str, Any]:
     settings = {name: values[torch.randint(len(values), ()).item()] for name, values in CHOICES.items()}
     # The best tokens, so that the bias and the penalty matter.
     best = logits.topk(12).indices
-    history, bias = best[torch.randint(12, (6,))], [[[int(best[2])], 1.5], [[int(best[0])], -2.5]]
+    history = best[torch.randint(12, (6,))]
+    bias: list[list[Any]] = [[[int(best[2])], 1.5], [[int(best[0])], -2.5]]
     allowed = torch.randperm(TOKENS)[: TOKENS // 2].sort().values.tolist() if torch.rand(()) < 0.4 else None
     config = transformers.GenerationConfig(
         do_sample=True, num_beams=1, num_return_sequences=1, sequence_bias=bias, **settings

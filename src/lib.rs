@@ -1,8 +1,8 @@
 //! The two ends of a language model: the embedding gather, from ids to vectors, and the LM head, from a hidden state
-//! to logits. WGSL shaders run both through wgpu; without a GPU, Rayon and SIMD kernels do.
+//! to logits or the next token. WGSL shaders run both through wgpu; without a GPU, Rayon and SIMD kernels do.
 //!
 //! ```
-//! use bookend::{Embedding, Engine, Head, Model, Options, Table};
+//! use bookend::{Embedding, Engine, Head, Model, Options, Sampler, Sampling, Table};
 //!
 //! // `Model::open` reads a checkpoint. This one is three tokens, two wide, and tied.
 //! let table = Table::from_f32(vec![1.0, 0.0, 0.0, 1.0, 1.0, 1.0], 3, 2)?;
@@ -16,6 +16,9 @@
 //! let mut logits = [0.0; 3];
 //! vocab.project(&[2.0, 3.0], &mut logits)?;
 //! assert_eq!(logits, [2.0, 3.0, 5.0]);
+//!
+//! let mut sampler = Sampler::new(Sampling::greedy())?;
+//! assert_eq!(vocab.sample(&[2.0, 3.0], &mut sampler)?, 2);
 //! # Ok::<(), bookend::Error>(())
 //! ```
 //!
@@ -76,3 +79,7 @@ pub use table::{Embedding, Head, Table};
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 struct Readme;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/apps.md")]
+struct Guide;
