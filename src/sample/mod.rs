@@ -15,7 +15,9 @@ mod settings;
 
 pub(crate) use noise::Noise;
 pub use partial::{Candidate, Partial, Query};
-pub(crate) use request::{Allowed, Entry, Found, Normaliser, Request, Want};
+pub(crate) use request::{Allowed, Found, Request, Want};
+#[cfg(feature = "gpu")]
+pub(crate) use request::{Entry, Normaliser};
 pub use sampler::Sampler;
 pub(crate) use select::Scores;
 pub use settings::Sampling;
