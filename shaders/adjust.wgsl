@@ -2,6 +2,7 @@
 // (id, bias, count) each in order of id, or else from the ids that earlier steps left on the GPU.
 //
 // Bindings: requests.wgsl. 6: the results.
+// Prelude: MARKS, to leave each bias and count in the marks of screening.wgsl, which are then bound as the scores.
 
 @group(0) @binding(6) var<storage, read_write> results: array<u32>;
 
@@ -58,16 +59,12 @@ fn main(@builtin(global_invocation_id) thread: vec3u) {
     if position == NOWHERE {
         return;
     }
-    let at = state * params.positions + position;
-    // What is not finite stays as it is. It is found by its bits, as Metal compiles with fast math.
-    if (scores[at] & 0x7F800000u) == 0x7F800000u {
+    if MARKS != 0u {
+        scores[2u * (params.positions + position)] = bias;
+        scores[2u * (params.positions + position) + 1u] = count;
         return;
     }
-    var score = bitcast<f32>(scores[at]) + bitcast<f32>(bias);
-    if count > 0u {
-        let repetition = number(state, REPETITION);
-        score = select(score / repetition, score * repetition, score < 0.0);
-        score -= number(state, FREQUENCY) * f32(count) + number(state, PRESENCE);
-    }
-    scores[at] = select(bitcast<u32>(score), MINUS_INFINITY, bias == MINUS_INFINITY);
+    let at = state * params.positions + position;
+    let penalties = vec3(number(state, REPETITION), number(state, FREQUENCY), number(state, PRESENCE));
+    scores[at] = penalised(scores[at], bias, count, penalties);
 }

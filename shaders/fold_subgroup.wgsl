@@ -1,4 +1,4 @@
-// Adds up the sums of adjacent threads inside a subgroup, for devices that pass probe_subgroup.wgsl.
+// Adds up the sums of adjacent threads inside a subgroup, for devices that pass trial_subgroup.wgsl.
 
 // How many adjacent threads `fold` adds. They are counted: the size can differ between pipelines, and some drivers
 // report one size and run another.

@@ -1,4 +1,4 @@
-// The two f16 values in a word, for devices on which probe_half.wgsl saw subnormals survive.
+// The two f16 values in a word, for devices on which trial_half.wgsl saw subnormals survive.
 
 fn halves(word: u32) -> vec2f {
     return unpack2x16float(word);

@@ -1,11 +1,5 @@
-// Scores as integers that order the same way, so that ties, infinities and NaN behave alike on every device.
-//
 // A rank is a score's key, and then a word that is larger for a lower position. The larger rank comes first.
 
-// The key of minus infinity, and of a token that is masked.
-const NO_KEY = 0u;
-// The key of plus infinity. Only NaN's is larger.
-const INFINITE_KEY = 0xFF800000u;
 const LAST_POSITION = 0x7FFFFFFFu;
 
 // Some tokens, in brief.
@@ -16,20 +10,6 @@ struct Tally {
     drawn_key: u32,
     // The sum of their weights, relative to a score that the context gives.
     mass: f32,
-}
-
-fn key_of(bits: u32) -> u32 {
-    let magnitude = bits & 0x7FFFFFFFu;
-    let negative = bits != magnitude && magnitude <= 0x7F800000u;
-    return select(select(0x80000000u + magnitude, 0x80000000u - magnitude, negative), NO_KEY, bits == MINUS_INFINITY);
-}
-
-fn bits_of(key: u32) -> u32 {
-    return select(key - 0x80000000u, 0u - key, key < 0x80000000u);
-}
-
-fn score_of(key: u32) -> f32 {
-    return bitcast<f32>(bits_of(key));
 }
 
 fn rank_of(key: u32, position: u32) -> vec2u {

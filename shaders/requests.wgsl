@@ -49,7 +49,6 @@ const WANT_DRAW = 0u;
 const WANT_TOP = 1u;
 const WANT_SCORE = 2u;
 
-const MINUS_INFINITY = 0xFF800000u;
 const NOWHERE = 0xFFFFFFFFu;
 
 fn word(state: u32, field: u32) -> u32 {

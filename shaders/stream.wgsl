@@ -29,11 +29,11 @@ fn multiply(span: u32, quad: u32) {
     }
 }
 
-@compute @workgroup_size(TEAMS * LANES)
-fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
+// One workgroup's rows and tokens. A barrier must come between two calls.
+fn stream(group_row: u32, first_token: u32, thread: u32) {
     let lane = thread % LANES;
-    let first_row = (group.y * TEAMS + thread / LANES) * ROWS;
-    let first_token = group.x * TOKENS;
+    let first_row = group_row + thread / LANES * ROWS;
+    sums = array<array<f32, ROWS>, TOKENS>();
     for (var t = 0u; t < TOKENS; t++) {
         tokens[t] = token_address(first_token + t);
     }

@@ -57,6 +57,7 @@ mod model;
 mod placement;
 mod progress;
 mod sample;
+mod screen;
 mod simd;
 mod table;
 

@@ -29,6 +29,9 @@ int main(int argc, char **argv) {
     BookendOptions *options = bookend_options_new();
     BookendVocabulary *vocabulary;
     check(bookend_options_set(options, "device", argv[2]));
+    BookendSampler *sampler = bookend_sampler_new(7);
+    check(bookend_sampler_set_filters(sampler, 0.0f, 0, 1.0f, 0.0f));
+    check(bookend_options_screen(options, sampler));
     check(bookend_open(argv[1], options, &vocabulary));
     bookend_options_free(options);
 
@@ -38,8 +41,6 @@ int main(int argc, char **argv) {
     uint32_t id = 5, token, best = 0;
     check(bookend_embed(vocabulary, &id, 1, hidden));
 
-    BookendSampler *sampler = bookend_sampler_new(7);
-    check(bookend_sampler_set_filters(sampler, 0.0f, 0, 1.0f, 0.0f));
     check(bookend_sample(vocabulary, hidden, sampler, &token));
     check(bookend_project(vocabulary, hidden, 1, logits));
     for (uint32_t row = 1; row < rows; row++) {

@@ -4,6 +4,7 @@
 mod bandwidth;
 pub mod random;
 pub(crate) mod reference;
+pub mod screening;
 #[cfg(feature = "gpu")]
 pub mod sweep;
 

@@ -5,7 +5,7 @@ use super::vocabulary::BookendVocabulary;
 use crate::{Sampler, Sampling};
 
 /// The settings and the state of one sequence.
-pub struct BookendSampler(Sampler);
+pub struct BookendSampler(pub(super) Sampler);
 
 /// Makes a sampler of temperature 1, with no filter or penalty.
 #[unsafe(no_mangle)]

@@ -4,6 +4,7 @@ use std::ffi::c_char;
 use std::mem::MaybeUninit;
 
 use super::boundary::{BookendStatus, array, free, given, guarded, output, text};
+use super::sampler::BookendSampler;
 use crate::error::error;
 use crate::{Device, Engine, Loader, Options, Precision, Tier, Vocabulary};
 
@@ -33,10 +34,10 @@ pub extern "C" fn bookend_options_free(options: Option<Box<BookendOptions>>) {
 /// Sets an option by the name of the command's flag:
 ///
 /// - "device": auto, cpu, gpu, an index or part of a name
-/// - "placement": shared, device or host
+/// - "placement": shared, device, host or sketch
 /// - "compress": a format, such as q8_0
 /// - "exact": true or false
-/// - "threads", "token-count", and "gpu-budget" in bytes: a number
+/// - "threads", "token-count", "sketch-bits", and "gpu-budget" in bytes: a number
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn bookend_options_set(
     options: Option<&mut BookendOptions>,
@@ -53,8 +54,10 @@ pub unsafe extern "C" fn bookend_options_set(
         match name {
             "device" => options.engine = engine.device(value.parse().unwrap_or(Device::Auto)),
             "placement" => {
-                let tier = [Tier::Shared, Tier::Device, Tier::Host].into_iter().find(|tier| tier.to_string() == value);
-                options.engine = engine.placement(tier.ok_or_else(|| wrong("shared, device or host"))?);
+                let tier = [Tier::Shared, Tier::Device, Tier::Host, Tier::Sketch]
+                    .into_iter()
+                    .find(|tier| tier.to_string() == value);
+                options.engine = engine.placement(tier.ok_or_else(|| wrong("shared, device, host or sketch"))?);
             }
             "compress" => options.loader = options.loader.clone().compress(value.parse()?),
             "exact" => {
@@ -62,10 +65,24 @@ pub unsafe extern "C" fn bookend_options_set(
                 options.engine = engine.precision(if exact { Precision::Exact } else { Precision::Fast });
             }
             "threads" => options.engine = engine.threads(count()?),
+            "sketch-bits" => options.engine = engine.sketch_bits(value.parse().map_err(|_| wrong("2, 3 or 4"))?),
             "token-count" => options.tokens = Some(count()?),
             "gpu-budget" => options.engine = engine.gpu_budget(number()?),
             _ => return Err(error!(Input, "there is no option {name:?}")),
         }
+        Ok(())
+    })
+}
+
+/// Turns screening on, with a sketch that suits the settings that `usual` has now.
+#[unsafe(no_mangle)]
+pub extern "C" fn bookend_options_screen(
+    options: Option<&mut BookendOptions>,
+    usual: Option<&BookendSampler>,
+) -> BookendStatus {
+    guarded(|| {
+        let options = given("options", options)?;
+        options.engine = options.engine.clone().screen(given("usual", usual)?.0.sampling());
         Ok(())
     })
 }

@@ -9,6 +9,9 @@ mod gather;
 mod project;
 mod rounding;
 mod sample;
+mod scan;
+mod sift;
+pub(crate) mod sketch;
 mod stream;
 mod terms;
 pub(crate) mod threads;
@@ -17,6 +20,7 @@ mod tile_bytes;
 mod tile_floats;
 
 pub(crate) use sample::states_at_once;
+pub(crate) use sift::{Sift, Sifted};
 pub(crate) use threads::Threads;
 
 use crate::simd::{Isa, with_simd};

@@ -17,8 +17,9 @@ const TASK_SCORES: usize = 1 << 16;
 /// The memory of one call, which is kept for the next.
 #[derive(Default)]
 pub(crate) struct Scratch {
-    ids: Vec<u32>,
-    scores: Vec<f32>,
+    /// In order.
+    pub(super) ids: Vec<u32>,
+    pub(super) scores: Vec<f32>,
 }
 
 /// How many states to score at once over this many rows. A power of two is whole tiles.
@@ -36,25 +37,32 @@ impl Cpu {
         exact: bool,
         found: &mut Vec<Found>,
     ) -> u64 {
+        self.with_scratch(|scratch| {
+            let (slab, mut rows_read) = (states_at_once(ids.len()), 0);
+            for (hidden, requests) in hidden.chunks(slab * head.table().width()).zip(requests.chunks(slab)) {
+                let allowed = Allowed::new(ids.clone(), requests);
+                if allowed.count == 0 {
+                    found.extend(requests.iter().map(|_| Found::default()));
+                    continue;
+                }
+                allowed.list(&mut scratch.ids);
+                scratch.scores.resize(scratch.scores.len().max(requests.len() * allowed.count), 0.0);
+                let mut scores: Vec<_> = scratch.scores.chunks_exact_mut(allowed.count).take(requests.len()).collect();
+                let list = allowed.mask.is_some().then_some(&scratch.ids[..]);
+                with_simd!(self.isa, s => project::project(s, &self.threads, (head, list), hidden, &mut scores, exact));
+                found.extend(self.select(&scratch.ids, &mut scores, requests, requests.len() == 1));
+                rows_read += allowed.count as u64;
+            }
+            rows_read
+        })
+    }
+
+    pub(super) fn with_scratch<T>(&self, work: impl FnOnce(&mut Scratch) -> T) -> T {
         let lock = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
         let mut scratch = lock().pop().unwrap_or_default();
-        let (slab, mut rows_read) = (states_at_once(ids.len()), 0);
-        for (hidden, requests) in hidden.chunks(slab * head.table().width()).zip(requests.chunks(slab)) {
-            let allowed = Allowed::new(ids.clone(), requests);
-            if allowed.count == 0 {
-                found.extend(requests.iter().map(|_| Found::default()));
-                continue;
-            }
-            allowed.list(&mut scratch.ids);
-            scratch.scores.resize(scratch.scores.len().max(requests.len() * allowed.count), 0.0);
-            let mut scores: Vec<_> = scratch.scores.chunks_exact_mut(allowed.count).take(requests.len()).collect();
-            let list = allowed.mask.is_some().then_some(&scratch.ids[..]);
-            with_simd!(self.isa, s => project::project(s, &self.threads, (head, list), hidden, &mut scores, exact));
-            found.extend(self.select(&scratch.ids, &mut scores, requests, requests.len() == 1));
-            rows_read += allowed.count as u64;
-        }
+        let result = work(&mut scratch);
         lock().push(scratch);
-        rows_read
+        result
     }
 
     /// Answers requests from the logits of `ids`, which it changes. If `masked`, they are all allowed.
@@ -79,8 +87,9 @@ impl Cpu {
 }
 
 /// From logits to scores. `shaders/adjust.wgsl` is the twin.
-fn adjust(ids: &[u32], scores: &mut [f32], request: &Request<'_>, masked: bool) {
-    for each in &request.adjustments {
+pub(super) fn adjust(ids: &[u32], scores: &mut [f32], request: &Request<'_>, masked: bool) {
+    let (Some(&first), Some(&last)) = (ids.first(), ids.last()) else { return };
+    for each in request.adjustments_in(first as usize..last as usize + 1) {
         if let Some(score) =
             ids.binary_search(&each.id).ok().map(|at| &mut scores[at]).filter(|score| score.is_finite())
         {

@@ -5,8 +5,11 @@ use std::sync::Arc;
 use super::Engine;
 use super::link::Link;
 use super::parts::{EmbeddingPart, HeadPart, Parts};
+use super::screen::Screen;
 use crate::device::Device;
 use crate::error::{Error, ErrorKind, Result, error};
+use crate::gpu::screen::GpuSketch;
+use crate::gpu::shader::Shader;
 use crate::gpu::{Gpu, GpuEmbedding, GpuHead, Resident, RowCache};
 use crate::model::Model;
 use crate::placement::{Offer, Part, Placement, Tier};
@@ -31,7 +34,8 @@ impl Engine {
         loop {
             let mut loader = Loader { engine: self, setbacks: &mut setbacks, loaded: Vec::new() };
             let Failure { gpu, error, refused } = match loader.load(model, &plan).await {
-                Ok(parts) => {
+                Ok(mut parts) => {
+                    parts.sketch_on_host(plan.sketch_bits)?;
                     setbacks[self.setbacks.len()..].iter().for_each(|setback| log::warn!("{setback}"));
                     return Ok((parts, Placement { setbacks, ..plan }));
                 }
@@ -87,14 +91,27 @@ impl Loader<'_> {
         let (mut parts, mut shaders) = (self.engine.no_parts(), vec![Vec::new(); links.len()]);
         for (part, whole) in plan.head.iter().zip(model.head().iter().cycle()) {
             let end = whole.slice(part.rows.clone());
-            let Some(index) = part.gpu else {
-                parts.head.push(HeadPart::on_cpu(end));
-                continue;
-            };
-            let (link, (table, resident)) = (links[index].clone(), self.table(end.table(), part, index).await?);
-            let on_gpu = GpuHead::new(&link.gpu, &end, resident).await.map_err(on(index))?;
-            shaders[index].extend(on_gpu.shaders(&link.gpu));
-            parts.head.push(HeadPart { end: end.with_table(Some(table)), on_gpu: Some((link, on_gpu)) });
+            let mut loaded = HeadPart::on_cpu(end.clone());
+            if let Some(index) = part.gpu.filter(|_| part.tier != Tier::Sketch) {
+                let (link, (table, resident)) = (links[index].clone(), self.table(end.table(), part, index).await?);
+                let on_gpu = GpuHead::new(&link.gpu, &end, resident).await.map_err(on(index))?;
+                shaders[index].extend(on_gpu.shaders(&link.gpu));
+                (loaded.end, loaded.on_gpu) = (end.with_table(Some(table)), Some((link, on_gpu)));
+            }
+            if let (Some(index), Some(bits)) = (part.gpu, plan.sketch_bits) {
+                match GpuSketch::check_fits(&links[index].gpu, &loaded.end) {
+                    Err(error) if loaded.on_gpu.is_some() => {
+                        self.setbacks.push(format!("the head is not screened: {error}"))
+                    }
+                    _ => {
+                        let screen = Screen::on_gpu(&self.engine.cpu, &loaded, bits as usize, &links[index]);
+                        loaded.screen = screen.await.map_err(on(index))?;
+                    }
+                }
+                let shape = loaded.screen.as_ref().map(|screen| screen.basis.shape);
+                shaders[index].extend(shape.into_iter().flat_map(|shape| [Shader::Probe(shape), Shader::Scan(shape)]));
+            }
+            parts.head.push(loaded);
         }
         let mut held = None;
         for (part, whole) in plan.embedding.iter().zip(model.embedding().iter().cycle()) {

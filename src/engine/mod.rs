@@ -1,5 +1,6 @@
 //! The public face: picks a device, loads tables on to it, and falls back to the CPU.
 
+mod counters;
 #[cfg(feature = "gpu")]
 pub mod interop;
 mod link;
@@ -8,14 +9,16 @@ mod load;
 mod options;
 mod parts;
 mod sampling;
+pub(crate) mod screen;
+mod search;
 mod together;
 mod vocabulary;
 
 use std::sync::Arc;
 
+pub use counters::Counters;
 pub use options::{Options, Precision};
 use parts::{EmbeddingPart, HeadPart, Parts};
-pub use sampling::Counters;
 use together::Waiters;
 pub use vocabulary::Vocabulary;
 
@@ -147,6 +150,8 @@ impl Engine {
     }
 
     fn on_cpu(options: Options) -> Result<Self> {
+        let bits = options.screening().unwrap_or(2);
+        ensure!((2..=4).contains(&bits), Input, "a sketch of {bits} bits was asked for; use 2, 3 or 4");
         let threads =
             options.pool.clone().map_or_else(|| Threads::new(options.threads), |pool| Ok(Threads::App(pool)))?;
         Ok(Engine {
@@ -181,7 +186,7 @@ impl Engine {
     }
 
     fn plan_on(&self, offers: &[Offer], model: &Model) -> Result<Placement> {
-        let tables = Tables::new(model.embedding().ok(), model.head().ok());
+        let tables = Tables::new(model.embedding().ok(), model.head().ok(), self.options.screening());
         let plan = placement::plan(&cpu_info(self.cpu.isa), offers, &tables, self.options.wishes())?;
         Ok(Placement {
             reasons: [self.reasons.clone(), plan.reasons].concat(),
@@ -190,7 +195,7 @@ impl Engine {
         })
     }
 
-    /// Makes a model's tables ready to use. Only rows that go to a GPU's own memory are read.
+    /// Makes a model's tables ready to use. Only rows that go to a GPU's own memory, or into a sketch, are read.
     ///
     /// Where a driver refuses to share a table or runs out of memory, the load steps down, and
     /// [`Placement::setbacks`] says how.
@@ -212,7 +217,7 @@ impl Engine {
         Ok(Vocabulary {
             model: model.clone(),
             parts: Arc::new(parts),
-            precision: self.options.precision,
+            precision: if self.options.screening().is_some() { Precision::Exact } else { self.options.precision },
             placement: Arc::new(placement),
         })
     }
@@ -225,6 +230,7 @@ impl Engine {
             head: Vec::new(),
             links: Vec::new(),
             counters: Default::default(),
+            screens: self.options.screening().is_some(),
             #[cfg(feature = "gpu")]
             row_cache: None,
         }
@@ -235,10 +241,11 @@ impl Engine {
         if !self.gpus.is_empty() {
             return self.load_on_gpus(model).await;
         }
-        let mut parts = self.no_parts();
+        let (mut parts, plan) = (self.no_parts(), self.plan(model)?);
         parts.embedding.extend(model.embedding().cloned().map(EmbeddingPart::on_cpu));
         parts.head.extend(model.head().cloned().map(HeadPart::on_cpu));
-        Ok((parts, self.plan(model)?))
+        parts.sketch_on_host(plan.sketch_bits)?;
+        Ok((parts, plan))
     }
 }
 

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use crate::device::Device;
 use crate::placement::{Tier, Wishes};
+use crate::sample::Sampling;
+use crate::screen::Goal;
 
 const ROW_CACHE: u64 = 16 << 20;
 
@@ -43,6 +45,9 @@ pub struct Options {
     pub(crate) head: Option<Tier>,
     batch: usize,
     row_cache: Option<u64>,
+    /// The bits that suit the settings that were given, and those that were chosen.
+    suited_bits: Option<u32>,
+    chosen_bits: Option<u32>,
 }
 
 impl Options {
@@ -65,6 +70,34 @@ impl Options {
     /// Chooses the precision. The default is [`Precision::Fast`].
     pub fn precision(self, precision: Precision) -> Self {
         Options { precision, ..self }
+    }
+
+    /// Screens the head: sampling scans a small sketch, which is built at load, and scores exactly only the rows that
+    /// could still win. It implies [`Precision::Exact`], and gives the full scan's token, with a chance of a miss of
+    /// under one in a million tokens. `docs/screening.md` states the promise.
+    ///
+    /// `usual` are the settings to size the sketch for. Any others work too; those that need every row's score, such as
+    /// top-p with no top-k, take the full scan.
+    ///
+    /// ```
+    /// # use bookend::*;
+    /// # let table = Table::from_f32(Vec::from_iter((0..1 << 20).map(|at| (at as f32).powi(2).sin())), 4096, 256)?;
+    /// # let model = Model::from_tables(Some(Embedding::new(table.clone())), Some(Head::new(table)))?;
+    /// let sampling = Sampling::greedy();
+    /// let vocab = Engine::new(Options::default().screen(&sampling))?.load(&model)?;
+    /// let mut state = vec![0.0; model.width()];
+    /// vocab.embed(&[17], &mut state)?;
+    /// assert_eq!(vocab.sample(&state, &mut Sampler::new(sampling)?)?, 17);
+    /// assert!(vocab.counters().bytes_read < model.size() / 5);
+    /// # Ok::<(), bookend::Error>(())
+    /// ```
+    pub fn screen(self, usual: &Sampling) -> Self {
+        Options { suited_bits: Some(Goal::bits_for(usual.filters)), ..self }
+    }
+
+    /// Screens the head with a sketch of 2, 3 or 4 bits a weight, whatever [`Options::screen`] would choose.
+    pub fn sketch_bits(self, bits: u32) -> Self {
+        Options { chosen_bits: Some(bits), ..self }
     }
 
     /// Keeps GPU bindings within this many bytes, at least 1024, where the device would allow more.
@@ -109,9 +142,14 @@ impl Options {
         Options { row_cache: Some(bytes), ..self }
     }
 
+    /// The sketch's bits, if the head is to be screened.
+    pub(crate) fn screening(&self) -> Option<u32> {
+        self.chosen_bits.or(self.suited_bits)
+    }
+
     pub(crate) fn wishes(&self) -> Wishes {
         Wishes {
-            embedding: self.embedding,
+            embedding: self.embedding.map(|tier| if tier == Tier::Sketch { Tier::Host } else { tier }),
             head: self.head,
             chose_gpu: self.device != Device::Auto,
             batch: self.batch.max(1),

@@ -1,10 +1,11 @@
 //! A vocabulary's ranges of rows, each on its own device with the CPU behind it.
 
 use std::ops::Range;
-use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Mutex, PoisonError};
 
+use super::Counters;
 use super::link::Link;
+use super::screen::Screen;
 use super::together::{Job, Waiters};
 use crate::cpu::Cpu;
 #[cfg(feature = "gpu")]
@@ -21,8 +22,9 @@ pub(crate) struct Parts {
     pub head: Vec<HeadPart>,
     /// One for each of the engine's GPUs. Calls are recorded on the first.
     pub links: Vec<Arc<Link>>,
-    /// The fields of [`Counters`](super::Counters), in order.
-    pub counters: [AtomicU64; 2],
+    pub counters: Mutex<Counters>,
+    /// Whether screening was asked for.
+    pub screens: bool,
     /// Serves the first GPU the embedding's rows that it lacks.
     #[cfg(feature = "gpu")]
     pub row_cache: Option<RowCache>,
@@ -44,6 +46,12 @@ pub(crate) struct EmbeddingPart {
 pub(crate) struct HeadPart {
     pub end: Head,
     pub on_gpu: Option<(Arc<Link>, GpuHead)>,
+    pub screen: Option<Screen>,
+}
+
+/// The bytes of some of a head's rows.
+pub(super) fn bytes_of_rows(head: &Head, rows: usize) -> u64 {
+    (u128::from(head.table().size()) * rows as u128 / head.table().rows() as u128) as u64
 }
 
 impl EmbeddingPart {
@@ -54,7 +62,7 @@ impl EmbeddingPart {
 
 impl HeadPart {
     pub fn on_cpu(end: Head) -> Self {
-        HeadPart { end, on_gpu: None }
+        HeadPart { end, on_gpu: None, screen: None }
     }
 
     /// Its ids that are no padding.
@@ -62,8 +70,19 @@ impl HeadPart {
         self.end.ids().start..self.end.ids().end.min(self.end.tokens())
     }
 
-    pub(super) fn has_gpu(&self) -> bool {
-        self.on_gpu.as_ref().is_some_and(|(link, _)| link.fault().is_none())
+    /// The GPU that has its rows or its sketch.
+    pub(super) fn link(&self) -> Option<&Link> {
+        #[cfg(feature = "gpu")]
+        if let Some((_, sketch)) = self.sketch_on_gpu() {
+            return Some(&sketch.link);
+        }
+        self.on_gpu.as_ref().map(|(link, _)| &**link)
+    }
+
+    #[cfg(feature = "gpu")]
+    pub(super) fn sketch_on_gpu(&self) -> Option<(&Screen, &super::screen::OnGpu)> {
+        let screen = self.screen.as_ref()?;
+        if let super::screen::Sketch::Gpu(sketch) = &screen.sketch { Some((screen, sketch)) } else { None }
     }
 }
 
@@ -102,7 +121,7 @@ struct Project<'a> {
 
 impl Job for Project<'_> {
     fn has_gpu(&self) -> bool {
-        self.part.has_gpu()
+        self.part.on_gpu.as_ref().is_some_and(|(link, _)| link.fault().is_none())
     }
 
     async fn on_gpu(&mut self) -> bool {
@@ -119,6 +138,35 @@ impl Job for Project<'_> {
 }
 
 impl Parts {
+    /// Adds to the counters, and gives their new values.
+    pub(super) fn count(&self, work: Counters) -> Counters {
+        let mut counters = self.counters.lock().unwrap_or_else(PoisonError::into_inner);
+        *counters = counters.plus(work);
+        *counters
+    }
+
+    /// The work of full scans that read this many rows between them.
+    pub(super) fn scanned(&self, head: &Head, states: usize, rows: usize) -> Counters {
+        let (states, bytes_read) = (states as u64, bytes_of_rows(head, rows));
+        Counters { states, bytes_read, fallbacks: if self.screens { states } else { 0 }, ..Default::default() }
+    }
+
+    /// Takes in what the recorded calls that have run say of their screening.
+    pub(super) fn collect_reports(&self) {
+        #[cfg(feature = "gpu")]
+        if let Some((screen, sketch)) = self.head.first().and_then(HeadPart::sketch_on_gpu) {
+            screen.collect(sketch, self);
+        }
+    }
+
+    /// Gives each part of the head that no GPU has a share in a sketch on the host.
+    pub(super) fn sketch_on_host(&mut self, bits: Option<u32>) -> crate::Result<()> {
+        for (part, bits) in self.head.iter_mut().filter(|part| part.link().is_none()).zip(bits.iter().cycle()) {
+            part.screen = Screen::on_host(&self.cpu, part, *bits as usize)?;
+        }
+        Ok(())
+    }
+
     pub(super) async fn run(&self, jobs: &mut [impl Job]) {
         self.waiters.run(self.links.len(), jobs).await;
     }

@@ -1,87 +1,14 @@
 //! Tokens, candidates and log-probabilities from host memory.
 
-use std::ops::Range;
-use std::sync::atomic::Ordering::Relaxed;
-
-use serde::Serialize;
-
-use super::parts::{HeadPart, Parts};
-use super::together::Job;
+use super::parts::HeadPart;
+use super::search::Search;
 use super::vocabulary::check_hidden;
-use super::{Precision, Vocabulary};
+use super::{Counters, Precision, Vocabulary};
 use crate::error::{Result, ensure, error};
 use crate::sample::{Candidate, Found, Partial, Query, Request, Sampler, Want};
 
 /// The most states whose results are held at once.
 const STATES_AT_ONCE: usize = 256;
-
-/// The work of a vocabulary's sampling calls on host memory since it was loaded.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Counters {
-    /// The hidden states.
-    pub states: u64,
-    /// The bytes of the head that were read. States that run together read a row once between them.
-    pub bytes_read: u64,
-}
-
-/// One part's answers to some requests.
-struct Search<'a> {
-    parts: &'a Parts,
-    part: &'a HeadPart,
-    /// Its ids, less the padding. Not empty.
-    ids: Range<usize>,
-    hidden: &'a [f32],
-    requests: &'a [Request<'a>],
-    exact: bool,
-    found: Vec<Found>,
-    rows_read: u64,
-}
-
-impl Job for Search<'_> {
-    fn has_gpu(&self) -> bool {
-        self.part.has_gpu()
-    }
-
-    async fn on_gpu(&mut self) -> bool {
-        #[cfg(feature = "gpu")]
-        if let Some((link, end)) = &self.part.on_gpu {
-            let outcome = match end.states_at_once(&link.gpu, self.ids.len(), self.requests) {
-                Some(states) => {
-                    end.sample(&link.gpu, self.ids.clone(), self.hidden, self.requests.chunks(states), &mut self.found)
-                        .await
-                }
-                None => self.select_on_host(&link.gpu, end).await,
-            };
-            return link.kept(outcome).map(|rows_read| self.rows_read = rows_read).is_some();
-        }
-        false
-    }
-
-    fn on_cpu(&mut self) {
-        self.found.clear();
-        let rows = (&self.part.end, self.ids.clone());
-        self.rows_read = self.parts.cpu.sample(rows, self.hidden, self.requests, self.exact, &mut self.found);
-    }
-}
-
-#[cfg(feature = "gpu")]
-impl Search<'_> {
-    /// For a head whose logits for one state are more than a binding or a submission holds.
-    async fn select_on_host(&mut self, gpu: &crate::gpu::Gpu, end: &crate::gpu::GpuHead) -> Result<u64> {
-        let (table, ids) = (self.part.end.table(), Vec::from_iter(self.ids.start as u32..self.ids.end as u32));
-        let (slab, mut rows_read) = (crate::cpu::states_at_once(table.rows()), 0);
-        for (hidden, requests) in self.hidden.chunks(slab * table.width()).zip(self.requests.chunks(slab)) {
-            let mut logits = vec![0.0; requests.len() * table.rows()];
-            let mut logits: Vec<_> = logits.chunks_exact_mut(table.rows()).collect();
-            end.project(gpu, hidden, &mut logits).await?;
-            let mut logits: Vec<_> = logits.into_iter().map(|logits| &mut logits[..ids.len()]).collect();
-            self.found.extend(self.parts.cpu.select(&ids, &mut logits, requests, false));
-            rows_read += table.rows() as u64;
-        }
-        Ok(rows_read)
-    }
-}
 
 /// Defines the blocking form of each call, over the async one.
 macro_rules! blocking {
@@ -203,8 +130,8 @@ impl Vocabulary {
 
     /// The work so far.
     pub fn counters(&self) -> Counters {
-        let [states, bytes_read] = self.parts.counters.each_ref().map(|counter| counter.load(Relaxed));
-        Counters { states, bytes_read }
+        self.parts.collect_reports();
+        self.parts.count(Counters::default())
     }
 
     fn check_states(&self, hidden: &[f32], count: usize, of: &str) -> Result<()> {
@@ -267,27 +194,16 @@ impl Vocabulary {
     /// Each part's answers, in order. Parts that are all padding, which come last, give none.
     async fn search(&self, hidden: &[f32], requests: &[Request<'_>]) -> Vec<std::vec::IntoIter<Found>> {
         let (parts, exact) = (&*self.parts, self.precision == Precision::Exact);
-        let search = |part| {
-            let ids = HeadPart::token_ids(part);
-            (!ids.is_empty()).then(|| Search {
-                parts,
-                part,
-                ids,
-                hidden,
-                requests,
-                exact,
-                found: Vec::new(),
-                rows_read: 0,
-            })
-        };
-        let mut jobs: Vec<_> = parts.head.iter().filter_map(search).collect();
+        let mut jobs: Vec<_> =
+            parts.head.iter().filter_map(|part| Search::new(parts, part, hidden, requests, exact)).collect();
         parts.run(&mut jobs).await;
-        let bytes = |job: &Search<'_>| {
-            let table = job.part.end.table();
-            (u128::from(table.size()) * u128::from(job.rows_read) / table.rows() as u128) as u64
-        };
-        parts.counters[0].fetch_add(requests.len() as u64, Relaxed);
-        parts.counters[1].fetch_add(jobs.iter().map(bytes).sum(), Relaxed);
+        for job in &mut jobs {
+            if let Some(screen) = &job.part.screen {
+                job.work.bytes_read += screen.adapt(&parts.cpu, job.part).await;
+            }
+        }
+        let states = Counters { states: requests.len() as u64, ..Default::default() };
+        parts.count(jobs.iter().map(|job| job.work).fold(states, Counters::beside));
         let mut found: Vec<_> = jobs.into_iter().map(|job| job.found.into_iter()).collect();
         found.resize_with(parts.head.len(), Default::default);
         found

@@ -80,7 +80,7 @@ impl Gpu {
             pipelines: Pipelines::default(),
             idle: Mutex::default(),
         };
-        gpu.abilities = gpu.probe().await?;
+        gpu.abilities = gpu.try_abilities().await?;
         Ok(gpu)
     }
 

@@ -33,13 +33,13 @@ impl Gpu {
     }
 
     /// Uploads `input`, runs the dispatches from it to `values` results, and hands those to `take`.
-    async fn round_trip(
+    pub(super) async fn round_trip<T>(
         &self,
         input: &[u8],
         values: usize,
         dispatches: impl FnOnce(&mut Workspace, Place<'_>, Place<'_>) -> Vec<Dispatch>,
-        take: impl FnOnce(&[u8]),
-    ) -> Result<()> {
+        take: impl FnOnce(&[u8]) -> T,
+    ) -> Result<T> {
         let size = values as u64 * 4;
         let submit = || {
             let idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
@@ -63,9 +63,9 @@ impl Gpu {
             (transfer, readback, self.queue.submit([encoder.finish()]))
         };
         let (transfer, readback, submission) = self.checked(submit).await?;
-        self.read(&readback, size, submission, take).await?;
+        let taken = self.read(&readback, size, submission, take).await?;
         self.idle.lock().unwrap_or_else(PoisonError::into_inner).push(transfer);
-        Ok(())
+        Ok(taken)
     }
 }
 

@@ -11,17 +11,18 @@ mod gather;
 mod host;
 mod import;
 mod pipelines;
-mod probe;
 mod project;
 pub(crate) mod quirks;
 mod resident;
 mod row_cache;
 mod sample;
+pub(crate) mod screen;
 pub(crate) mod shader;
 #[cfg(not(target_family = "wasm"))]
 mod share;
 mod side;
 pub(crate) mod timer;
+mod trial;
 pub(crate) mod tuning;
 mod workspace;
 

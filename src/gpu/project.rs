@@ -42,6 +42,16 @@ impl<'a> From<Place<'a>> for Hidden<'a> {
     }
 }
 
+impl Hidden<'_> {
+    /// A binding that holds some of the states, and the index of their first value in it.
+    pub(super) fn window(self, states: Range<usize>, width: usize) -> (Binding, u32) {
+        let each = 1 + u64::from(self.are_halves);
+        let [start, end] = [states.start, states.end].map(|state| self.skipped + state as u64 * width as u64);
+        let (values, first_word) = self.place.window(start / each, end.div_ceil(each) - start / each);
+        (values, (u64::from(first_word) * each + start % each) as u32)
+    }
+}
+
 /// The rows that a mask allows, as a list on the GPU.
 pub(crate) struct Listed {
     /// Each word of the mask, and the number of bits set before it.
@@ -126,29 +136,15 @@ impl GpuHead {
                     let (first, len) = block.logits(rows.clone());
                     let (logits, first_logit) = logits.window(first, len);
                     let skipped = block.rows.start - if listed.is_some() { 0 } else { start };
-                    let bias = self.bias.get(index);
-                    let params = [
-                        piece.first_byte as u32,
-                        skipped as u32,
-                        block.rows.len() as u32,
-                        (block.tokens.start - slab.start) as u32,
-                        block.tokens.len() as u32,
-                        first_logit,
-                        rows.len() as u32,
-                        bias.is_some().into(),
-                        self.scale.to_bits(),
-                        self.soft_cap.unwrap_or(0.0).to_bits(),
-                        piece.rows.start as u32,
-                    ];
-                    let mut bindings = vec![
-                        (0, piece.binding.clone()),
-                        (1, workspace.slot(gpu, &params)),
-                        (2, staged.clone()),
-                        (3, logits),
-                        // With no bias, the shader reads nothing here, but something must be bound.
-                        (4, bias.map_or_else(|| piece.binding.clone(), whole)),
-                        (5, piece.side_binding()),
-                    ];
+                    let counts = [skipped, block.rows.len(), block.tokens.start - slab.start, block.tokens.len()];
+                    let mut bindings = self.bindings(
+                        gpu,
+                        workspace,
+                        (index, staged.clone()),
+                        counts,
+                        [first_logit, rows.len() as u32],
+                    );
+                    bindings.push((3, logits));
                     bindings.extend(listed.map(|listed| (6, listed.list.clone())));
                     // Tokens vary fastest, so that the workgroups that share rows find them in the cache.
                     let workgroups = [block.tokens.len().div_ceil(tile_tokens), block.rows.len().div_ceil(tile_rows)];
@@ -160,6 +156,55 @@ impl GpuHead {
         dispatches
     }
 
+    /// The bindings of `table.wgsl` and `finish.wgsl` for a piece. `counts` are the first row and the rows, then the
+    /// first staged token and the tokens. `logits` are the first and the stride.
+    fn bindings(
+        &self,
+        gpu: &Gpu,
+        workspace: &mut Workspace,
+        (index, staged): (usize, Binding),
+        counts: [usize; 4],
+        logits: [u32; 2],
+    ) -> Vec<(u32, Binding)> {
+        let (piece, bias) = (&self.table.pieces[index], self.bias.get(index));
+        let finishing = [bias.is_some().into(), self.scale.to_bits(), self.soft_cap.unwrap_or(0.0).to_bits()];
+        let counts = counts.map(|count| count as u32);
+        let params =
+            [&[piece.first_byte as u32][..], &counts, &logits, &finishing, &[piece.rows.start as u32]].concat();
+        vec![
+            (0, piece.binding.clone()),
+            (1, workspace.slot(gpu, &params)),
+            (2, staged),
+            // With no bias, the shader reads nothing here, but something must be bound.
+            (4, bias.map_or_else(|| piece.binding.clone(), whole)),
+            (5, piece.side_binding()),
+        ]
+    }
+
+    /// The same table, with no scale, bias or soft-cap.
+    pub(super) fn plain(&self) -> GpuHead {
+        GpuHead { table: self.table.clone(), bias: Vec::new(), scale: 1.0, soft_cap: None }
+    }
+
+    /// The pieces that hold the first `rows` rows, and their share of those.
+    pub(super) fn pieces_within(&self, rows: usize) -> impl Iterator<Item = (usize, Range<usize>)> {
+        let shares = self.table.pieces.iter().map(move |piece| piece.rows.start..piece.rows.end.min(rows));
+        shares.enumerate().filter(|(_, rows)| !rows.is_empty())
+    }
+
+    /// The shader that rescores rows for one state, and the dispatch that stages the state for it.
+    pub(super) fn rescorer(&self, gpu: &Gpu, workspace: &mut Workspace, hidden: Hidden<'_>) -> (Shader, Dispatch) {
+        let decoder = self.table.decoder;
+        let kernel = Kernel::choose(gpu.info.kind, gpu.abilities, decoder, 1);
+        (Shader::Rescore { decoder, kernel }, self.stage(gpu, workspace, hidden, 0..1, kernel))
+    }
+
+    /// What that shader reads of a piece.
+    pub(super) fn piece_bindings(&self, gpu: &Gpu, workspace: &mut Workspace, index: usize) -> Vec<(u32, Binding)> {
+        let staged = workspace.scratch(gpu, Scratch::Staged, self.table.decoder.quads() * 16);
+        self.bindings(gpu, workspace, (index, staged), [0, 0, 0, 1], [0, 0])
+    }
+
     fn stage(
         &self,
         gpu: &Gpu,
@@ -169,13 +214,7 @@ impl GpuHead {
         kernel: Kernel,
     ) -> Dispatch {
         let decoder = self.table.decoder;
-        let width = decoder.width as u64;
-        let (each, [start, end]) = (
-            1 + u64::from(hidden.are_halves),
-            [slab.start, slab.end].map(|token| hidden.skipped + token as u64 * width),
-        );
-        let (values, first_word) = hidden.place.window(start / each, end.div_ceil(each) - start / each);
-        let first_value = (u64::from(first_word) * each + start % each) as u32;
+        let (values, first_value) = hidden.window(slab.clone(), decoder.width);
         let (span_stride, quad_stride) = match kernel {
             Kernel::Stream { .. } => (1, decoder.spans()),
             Kernel::Tiled { .. } => (decoder.span_quads(), 1),

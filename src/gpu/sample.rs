@@ -71,13 +71,39 @@ impl GpuHead {
         (allowed, requests): (&Allowed, &[Request<'_>]),
         answers: Answers<'_>,
     ) -> Vec<Dispatch> {
-        let (states, positions, blocks) = (requests.len(), allowed.count, allowed.count.div_ceil(BLOCK));
         let mut dispatches = Vec::new();
-        let listed = allowed.mask.as_deref().map(|mask| list_rows(gpu, workspace, mask, positions, &mut dispatches));
-        let scores = workspace.scratch(gpu, Scratch::Scores, states * positions * 4);
-        let (rows, logits) = ((0..positions, listed.as_ref()), Place::start(&scores.buffer));
-        dispatches.extend(self.dispatches(gpu, workspace, hidden, states, rows, logits));
+        let listed =
+            allowed.mask.as_deref().map(|mask| list_rows(gpu, workspace, mask, allowed.count, &mut dispatches));
+        let selection = Selection::new(gpu, workspace, (allowed, listed.as_ref()), requests, answers);
+        let (rows, logits) = ((0..allowed.count, listed.as_ref()), Place::start(&selection.scores.buffer));
+        dispatches.extend(self.dispatches(gpu, workspace, hidden, requests.len(), rows, logits));
+        dispatches.extend(selection.adjust(gpu, None));
+        dispatches.extend(selection.pick(gpu, workspace));
+        dispatches
+    }
+}
 
+/// The bindings of `shaders/requests.wgsl` for some requests, and the dispatches over them.
+pub(super) struct Selection {
+    pub scores: Binding,
+    results: Binding,
+    /// The parameters, the requests and the list.
+    inputs: [(u32, Binding); 3],
+    states: usize,
+    blocks: usize,
+    /// The most tokens of a state that have a bias or a count.
+    adjusted: usize,
+}
+
+impl Selection {
+    pub fn new(
+        gpu: &Gpu,
+        workspace: &mut Workspace,
+        (allowed, listed): (&Allowed, Option<&Listed>),
+        requests: &[Request<'_>],
+        answers: Answers<'_>,
+    ) -> Self {
+        let (states, positions, blocks) = (requests.len(), allowed.count, allowed.count.div_ceil(BLOCK));
         let unseen = requests.iter().map(|request| request.unseen).max().unwrap_or(0);
         let (results, first_result, stride, step_stride) = match answers {
             Answers::Results(place) => {
@@ -93,33 +119,40 @@ impl GpuHead {
         };
         let params =
             [step_stride, positions, blocks, allowed.ids.start, listed.is_some().into(), first_result as usize, stride];
-        let params = (1, workspace.slot(gpu, &params.map(|value| value as u32)));
-        let input = (2, workspace.input(gpu, &encode(allowed.ids.clone(), requests)));
-        // With no list, the shaders read nothing here, but something must be bound.
-        let list = (5, listed.map_or_else(|| input.1.clone(), |listed| listed.list));
-        let (scores, tallies) =
-            ((3, scores), (4, workspace.scratch(gpu, Scratch::Tallies, states * blocks * TALLY_BYTES)));
-        let with =
-            |extra: &[(u32, Binding)]| [&[params.clone(), input.clone(), scores.clone(), list.clone()], extra].concat();
-
+        let params = workspace.slot(gpu, &params.map(|value| value as u32));
+        let input = workspace.input(gpu, &encode(allowed.ids.clone(), requests));
+        // With no list, the shaders read nothing there, but something must be bound.
+        let list = listed.map_or(&input, |listed| &listed.list).clone();
         let adjusted =
             requests.iter().map(|request| request.adjustments_in(allowed.ids.clone()).len() + request.unseen);
-        if let Some(threads @ 1..) = adjusted.max() {
-            let bindings = with(&[(6, results.clone())]);
-            dispatches.push(gpu.dispatch(Shader::Adjust, bindings, [threads.div_ceil(THREADS), states]));
+        Selection {
+            scores: workspace.scratch(gpu, Scratch::Scores, states * positions * 4),
+            results,
+            inputs: [(1, params), (2, input), (5, list)],
+            states,
+            blocks,
+            adjusted: adjusted.max().unwrap_or(0),
         }
-        dispatches.push(gpu.dispatch(
-            Shader::Summarise,
-            with(std::slice::from_ref(&tallies)),
-            [blocks.div_ceil(THREADS), states],
-        ));
-        dispatches.push(gpu.dispatch(
-            Shader::Pick,
-            with(&[tallies, (6, results), (7, whole(&workspace.status))]),
-            [1, states],
-        ));
+    }
+
+    /// Applies the bias and the penalties, if there are any: to the scores, or as marks after some bounds.
+    pub fn adjust(&self, gpu: &Gpu, bounds: Option<Binding>) -> Option<Dispatch> {
+        let shader = Shader::Adjust { marks: bounds.is_some() };
+        let outputs = [(3, bounds.unwrap_or_else(|| self.scores.clone())), (6, self.results.clone())];
+        let workgroups = [self.adjusted.div_ceil(THREADS), self.states];
+        (self.adjusted > 0).then(|| gpu.dispatch(shader, [&self.inputs[..], &outputs].concat(), workgroups))
+    }
+
+    /// From the scores to the answers.
+    pub fn pick(&self, gpu: &Gpu, workspace: &mut Workspace) -> [Dispatch; 2] {
+        let tallies = workspace.scratch(gpu, Scratch::Tallies, self.states * self.blocks * TALLY_BYTES);
+        let both = [&self.inputs[..], &[(3, self.scores.clone()), (4, tallies)]].concat();
+        let outputs = [(6, self.results.clone()), (7, whole(&workspace.status))];
         workspace.write(gpu);
-        dispatches
+        [
+            gpu.dispatch(Shader::Summarise, &both, [self.blocks.div_ceil(THREADS), self.states]),
+            gpu.dispatch(Shader::Pick, [&both[..], &outputs].concat(), [1, self.states]),
+        ]
     }
 }
 

@@ -2,11 +2,15 @@
 
 use super::tuning::Kernel;
 use crate::format::Format;
+use crate::screen::{ROUNDS, Shape};
 
 /// The workgroup size of the shaders that have no tiles to tune.
 pub(super) const THREADS: usize = 128;
 /// 16-byte loads for each thread of [`Shader::Read`].
 pub(super) const READ_LOADS: usize = 16;
+
+/// The most rows that a workgroup of [`Shader::Rescore`] looks at.
+pub(super) const RESCORE_REACH: usize = 256;
 
 /// What a shader must know to read a table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -57,15 +61,33 @@ impl Decoder {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Shader {
-    Gather { decoder: Decoder, aligned: bool },
+    Gather {
+        decoder: Decoder,
+        aligned: bool,
+    },
     Stage(Decoder),
-    Project { decoder: Decoder, kernel: Kernel, listed: bool },
+    Project {
+        decoder: Decoder,
+        kernel: Kernel,
+        listed: bool,
+    },
     ListRows,
-    Adjust,
+    Adjust {
+        marks: bool,
+    },
     Summarise,
     Pick,
-    ProbeHalf,
-    ProbeSubgroup,
+    Probe(Shape),
+    Scan(Shape),
+    /// Its kernel streams one token.
+    Rescore {
+        decoder: Decoder,
+        kernel: Kernel,
+    },
+    Threshold,
+    Coefficients(Shape),
+    TrialHalf,
+    TrialSubgroup,
     Read,
 }
 
@@ -79,41 +101,45 @@ impl Shader {
     pub fn source(self) -> String {
         let threads = ("THREADS", THREADS);
         let take = |listed| if listed { wgsl!("take_listed") } else { wgsl!("take_all") };
-        let ranking = |file| vec![wgsl!("requests"), wgsl!("noise"), wgsl!("ranks"), file];
+        let ranking = |file| vec![wgsl!("keys"), wgsl!("requests"), wgsl!("noise"), wgsl!("ranks"), file];
+        let screening = |files: &[&'static str]| [&[wgsl!("keys"), wgsl!("screening")], files].concat();
+        let sketch = |shape: Shape| {
+            let Shape { bits, width, has_bias } = shape;
+            let sizes = [("BITS", bits), ("WIDTH", width), ("GROUPS", shape.groups()), ("LINES", shape.lines())];
+            [&sizes[..], &[("HAS_BIAS", has_bias.into()), ("ROUNDS", ROUNDS), threads]].concat()
+        };
         let (decoder, mut constants, mut files) = match self {
             Shader::Gather { decoder, aligned } => {
                 let rows = if aligned { wgsl!("rows_aligned") } else { wgsl!("rows_unaligned") };
                 (Some(decoder), vec![threads], vec![rows, wgsl!("gather")])
             }
             Shader::Stage(decoder) => (Some(decoder), vec![threads], vec![wgsl!("stage")]),
-            Shader::Project { decoder, kernel: Kernel::Stream { lanes, teams, rows, tokens, subgroups }, listed } => (
-                Some(decoder),
-                vec![("LANES", lanes), ("TEAMS", teams), ("ROWS", rows), ("TOKENS", tokens)],
-                vec![
-                    wgsl!("finish"),
-                    take(listed),
-                    if subgroups { wgsl!("fold_subgroup") } else { wgsl!("fold_none") },
-                    wgsl!("stream"),
-                ],
-            ),
-            Shader::Project { decoder, kernel: Kernel::Tiled { row_threads, token_threads, rows, tokens }, listed } => {
-                (
-                    Some(decoder),
-                    vec![
-                        ("ROW_THREADS", row_threads),
-                        ("TOKEN_THREADS", token_threads),
-                        ("ROWS", rows),
-                        ("TOKENS", tokens),
-                    ],
-                    vec![wgsl!("finish"), take(listed), wgsl!("tiled")],
-                )
+            Shader::Project { decoder, kernel, listed } => {
+                let (sizes, mut files) = projection(kernel);
+                files.extend([take(listed), wgsl!("logits")]);
+                files.extend(matches!(kernel, Kernel::Stream { .. }).then_some(wgsl!("stream_grid")));
+                (Some(decoder), sizes, files)
             }
+            Shader::Rescore { decoder, kernel } => {
+                let (mut sizes, mut files) = projection(kernel);
+                sizes.push(("REACH", RESCORE_REACH));
+                files.extend(screening(&[wgsl!("noise"), wgsl!("penalise"), wgsl!("rescore")]));
+                (Some(decoder), sizes, files)
+            }
+            Shader::Probe(shape) => (None, sketch(shape), screening(&[wgsl!("half_bits"), wgsl!("probe")])),
+            Shader::Scan(shape) => (None, sketch(shape), screening(&[wgsl!("soft_cap"), wgsl!("scan")])),
+            Shader::Threshold => (None, Vec::new(), screening(&[wgsl!("threshold")])),
+            Shader::Coefficients(shape) => (None, sketch(shape), screening(&[wgsl!("coefficients")])),
             Shader::ListRows => (None, vec![threads], vec![wgsl!("list_rows")]),
-            Shader::Adjust => (None, vec![threads], vec![wgsl!("requests"), wgsl!("adjust")]),
+            Shader::Adjust { marks } => (
+                None,
+                vec![threads, ("MARKS", marks.into())],
+                vec![wgsl!("keys"), wgsl!("requests"), wgsl!("penalise"), wgsl!("adjust")],
+            ),
             Shader::Summarise => (None, vec![threads], ranking(wgsl!("summarise"))),
             Shader::Pick => (None, Vec::new(), ranking(wgsl!("pick"))),
-            Shader::ProbeHalf => (None, vec![threads], vec![wgsl!("probe_half")]),
-            Shader::ProbeSubgroup => (None, vec![threads], vec![wgsl!("probe_subgroup")]),
+            Shader::TrialHalf => (None, vec![threads], vec![wgsl!("trial_half")]),
+            Shader::TrialSubgroup => (None, vec![threads], vec![wgsl!("trial_subgroup")]),
             Shader::Read => (None, vec![threads, ("LOADS", READ_LOADS)], vec![wgsl!("read")]),
         };
         if let Some(Decoder { format, width, row_bytes, alignment, native_half, scales }) = decoder {
@@ -131,6 +157,26 @@ impl Shader {
     }
 
     pub fn uses_subgroups(self) -> bool {
-        matches!(self, Shader::ProbeSubgroup | Shader::Project { kernel: Kernel::Stream { subgroups: true, .. }, .. })
+        match self {
+            Shader::Project { kernel, .. } | Shader::Rescore { kernel, .. } => {
+                matches!(kernel, Kernel::Stream { subgroups: true, .. })
+            }
+            _ => self == Shader::TrialSubgroup,
+        }
+    }
+}
+
+/// The constants and the files of a projection kernel.
+fn projection(kernel: Kernel) -> (Vec<(&'static str, usize)>, Vec<&'static str>) {
+    match kernel {
+        Kernel::Stream { lanes, teams, rows, tokens, subgroups } => {
+            let fold = if subgroups { wgsl!("fold_subgroup") } else { wgsl!("fold_none") };
+            let sizes = vec![("LANES", lanes), ("TEAMS", teams), ("ROWS", rows), ("TOKENS", tokens)];
+            (sizes, vec![wgsl!("soft_cap"), wgsl!("finish"), fold, wgsl!("stream")])
+        }
+        Kernel::Tiled { row_threads, token_threads, rows, tokens } => (
+            vec![("ROW_THREADS", row_threads), ("TOKEN_THREADS", token_threads), ("ROWS", rows), ("TOKENS", tokens)],
+            vec![wgsl!("soft_cap"), wgsl!("finish"), wgsl!("tiled")],
+        ),
     }
 }

@@ -16,7 +16,7 @@ const PAGE_BYTES: usize = 64 * SLOT_BYTES;
 pub(crate) struct Workspace {
     parameters: Slots,
     inputs: Slots,
-    scratch: [Growing; 4],
+    scratch: [Growing; 7],
     pub status: wgpu::Buffer,
 }
 
@@ -26,6 +26,9 @@ pub(super) enum Scratch {
     Scores,
     Tallies,
     List,
+    Probe,
+    Bounds,
+    Report,
 }
 
 impl Workspace {
@@ -41,8 +44,8 @@ impl Workspace {
         Workspace {
             parameters: Slots::new(BufferUsages::UNIFORM),
             inputs: Slots::new(BufferUsages::STORAGE),
-            scratch: ["staged states", "scores", "tallies", "list"]
-                .map(|label| Growing::new(label, BufferUsages::STORAGE)),
+            scratch: ["staged states", "scores", "tallies", "list", "probe", "bounds", "report"]
+                .map(|label| Growing::new(label, BufferUsages::STORAGE | BufferUsages::COPY_SRC)),
             status,
         }
     }
@@ -71,6 +74,11 @@ impl Workspace {
 
     pub(super) fn scratch(&mut self, gpu: &Gpu, kind: Scratch, size: usize) -> Binding {
         Binding { buffer: self.scratch[kind as usize].at_least(gpu, size as u64), offset: 0, size: size as u64 }
+    }
+
+    /// Scratch memory for the report of a screened state.
+    pub fn report(&mut self, gpu: &Gpu, width: usize) -> wgpu::Buffer {
+        self.scratch(gpu, Scratch::Report, 4 * super::screen::report_words(width)).buffer
     }
 
     /// Makes a call's dispatches for the app's encoder. What goes wrong is an error here, and never reaches the device's

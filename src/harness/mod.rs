@@ -8,6 +8,7 @@ mod no_adapter;
 mod placements;
 mod properties;
 mod sampling;
+mod screening;
 #[cfg(feature = "gpu")]
 mod shaders;
 mod shapes;

@@ -11,8 +11,13 @@ use crate::gpu::tuning::{Abilities, Kernel};
 use crate::{DeviceKind, Format};
 
 fn variants() -> HashSet<Shader> {
-    let mut shaders = HashSet::from([Shader::ProbeHalf, Shader::ProbeSubgroup, Shader::Read]);
-    shaders.extend([Shader::ListRows, Shader::Adjust, Shader::Summarise, Shader::Pick]);
+    let mut shaders = HashSet::from([Shader::TrialHalf, Shader::TrialSubgroup, Shader::Read]);
+    shaders.extend([Shader::ListRows, Shader::Summarise, Shader::Pick, Shader::Threshold]);
+    shaders.extend([false, true].map(|marks| Shader::Adjust { marks }));
+    for (bits, width) in [(2, 577), (3, 2048), (4, 65_536)] {
+        let shape = crate::screen::Shape { bits, width, has_bias: bits == 2 };
+        shaders.extend([Shader::Probe(shape), Shader::Scan(shape), Shader::Coefficients(shape)]);
+    }
     for &format in Format::ALL {
         let ragged = 577usize.next_multiple_of(format.block_weights());
         for (width, alignment, extras, entry) in [
@@ -27,6 +32,9 @@ fn variants() -> HashSet<Shader> {
             let abilities = Abilities { subgroups: extras, native_half: extras };
             shaders.extend([Shader::Stage(decoder), Shader::Gather { decoder, aligned: width == 8192 }]);
             for kind in [DeviceKind::Discrete, DeviceKind::Software] {
+                if alignment == 2 {
+                    shaders.insert(Shader::Rescore { decoder, kernel: Kernel::choose(kind, abilities, decoder, 1) });
+                }
                 for batch in [1, 2, 4, 8, 16, 32, 64] {
                     let kernel = Kernel::choose(kind, abilities, decoder, batch);
                     shaders.insert(Shader::Project {

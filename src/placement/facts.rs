@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::Tier;
 use crate::device::DeviceInfo;
+use crate::screen::{LEARNT_DIRECTIONS, Shape};
 use crate::table::{Embedding, Head, Scales, Table};
 
 /// A GPU that a plan may use.
@@ -33,6 +34,8 @@ pub(super) struct End {
     pub row_bytes: u64,
     /// What a GPU needs in its own memory beside each row, in either tier.
     pub side_bytes: u64,
+    /// A row of its sketch. Zero if it has none.
+    pub sketch_bytes: u64,
     /// The table's size on the host.
     pub size: u64,
 }
@@ -40,11 +43,22 @@ pub(super) struct End {
 impl End {
     fn new(table: &Table, ids: Range<usize>, bias_bytes: usize) -> Self {
         let side_bytes = (table.scales().map_or(0, Scales::packed_row_bytes) + bias_bytes) as u64;
-        End { ids, width: table.width(), row_bytes: table.layout().row_bytes() as u64, side_bytes, size: table.size() }
+        End {
+            ids,
+            width: table.width(),
+            row_bytes: table.layout().row_bytes() as u64,
+            side_bytes,
+            sketch_bytes: 0,
+            size: table.size(),
+        }
     }
 
     pub fn gpu_row_bytes(&self) -> u64 {
-        self.row_bytes + self.side_bytes
+        self.row_bytes + self.side_bytes + self.sketch_bytes
+    }
+
+    pub fn whole_sketch(&self) -> u64 {
+        self.ids.len() as u64 * self.sketch_bytes
     }
 
     pub fn gpu_bytes(&self) -> u64 {
@@ -58,14 +72,27 @@ pub(crate) struct Tables {
     pub(super) embedding: Option<End>,
     pub(super) head: Option<End>,
     pub(super) tied: bool,
+    /// The bits of the sketch that was asked for.
+    pub(super) sketch_bits: Option<u32>,
 }
 
 impl Tables {
-    pub fn new(embedding: Option<&Embedding>, head: Option<&Head>) -> Self {
+    pub fn new(embedding: Option<&Embedding>, head: Option<&Head>, sketch_bits: Option<u32>) -> Self {
+        // A sketch is no use unless it is smaller than the table.
+        let sketch_bytes = |head: &Head| {
+            let shape =
+                Shape { bits: sketch_bits? as usize, width: head.table().width(), has_bias: head.bias().is_some() };
+            Some(shape.row_bytes(LEARNT_DIRECTIONS))
+                .filter(|&bytes| bytes < head.table().size() / head.table().rows() as u64)
+        };
         let bias_bytes = |head: &Head| head.bias().map_or(0, |_| size_of::<f32>());
         Tables {
             embedding: embedding.map(|end| End::new(end.table(), end.ids(), 0)),
-            head: head.map(|end| End::new(end.table(), end.ids(), bias_bytes(end))),
+            head: head.map(|end| End {
+                sketch_bytes: sketch_bytes(end).unwrap_or(0),
+                ..End::new(end.table(), end.ids(), bias_bytes(end))
+            }),
+            sketch_bits,
             tied: embedding.zip(head).is_some_and(|(a, b)| a.table().is(b.table()) && a.ids() == b.ids()),
         }
     }

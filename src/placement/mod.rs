@@ -27,6 +27,9 @@ pub enum Tier {
     Device,
     /// In host memory, which the CPU reads.
     Host,
+    /// For a screened head: only its sketch is in a GPU's buffers. The rows stay in host memory, where the CPU rescores
+    /// them and does every full scan. For an embedding, it means [`Tier::Host`].
+    Sketch,
 }
 
 impl fmt::Display for Tier {
@@ -35,6 +38,7 @@ impl fmt::Display for Tier {
             Tier::Shared => "shared",
             Tier::Device => "device",
             Tier::Host => "host",
+            Tier::Sketch => "sketch",
         })
     }
 }
@@ -49,6 +53,8 @@ pub struct Placement {
     pub embedding: Vec<Part>,
     /// The parts of the head. They run at the same time.
     pub head: Vec<Part>,
+    /// The bits a weight of the head's sketch, if it is screened. Each part's sketch is on that part's device.
+    pub sketch_bits: Option<u32>,
     /// The memory that all this takes.
     pub bytes: TierBytes,
     /// Why, in sentences for people to read. Their wording may change.
@@ -68,7 +74,7 @@ pub struct Part {
     pub tier: Tier,
     /// The processor that reads them.
     pub device: DeviceInfo,
-    /// Their size, with the scales and the bias that a GPU needs beside them.
+    /// Their size. On a GPU, it is what that holds or reads for them, with the scales, the bias and the sketch.
     pub bytes: u64,
     /// The position of `device` among the engine's GPUs.
     #[serde(skip)]
@@ -81,10 +87,12 @@ pub struct Part {
 pub struct TierBytes {
     /// Host memory that a GPU reads in place.
     pub shared: u64,
-    /// GPU buffers: tables, scales, the bias and the row cache.
+    /// GPU buffers: tables, scales, the bias, the sketch and the row cache.
     pub device: u64,
     /// Host memory that only the CPU reads.
     pub host: u64,
     /// The part of `device` that is the cache of the embedding's host rows.
     pub row_cache: u64,
+    /// The part of `device` and `host` that is the head's sketch.
+    pub sketch: u64,
 }

@@ -21,7 +21,9 @@ pub(crate) fn plan(cpu: &DeviceInfo, gpus: &[Offer], tables: &Tables, wishes: Wi
     let mut planner = Planner { cpu, gpus, tables, wishes, room, bytes: TierBytes::default(), reasons: Vec::new() };
     let [embedding, head] = planner.ends()?;
     planner.row_cache(&embedding, &head);
+    let sketch_bits = planner.sketch(&head);
     Ok(Placement {
+        sketch_bits,
         device: head.first().or(embedding.first()).map_or(cpu, |part| &part.device).clone(),
         embedding,
         head,
@@ -64,7 +66,7 @@ struct Planner<'a> {
 impl Planner<'_> {
     /// The parts of the embedding and of the head. The head chooses first, unless only the embedding is forced.
     fn ends(&mut self) -> Result<[Vec<Part>; 2]> {
-        let (Tables { embedding, head, tied }, wishes) = (self.tables, self.wishes);
+        let (Tables { embedding, head, tied, .. }, wishes) = (self.tables, self.wishes);
         if let (true, Some(head)) = (tied, head) {
             let both = match (wishes.embedding, wishes.head) {
                 (Some(Tier::Host), other) if other != Some(Tier::Host) => None,
@@ -73,7 +75,13 @@ impl Planner<'_> {
             };
             if let Some(forced) = both {
                 let parts = self.head("the tied table", head, forced)?;
-                return Ok([parts.clone(), parts]);
+                let rows_of = |part: &Part| match part.tier {
+                    Tier::Sketch => {
+                        Part { tier: Tier::Host, device: self.cpu.clone(), bytes: head.size, gpu: None, ..part.clone() }
+                    }
+                    _ => part.clone(),
+                };
+                return Ok([parts.iter().map(rows_of).collect(), parts]);
             }
         }
         let mut parts = [Vec::new(), Vec::new()];
@@ -106,7 +114,44 @@ impl Planner<'_> {
             ));
             return Ok(vec![self.on_host(head, head.ids.clone())]);
         }
+        if self.overflows(head)
+            && self.wishes.batch == 1
+            && self.room.first().is_some_and(|&room| (1..=room).contains(&head.whole_sketch()))
+        {
+            let gpu = &self.gpus[0].info.name;
+            self.reasons.push(format!(
+                "{name} does not fit on {gpu}, but its sketch does: the CPU rescores the rows that this leaves"
+            ));
+            return Ok(vec![self.sketch_only(head)]);
+        }
         Ok(self.fill(name, head))
+    }
+
+    fn overflows(&self, end: &End) -> bool {
+        end.gpu_bytes() > self.room.iter().fold(0u64, |sum, &room| sum.saturating_add(room))
+    }
+
+    /// Puts the sketch on the first GPU, and leaves the rows on the host.
+    fn sketch_only(&mut self, head: &End) -> Part {
+        let (bytes, device) = (head.whole_sketch(), self.gpus[0].info.clone());
+        self.room[0] = self.room[0].saturating_sub(bytes);
+        self.bytes.device += bytes;
+        Part { tier: Tier::Sketch, device, bytes, gpu: Some(0), ..self.on_host(head, head.ids.clone()) }
+    }
+
+    /// Counts the head's sketch, and gives its bits if there is one.
+    fn sketch(&mut self, parts: &[Part]) -> Option<u32> {
+        let (head, bits) = (self.tables.head.as_ref()?, self.tables.sketch_bits?);
+        if head.sketch_bytes == 0 {
+            self.reasons.push(format!("the head is not screened: a sketch of {bits} bits would be no smaller than it"));
+            return None;
+        }
+        let on_host: usize = parts.iter().filter(|part| part.gpu.is_none()).map(|part| part.rows.len()).sum();
+        self.bytes.host += on_host as u64 * head.sketch_bytes;
+        self.bytes.sketch = head.whole_sketch();
+        self.reasons
+            .push(format!("the head is screened with a sketch of {bits} bits, which takes {}", mib(self.bytes.sketch)));
+        Some(bits)
     }
 
     fn embedding(&mut self, embedding: &End) -> Result<Vec<Part>> {
@@ -128,7 +173,7 @@ impl Planner<'_> {
 
     /// Gives each GPU in turn the rows that it has room for, and the CPU the rest.
     fn fill(&mut self, name: &str, end: &End) -> Vec<Part> {
-        let overflows = end.gpu_bytes() > self.room.iter().fold(0u64, |sum, &room| sum.saturating_add(room));
+        let overflows = self.overflows(end);
         let (mut parts, mut rest) = (Vec::new(), end.ids.clone());
         for (index, gpu) in self.gpus.iter().enumerate() {
             if rest.is_empty() {
@@ -169,6 +214,19 @@ impl Planner<'_> {
             Device,
             "{refusal}, as the device is the CPU; the device `gpu` takes any adapter, even a software one"
         );
+        if tier == Tier::Sketch {
+            let (needed, room) = (end.whole_sketch(), self.gpus[0].budget.map_or(u64::MAX, |_| self.room[0]));
+            ensure!(self.tables.sketch_bits.is_some(), Input, "{refusal}, as screening is off");
+            ensure!(needed > 0, Input, "{refusal}: a sketch would be no smaller than it");
+            ensure!(
+                needed <= room,
+                Device,
+                "{refusal}: it takes {}, and {} is left of the GPU budget",
+                mib(needed),
+                mib(room)
+            );
+            return Ok(vec![self.sketch_only(end)]);
+        }
         let able = |gpu: &Offer| tier == Tier::Device || gpu.info.shares_memory;
         let first = &self.gpus[0].info;
         ensure!(self.gpus.iter().any(able), Device, "{refusal}: {first} cannot read host memory in place");

@@ -47,8 +47,15 @@ fn browser() -> DeviceInfo {
 }
 
 fn f16_model(rows: usize, width: usize, tied: bool) -> Tables {
-    let end = End { ids: 0..rows, width, row_bytes: 2 * width as u64, side_bytes: 0, size: 2 * (rows * width) as u64 };
-    Tables { embedding: Some(end.clone()), head: Some(end), tied }
+    let end = End {
+        ids: 0..rows,
+        width,
+        row_bytes: 2 * width as u64,
+        side_bytes: 0,
+        sketch_bytes: 0,
+        size: 2 * (rows * width) as u64,
+    };
+    Tables { embedding: Some(end.clone()), head: Some(end), tied, sketch_bits: None }
 }
 
 const LLAMA_1B: u64 = 128_256 * 2048 * 2;
@@ -175,6 +182,35 @@ fn a_forced_placement_that_cannot_be_had_is_an_error() {
     }
 }
 
+fn screened(mut tables: Tables) -> Tables {
+    let head = tables.head.as_mut().unwrap();
+    head.sketch_bytes = crate::screen::Shape { bits: 2, width: head.width, has_bias: false }.row_bytes(12);
+    Tables { sketch_bits: Some(2), ..tables }
+}
+
+#[test]
+fn a_sketch_lies_with_its_rows_or_alone_on_a_gpu_that_has_no_room_for_them() {
+    let tables = screened(llama_8b());
+    let (roomy, tight) =
+        (auto(large_card(), &tables), try_plan(&[small_card()], Some(300 * MIB), &tables, AUTO).unwrap());
+    let sketch = roomy.bytes.sketch;
+    assert!(sketch < 200_000_000);
+    assert_eq!(bytes(&roomy), [0, LLAMA_8B + sketch + 16 * MIB, LLAMA_8B]);
+    assert_eq!(
+        (tiers(&tight), bytes(&tight)),
+        ([vec![Tier::Host], vec![Tier::Sketch]], [0, sketch + 16 * MIB, 2 * LLAMA_8B])
+    );
+    assert_eq!(bytes(&auto(apple_m2(), &tables)), [2 * LLAMA_8B, sketch, 0]);
+    assert_eq!(bytes(&try_plan(&[], None, &tables, AUTO).unwrap()), [0, 0, 2 * LLAMA_8B + sketch]);
+
+    let forced = Wishes { head: Some(Tier::Sketch), ..AUTO };
+    let tied = try_plan(&[large_card()], None, &screened(llama_1b()), forced).unwrap();
+    assert_eq!((tiers(&tied), tied.bytes.host), ([vec![Tier::Host], vec![Tier::Sketch]], LLAMA_1B));
+    for (tables, budget, cause) in [(llama_1b(), GIB, "screening is off"), (tables, MIB, "1.0 MiB is left")] {
+        assert!(try_plan(&[large_card()], Some(budget), &tables, forced).unwrap_err().to_string().contains(cause));
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
@@ -182,9 +218,9 @@ proptest! {
     fn parts_cover_every_row_once_within_the_budget(
         gpus in prop::sample::subsequence(vec![large_card(), apple_m2(), intel(), browser()], 0..4),
         (rows, width, side_bytes, tied) in (1..300_000usize, 1..4096usize, 0..64u64, any::<bool>()),
-        (budget, chose_gpu) in (0..GIB, any::<bool>()),
+        (budget, chose_gpu, screens) in (0..GIB, any::<bool>(), any::<bool>()),
     ) {
-        let mut tables = f16_model(rows, width, tied);
+        let mut tables = if screens { screened(f16_model(rows, width, tied)) } else { f16_model(rows, width, tied) };
         [&mut tables.embedding, &mut tables.head].into_iter().flatten().for_each(|end| end.side_bytes = side_bytes);
         let placement = try_plan(&gpus, Some(budget), &tables, Wishes { chose_gpu, ..AUTO }).unwrap();
         for parts in [&placement.embedding, &placement.head] {

@@ -20,4 +20,5 @@ pub(crate) use request::{Allowed, Found, Request, Want};
 pub(crate) use request::{Entry, Normaliser};
 pub use sampler::Sampler;
 pub(crate) use select::Scores;
+pub(crate) use settings::Filters;
 pub use settings::Sampling;

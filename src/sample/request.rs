@@ -42,7 +42,6 @@ pub(crate) struct Adjustment {
 }
 
 impl Request<'_> {
-    #[cfg(feature = "gpu")]
     pub fn adjustments_in(&self, ids: Range<usize>) -> &[Adjustment] {
         let [start, end] =
             [ids.start, ids.end].map(|id| self.adjustments.partition_point(|each| (each.id as usize) < id));
@@ -115,8 +114,12 @@ pub(crate) struct Allowed {
 }
 
 impl Allowed {
+    pub fn all(ids: Range<usize>) -> Self {
+        Allowed { count: ids.len(), ids, mask: None }
+    }
+
     pub fn new(ids: Range<usize>, requests: &[Request<'_>]) -> Self {
-        let all = Allowed { count: ids.len(), ids: ids.clone(), mask: None };
+        let all = Allowed::all(ids.clone());
         let Some(masks) = requests.iter().map(|request| request.mask).collect::<Option<Vec<_>>>() else { return all };
         let mut words = vec![0; ids.len().div_ceil(32)];
         for mask in masks {

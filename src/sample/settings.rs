@@ -26,7 +26,7 @@ const LEAST_TEMPERATURE: f32 = 1e-30;
 #[derive(Clone, Debug, Default, PartialEq)]
 #[must_use]
 pub struct Sampling {
-    pub(super) filters: Filters,
+    pub(crate) filters: Filters,
     pub(super) penalties: Penalties,
     pub(super) bias: BTreeMap<u32, f32>,
     pub(super) window: Option<usize>,

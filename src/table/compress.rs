@@ -56,7 +56,7 @@ impl Table {
         let task = format!("compressing {} to {format}", self.name().unwrap_or("a table"));
         let mut pass = |scale| {
             let job = Job { source: self, encoder, layout, scale, peak: AtomicU32::new(0) };
-            job.run(bytes.table_bytes(), &mut row_scales, |done, total| reporter.report(&task, done, total))
+            job.run(bytes.contents_mut(), &mut row_scales, |done, total| reporter.report(&task, done, total))
                 .map_err(|error| self.blame(error))
         };
         // Most tables need no scale, so the pass that finds the peak also encodes, until it meets a weight too large.

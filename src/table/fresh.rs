@@ -1,4 +1,4 @@
-//! New memory for a table, which a GPU can share.
+//! New memory for a table or a sketch, which a GPU can share.
 #![cfg_attr(windows, allow(unsafe_code))]
 
 use super::Layout;
@@ -9,23 +9,30 @@ use crate::error::{Result, error};
 const BLOCK: usize = 64 << 10;
 
 /// Zeroed pages, in whole blocks from a page boundary on.
-pub(super) struct Fresh {
+pub(crate) struct Fresh {
     pages: Allocation,
     len: usize,
 }
 
 impl Fresh {
-    pub fn new(layout: Layout) -> Result<Self> {
-        let len = usize::try_from(layout.bytes()).ok();
-        let fresh = len.and_then(|len| Some(Fresh { pages: allocate(len.checked_next_multiple_of(BLOCK)?)?, len }));
-        fresh.ok_or_else(|| error!(Unsupported, "there is no memory for a table of {layout}"))
+    pub fn zeroed(bytes: u64) -> Option<Self> {
+        let len = usize::try_from(bytes).ok()?;
+        Some(Fresh { pages: allocate(len.checked_next_multiple_of(BLOCK)?)?, len })
     }
 
-    pub fn table_bytes(&mut self) -> &mut [u8] {
+    pub(super) fn new(layout: Layout) -> Result<Self> {
+        Fresh::zeroed(layout.bytes()).ok_or_else(|| error!(Unsupported, "there is no memory for a table of {layout}"))
+    }
+
+    pub fn contents(&self) -> &[u8] {
+        &self.pages[..self.len]
+    }
+
+    pub fn contents_mut(&mut self) -> &mut [u8] {
         &mut self.pages[..self.len]
     }
 
-    pub fn into_plane(self) -> Plane {
+    pub(super) fn into_plane(self) -> Plane {
         let len = self.len;
         Plane::new(self).part(0..len)
     }

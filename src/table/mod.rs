@@ -16,6 +16,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 pub use ends::{Embedding, Head};
+pub(crate) use fresh::Fresh;
 #[cfg(all(feature = "gpu", not(target_family = "wasm")))]
 pub(crate) use pages::{Pages, page_size};
 pub(crate) use plane::Plane;

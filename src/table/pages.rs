@@ -70,7 +70,7 @@ impl Table {
     /// The same table in fresh pages. A mapped source leaves resident memory as it goes.
     pub(crate) fn copied(&self) -> Result<Table> {
         let mut fresh = Fresh::new(self.layout)?;
-        let steps = fresh.table_bytes().chunks_mut(COPY_STEP).zip(self.weights.bytes().chunks(COPY_STEP));
+        let steps = fresh.contents_mut().chunks_mut(COPY_STEP).zip(self.weights.bytes().chunks(COPY_STEP));
         for (step, (to, from)) in steps.enumerate() {
             to.copy_from_slice(from);
             // Reading a page maps its neighbours too, which may be in the step before.

@@ -371,6 +371,9 @@ fn sample_draws_the_steps_of_one_sequence() {
         assert_eq!(greedy(""), json!([[2, 0, 2], 72]));
         assert_eq!(greedy("--mask one.npy"), json!([[1, 0, 1], 48]));
         assert_eq!(greedy("--mask each.npy"), json!([[0, 1, 2], 48]));
+        // This table is smaller than its sketch would be.
+        assert_eq!(greedy("--screen"), json!([[2, 0, 2], 72]));
+        assert_mentions(fail(&mut run("h.npy --sketch-bits 5"), 2), &["--sketch-bits"]);
         assert_eq!(greedy("--token-count 2"), json!([[1, 0, 1], 48]));
         assert_eq!(greedy("--logit-bias 0=-inf --presence-penalty 3 --prompt 2")[0], json!([1, 1, 2]));
         assert!(succeed(&mut run("h.npy --top-k 1 --candidates 2")).starts_with("2\t2:0.0000\n0\t"));

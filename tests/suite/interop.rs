@@ -260,3 +260,45 @@ fn hidden_states_can_be_f16_and_one_that_is_not_finite_gives_no_token() {
     );
     assert_eq!(samplers[0].step(), 1);
 }
+
+#[test]
+fn recorded_draws_are_screened_and_learn_with_no_wait() {
+    const STEPS: usize = 24;
+    let model = tied(random::table(Format::F32, 2000, 256, 1).unwrap());
+    let sampling = Sampling::default().temperature(0.01).presence_penalty(1.0);
+    let (Some(app), on_cpu) = (App::new(Options::default().screen(&sampling), &model), cpu().load(&model).unwrap())
+    else {
+        return;
+    };
+    // Two sequences. Each favours one token at two steps running, under an offset that hides it until it is learnt.
+    let (ids, offset) =
+        (Vec::from_iter((0..2 * STEPS as u32).map(|at| at / 4 * 2 + at % 2)), Random::new(2).normals(256));
+    let states =
+        embed(&on_cpu, &ids).into_iter().zip(offset.iter().cycle()).map(|(value, offset)| value + offset * 0.3);
+    let states: Vec<_> = states.map(half::f16::from_f32).collect();
+    let hidden = app.buffer(&Vec::from_iter(states.iter().map(|value| value.to_bits())));
+    let (tokens, mut workspace) = (app.buffer(&[0u32; 2 * STEPS]), Workspace::new(&app.vocab).unwrap());
+    let mut samplers = [sampling.clone().top_k(2), sampling].map(|sampling| Sampler::new(sampling).unwrap());
+    let (mut twins, mut expected, mut read) = (samplers.clone(), Vec::new(), Vec::new());
+    for (step, states) in states.chunks(2 * 256).enumerate() {
+        let mut record = |samplers: &mut [Sampler]| {
+            let (from, to) = (Slice::at(&hidden, 1024 * step as u64).f16(), Slice::at(&tokens, 0));
+            let mut encoder = app.encoder();
+            workspace.reset();
+            interop::record_sample(&app.vocab, &mut workspace, &mut encoder, from, samplers, to, step).unwrap();
+            encoder
+        };
+        if step == 1 {
+            // This one would have done the first learning.
+            drop(record(&mut samplers.clone()));
+        }
+        app.queue.submit([record(&mut samplers).finish()]);
+        expected.extend(
+            on_cpu.sample_batch(&Vec::from_iter(states.iter().map(|value| value.to_f32())), &mut twins).unwrap(),
+        );
+        assert_eq!(app.read::<u32>(&tokens)[..expected.len()], expected);
+        read.push(app.vocab.counters().bytes_read as f64 / model.size() as f64);
+    }
+    assert!(read[0] > 1.0 && read[STEPS - 1] - read[STEPS - 5] < 8.0 * 0.2, "{read:?}");
+    assert_eq!((app.vocab.counters().states, app.vocab.counters().violations), (2 * STEPS as u64, 0));
+}

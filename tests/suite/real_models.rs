@@ -16,6 +16,10 @@ fn check(id: &str, tokens: usize) {
         succeed(&mut bookend(&folder, &format!("project {id} --hidden h.npy --out logits.npy --device {device}")));
         let (shape, logits) = read_npy(folder.path().join("logits.npy"));
         assert_eq!(shape, [3, u64::from(columns[columns.len() - 1]) + 1]);
+        let screened = format!("sample {id} --hidden h.npy --temperature 0 --screen --json --device {device}");
+        let report: serde_json::Value = serde_json::from_str(&succeed(&mut bookend(&folder, &screened))).unwrap();
+        assert_eq!((&report["tokens"], &report["violations"]), (&serde_json::json!(columns[..3]), &0.into()));
+        assert!(report["rows_rescored"].as_u64() > Some(0), "{report}");
         let expected: Vec<f32> = expected.get("logits");
         for (state, (logits, expected)) in
             logits.chunks(shape[1] as usize).zip(expected.chunks(columns.len())).enumerate()

@@ -1,5 +1,5 @@
-//! SmolLM2 answers a prompt, with its transformer layers on candle and both ends on bookend, and then again with
-//! candle's own ends.
+//! SmolLM2 answers a prompt, with its transformer layers on candle and both ends on bookend. It then answers again
+//! with the head screened, and with candle's own ends.
 //!
 //!     cargo run --release --manifest-path examples/generate/Cargo.toml -- "Why is the sky blue?"
 
@@ -138,14 +138,22 @@ impl Answer {
 
 fn main() -> Outcome {
     let (args, app) = (Args::parse(), App::load()?);
-    let mut ends = app.bookend(Options::default().device(args.device))?;
-    let ours = app.answer(&mut ends, &args.prompt, args.tokens.into())?;
+    let (options, most) = (Options::default().device(args.device), args.tokens.into());
+    let mut ends = app.bookend(options.clone())?;
+    let ours = app.answer(&mut ends, &args.prompt, most)?;
     println!("{}\n", app.tokenizer.decode(&ours.tokens, true)?);
     ours.report(&format!("bookend, {}", ends.0.placement().device));
-    let theirs = app.answer(&mut Candle(app.table.clone()), &args.prompt, args.tokens.into())?;
+
+    let mut ends = app.bookend(options.screen(&Sampling::greedy()))?;
+    let screened = app.answer(&mut ends, &args.prompt, most)?;
+    let read = ends.0.counters().bytes_read as f64 / (screened.tokens.len() as u64 * app.model.size()) as f64;
+    screened.report(&format!("bookend, screened: it read {:.0}% of the bytes", 100.0 * read));
+    let theirs = app.answer(&mut Candle(app.table.clone()), &args.prompt, most)?;
     theirs.report("candle, cpu");
-    if ours.tokens != theirs.tokens {
-        println!("candle's ends gave other tokens");
+    for (name, other) in [("screening", screened), ("candle's ends", theirs)] {
+        if other.tokens != ours.tokens {
+            println!("{name} gave other tokens");
+        }
     }
     Ok(())
 }
@@ -155,11 +163,16 @@ fn main() -> Outcome {
 fn greedy_answers_are_those_of_transformers_on_either_device() {
     let expected: Vec<(String, Vec<u32>)> = serde_json::from_str(include_str!("../expected.json")).unwrap();
     let app = App::load().unwrap();
-    for device in [Device::Cpu, Device::Gpu] {
-        let mut ends = app.bookend(Options::default().device(device.clone())).unwrap();
+    for (device, screens) in
+        [Device::Cpu, Device::Gpu].into_iter().flat_map(|device| [(device.clone(), false), (device, true)])
+    {
+        let options = Options::default().device(device.clone());
+        let mut ends = app.bookend(if screens { options.screen(&Sampling::greedy()) } else { options }).unwrap();
         for (prompt, tokens) in &expected {
             assert_eq!(app.answer(&mut ends, prompt, 48).unwrap().tokens, *tokens, "{device:?}");
         }
-        assert!(ends.0.fault().is_none());
+        let counters = ends.0.counters();
+        assert!(ends.0.fault().is_none() && counters.violations == 0);
+        assert_eq!(counters.bytes_read < counters.states * app.model.size() / 4, screens, "{counters:?}");
     }
 }

@@ -7,7 +7,7 @@ use bookend::{Format, Sampling};
 use clap::{Args, Parser, ValueEnum};
 
 use crate::estimate::PRESETS;
-use crate::setup::{Hardware, Load};
+use crate::setup::{Hardware, Load, Screen};
 
 const MODEL_HELP: &str = "A .safetensors or .gguf file, a shard, an index file, a model folder or a Hugging Face id";
 
@@ -58,6 +58,8 @@ pub struct Inspect {
     /// The usual tokens in a projection, for the planner
     #[arg(long, default_value = "1", value_parser = clap::value_parser!(u32).range(1..))]
     pub batch: u32,
+    #[command(flatten)]
+    pub screen: Screen,
     /// Print JSON
     #[arg(long)]
     pub json: bool,
@@ -127,6 +129,8 @@ pub struct Sample {
     /// Never round hidden states, so that a seed gives the same tokens on every device
     #[arg(long)]
     pub exact: bool,
+    #[command(flatten)]
+    pub screen: Screen,
     /// Print JSON
     #[arg(long)]
     pub json: bool,

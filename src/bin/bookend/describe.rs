@@ -32,7 +32,8 @@ pub fn devices(json: bool) -> Outcome {
 
 pub fn inspect(args: &Inspect) -> Outcome {
     let model = args.load.open_with(bookend::Loader::new(), &args.model, None)?;
-    let placement = Engine::new(args.hardware.options(false).expected_batch(args.batch as usize))?.plan(&model)?;
+    let options = args.hardware.options(false).expected_batch(args.batch as usize);
+    let placement = Engine::new(args.screen.apply(options, &Default::default()))?.plan(&model)?;
     let (embedding, head) = (model.embedding().ok(), model.head().ok());
     if args.json {
         let embedding = embedding.map(|end| merged(table_json(end.table()), json!({ "scale": end.scale() })));

@@ -23,7 +23,7 @@ pub fn sample(args: &Sample) -> Outcome {
     if let Some(prompt) = &args.prompt {
         sampler.observe(&checked_ids(&read_ids(prompt.as_ref())?.values, model.rows())?);
     }
-    let vocab = Engine::new(args.hardware.options(args.exact))?.load(&model)?;
+    let vocab = Engine::new(args.screen.apply(args.hardware.options(args.exact), sampler.sampling()))?.load(&model)?;
     let (mut tokens, mut candidates) = (Vec::new(), Vec::new());
     for (step, state) in hidden.chunks_exact(model.width()).enumerate() {
         let mut draw = || {

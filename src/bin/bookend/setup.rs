@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use bookend::{Device, Format, Loader, Model, Options, Tier};
+use bookend::{Device, Format, Loader, Model, Options, Sampling, Tier};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
 
@@ -91,6 +91,23 @@ impl Load {
 }
 
 #[derive(Args)]
+pub struct Screen {
+    /// Scan a small sketch of the head, and score only the rows that could win; implies --exact
+    #[arg(long)]
+    screen: bool,
+    /// Screen with a sketch of 2, 3 or 4 bits a weight [default: from the sampling settings]
+    #[arg(long, value_name = "BITS", value_parser = clap::value_parser!(u32).range(2..=4))]
+    sketch_bits: Option<u32>,
+}
+
+impl Screen {
+    pub fn apply(&self, options: Options, usual: &Sampling) -> Options {
+        let options = if self.screen { options.screen(usual) } else { options };
+        self.sketch_bits.into_iter().fold(options, Options::sketch_bits)
+    }
+}
+
+#[derive(Args)]
 #[command(next_help_heading = "Hardware")]
 pub struct Hardware {
     /// auto, cpu, gpu, or an index or part of a name from `bookend devices`
@@ -129,6 +146,8 @@ enum Place {
     Device,
     /// The CPU reads the host's bytes
     Host,
+    /// With --screen: the GPU gets the head's sketch, and the CPU rescores from the host's bytes
+    Sketch,
 }
 
 impl Place {
@@ -138,6 +157,7 @@ impl Place {
             Place::Shared => Some(Tier::Shared),
             Place::Device => Some(Tier::Device),
             Place::Host => Some(Tier::Host),
+            Place::Sketch => Some(Tier::Sketch),
         }
     }
 }

@@ -35,9 +35,10 @@ fn embedding(vocab: &Vocabulary) -> Result<&GpuEmbedding> {
 
 fn head(vocab: &Vocabulary) -> Result<&GpuHead> {
     vocab.model.head()?;
-    check_whole("head", &vocab.placement.head, "use the calls on host memory, or choose Options::head_placement")?;
+    const REMEDY: &str = "use the calls on host memory, or choose Options::head_placement";
+    check_whole("head", &vocab.placement.head, REMEDY)?;
     let on_gpu = vocab.parts.head[0].on_gpu.as_ref();
-    on_gpu.map(|(_, end)| end).ok_or_else(|| error!(Device, "the head is not on the GPU"))
+    on_gpu.map(|(_, end)| end).ok_or_else(|| error!(Device, "only the head's sketch is on this GPU; {REMEDY}"))
 }
 
 /// Records a gather of `count` `u32` ids into `f32` rows, as `[id][width]`. An id past the table's rows gives a row of
@@ -122,6 +123,9 @@ pub fn record_project(
 /// feed [`record_embed`] in the same encoder, and a decode loop needs no readback. The rows before it count for the
 /// penalties, after the tokens that each sampler has [observed](Sampler::observe); a draw is not observed by itself.
 ///
+/// With [screening](crate::Options::screen), it also records a copy of each state to a small buffer of bookend's, which a
+/// later call learns from once it has run. Nothing waits for that.
+///
 /// Where a logit is NaN or plus infinity, or no token can be had, the id is `u32::MAX` and [`Workspace::NO_TOKEN`] is set.
 ///
 /// # Errors
@@ -161,14 +165,27 @@ pub fn record_sample(
         Input,
         "the mask allows none of this slice's ids, {ids:?}"
     );
-    workspace.record(gpu, encoder, |workspace| {
-        let each = (0..).step_by(slab).zip(&slabs).map(|(first, (allowed, requests))| {
-            let hidden = Hidden { skipped: (first * width) as u64, ..hidden };
-            let answers = Answers::Ids { ids: drawn, first: position * batch + first, step_stride: batch };
-            head.sample_dispatches(gpu, workspace, hidden, (allowed, requests), answers)
+    let (parts, answers) =
+        (&*vocab.parts, |first| Answers::Ids { ids: drawn, first: position * batch + first, step_stride: batch });
+    parts.collect_reports();
+    let (screened, full_scan) = workspace.inner.prepare(gpu, |workspace| {
+        let screened = parts.head[0].sketch_on_gpu().and_then(|(screen, sketch)| {
+            screen.recording((parts, sketch, head), workspace, (hidden, &requests), answers)
         });
-        each.flatten().collect()
+        let scan = |(first, (allowed, requests)): (usize, &(Allowed, _))| {
+            let hidden = Hidden { skipped: (first * width) as u64, ..hidden };
+            head.sample_dispatches(gpu, workspace, hidden, (allowed, *requests), answers(first))
+        };
+        let needs_scan = screened.as_ref().is_none_or(|screened| screened.rests);
+        (screened, needs_scan.then(|| (0..).step_by(slab).zip(&slabs).flat_map(scan).collect::<Vec<_>>()))
     })?;
+    if let Some(screened) = screened {
+        screened.encode(encoder);
+    }
+    if let Some(dispatches) = full_scan {
+        gpu::encode(encoder, &dispatches, None);
+        parts.count(parts.scanned(end, batch, slabs.iter().map(|(allowed, _)| allowed.count).sum()));
+    }
     samplers.iter_mut().for_each(|sampler| sampler.advance(None));
     Ok(())
 }

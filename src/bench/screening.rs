@@ -1,0 +1,25 @@
+//! How near a sketch's errors come to its bound.
+
+use crate::Vocabulary;
+use crate::engine::screen::Sketch;
+use crate::error::{Result, error};
+use crate::screen::{BLOCK, DEVIATIONS};
+use crate::simd::with_simd;
+
+/// The error of every row's guess for one state, in deviations, of which the bound allows 7.5. Positive is a logit
+/// above its guess. A soft-cap distorts the negative ones.
+pub fn errors(vocab: &Vocabulary, state: &[f32]) -> Result<Vec<f32>> {
+    let (cpu, screen) = (&*vocab.parts.cpu, vocab.parts.head.first().and_then(|part| part.screen.as_ref()));
+    let Some((screen, Sketch::Host(sketch))) = screen.map(|screen| (screen, &screen.sketch)) else {
+        return Err(error!(Input, "the head has no sketch on the host"));
+    };
+    let mut logits = vec![0.0; vocab.model().rows()];
+    vocab.project(state, &mut logits)?;
+    let (learnt, rows) = (sketch.learnt(), screen.head.table().rows());
+    let probe = with_simd!(cpu.isa, s => screen.basis.probe(s, &learnt.directions, state));
+    let probe = probe.ok_or_else(|| error!(Input, "the state cannot be bounded"))?;
+    let [mut guesses, mut bounds] = [(); 2].map(|()| vec![[0.0; BLOCK]; rows.div_ceil(BLOCK)]);
+    sketch.scan((cpu, &screen.head), (&learnt, &probe), (0..guesses.len(), None), [&mut guesses, &mut bounds]);
+    let each = logits[..rows].iter().zip(guesses.as_flattened()).zip(bounds.as_flattened());
+    Ok(each.map(|((logit, guess), bound)| DEVIATIONS * (logit - guess) / (bound - guess)).collect())
+}

@@ -1,0 +1,305 @@
+//! Screening on every device, against the full scan there, which `sampling` holds to its reference.
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::sampling::Case;
+use super::{headed, targets};
+use crate::bench::random::{self, Random};
+use crate::bench::screening::errors;
+use crate::{Engine, Format, Head, Model, Sampler, Sampling, Table, Vocabulary};
+
+/// One vocabulary with a sketch, and one without.
+struct Pair {
+    screened: Vocabulary,
+    full: Vocabulary,
+    name: String,
+}
+
+impl Pair {
+    fn new(engine: &Engine, model: &Model, bits: u32) -> Pair {
+        let mut screening = engine.clone();
+        screening.options = engine.options.clone().sketch_bits(bits);
+        let name = format!("{}, {:?}, {bits} bits", engine.device(), model.head().unwrap().table());
+        Pair { screened: screening.load(model).unwrap(), full: engine.load(model).unwrap(), name }
+    }
+
+    /// Both give one token, or one error.
+    #[track_caller]
+    fn check(&self, state: &[f32], sampler: &Sampler) {
+        let [screened, full] = [&self.screened, &self.full]
+            .map(|vocab| vocab.sample(state, &mut sampler.clone()).map_err(|error| error.to_string()));
+        assert_eq!(screened, full, "{}: {:?}", self.name, sampler.sampling().filters);
+        assert!(self.screened.fault().is_none(), "{:?}", self.screened.fault());
+    }
+
+    /// The share of the table's bytes that each of these states reads, on average.
+    #[track_caller]
+    fn bytes(&self, states: &[Vec<f32>]) -> f64 {
+        let before = self.screened.counters().bytes_read;
+        states.iter().for_each(|state| self.check(state, &greedy()));
+        let read = self.screened.counters().bytes_read - before;
+        read as f64 / (states.len() as u64 * self.full.model().size()) as f64
+    }
+}
+
+fn greedy() -> Sampler {
+    Sampler::new(Sampling::greedy()).unwrap()
+}
+
+fn engines() -> impl Iterator<Item = &'static Engine> {
+    targets::all().filter(|target| !target.may_round(Format::Q8_0)).map(|target| &target.engine)
+}
+
+/// The best CPU, and the GPU with every ability.
+fn two_engines() -> impl Iterator<Item = &'static Engine> {
+    [targets::cpus().get(1), targets::gpus().get(1)].into_iter().flatten().map(|target| &target.engine)
+}
+
+fn plain(weights: Vec<f32>, width: usize) -> Model {
+    headed(Head::new(Table::from_f32(weights.clone(), weights.len() / width, width).unwrap()))
+}
+
+/// States as a model's are: each favours a few rows, on top of an offset that all share.
+fn states(model: &Model, count: usize, offset: f32, seed: u64) -> Vec<Vec<f32>> {
+    let (head, mut random) = (model.head().unwrap(), Random::new(seed));
+    let (table, shared) = (head.table(), random.normals(head.table().width()));
+    let state = |_| {
+        let mut state: Vec<_> = shared.iter().map(|value| value * offset).collect();
+        for (id, share) in random.ids(3, table.rows()).into_iter().zip([1.0, 0.9, 0.6]) {
+            let row = table.view(0..table.rows()).decode_reference(id as usize);
+            let factor = 20.0 * share / (head.scale() * row.iter().map(|weight| weight * weight).sum::<f32>());
+            state.iter_mut().zip(row).for_each(|(value, weight)| *value += weight * factor);
+        }
+        state
+    };
+    (0..count).map(state).collect()
+}
+
+#[test]
+fn every_setting_gives_the_token_of_the_full_scan() {
+    const ROWS: usize = 2500;
+    let head = Head::new(random::table(Format::F16, ROWS, 200, 1).unwrap()).with_tokens(ROWS - 9).unwrap();
+    let dressed = head.clone().with_scale(-0.5).unwrap().with_bias(Random::new(2).normals(ROWS)).unwrap();
+    let models = [headed(head), headed(dressed.with_soft_cap(Some(30.0)).unwrap())];
+    for (engine, bits) in engines().flat_map(|engine| [2, 3, 4].map(|bits| (engine, bits))) {
+        let model = &models[bits as usize % 2];
+        let (pair, mut served) = (Pair::new(engine, model, bits), 0);
+        for (seed, state) in (u64::from(bits) * 100..).zip(states(model, 40, 0.5, 3)) {
+            // The penalties fall on the tokens that would win.
+            let (mut sampler, before) = (Case::random(seed, ROWS).sampler(), pair.screened.counters());
+            sampler.observe(&[pair.full.sample(&state, &mut greedy()).unwrap()]);
+            pair.check(&state, &sampler);
+            served += u64::from(pair.screened.counters().fallbacks == before.fallbacks);
+            let [found, expected] = [&pair.screened, &pair.full].map(|vocab| vocab.candidates(&state, &sampler, 45));
+            let (found, expected) = (found.unwrap().remove(0), expected.unwrap().remove(0));
+            assert_eq!(found.len(), expected.len(), "{}, seed {seed}", pair.name);
+            for (found, expected) in found.iter().zip(expected) {
+                assert!(found.id == expected.id && (found.log_prob - expected.log_prob).abs() < 1e-5, "{}", pair.name);
+            }
+        }
+        assert!(served >= 12 && pair.screened.counters().violations == 0, "{}: {served} served", pair.name);
+    }
+}
+
+#[test]
+fn every_format_is_screened() {
+    for (engine, &format) in two_engines().flat_map(|engine| Format::ALL.iter().map(move |format| (engine, format))) {
+        let model = headed(Head::new(random::table(format, 600, 1024, 1).unwrap()));
+        let pair = Pair::new(engine, &model, 2);
+        for (state, sampling) in states(&model, 2, 0.0, 2).iter().zip([Sampling::greedy(), Sampling::default()]) {
+            pair.check(state, &Sampler::new(sampling).unwrap());
+        }
+        let counters = pair.screened.counters();
+        assert!(counters.fallbacks == 0 && (2..200).contains(&counters.rows_rescored), "{}: {counters:?}", pair.name);
+    }
+}
+
+/// Tables that a rotation finds hard, or a quantiser.
+fn hard_tables(rows: usize, width: usize) -> Vec<(&'static str, Vec<f32>)> {
+    let normals = Random::new(1).normals(rows * width);
+    let made = |weight: &dyn Fn(usize, usize, f32) -> f32| {
+        normals.iter().enumerate().map(|(at, &normal)| weight(at / width, at % width, normal)).collect()
+    };
+    vec![
+        ("Gaussian", normals.clone()),
+        ("one-hot", made(&|row, column, normal| if row % width == column { normal } else { 0.0 })),
+        ("heavy tails", made(&|_, _, normal| normal.powi(9))),
+        ("outlier columns", made(&|_, column, normal| if column % 16 == 3 { 1e3 * normal } else { normal })),
+        ("a large mean", made(&|_, _, normal| 100.0 + normal)),
+        ("duplicates", made(&|row, column, _| normals[row % 7 * width + column])),
+        ("all sizes", made(&|row, _, normal| normal * [1.0, 0.0, 1e-25, 1e-9, 1e9, 1e20][row % 23 % 6])),
+    ]
+}
+
+fn hard_states(weights: &[f32], width: usize) -> Vec<Vec<f32>> {
+    let (row, normals) = (&weights[6 * width..][..width], Random::new(2).normals(width));
+    let times = |values: &[f32], factor: f32| values.iter().map(|value| value * factor).collect();
+    let one_hot = |hot| Vec::from_iter((0..width).map(|column| f32::from(column == hot)));
+    let scaled = [1.0, 0.0, 1e-30, 1e-12, 1e12, 1e17, 1e37].map(|factor| times(&normals, factor));
+    [vec![row.to_vec(), times(row, -1.0), one_hot(3), one_hot(width - 1), vec![1.0; width]], scaled.to_vec()].concat()
+}
+
+#[test]
+fn hard_tables_and_states_give_the_token_of_the_full_scan() {
+    const WIDTH: usize = 136;
+    for (engine, (name, weights)) in
+        two_engines().flat_map(|engine| hard_tables(1000, WIDTH).into_iter().map(move |table| (engine, table)))
+    {
+        for state in hard_states(&weights, WIDTH) {
+            // A new one each time, or the sketch would rest.
+            let pair = Pair::new(engine, &plain(weights.clone(), WIDTH), 2);
+            for sampling in [Sampling::greedy(), Sampling::default().top_k(5), Sampling::default()] {
+                pair.check(&state, &Sampler::new(sampling).unwrap());
+            }
+            assert_eq!(pair.screened.counters().violations, 0, "{name}, {}", pair.name);
+        }
+    }
+}
+
+#[test]
+fn errors_are_no_wider_than_a_standard_gaussian() {
+    for (rows, width, bits) in [(1500, 33, 2), (1500, 200, 3), (300, 1056, 4), (64, 8200, 2)] {
+        for (name, weights) in hard_tables(rows, width).into_iter().take(6) {
+            let pair = Pair::new(&targets::cpus()[1].engine, &plain(weights.clone(), width), bits);
+            let all: Vec<_> =
+                hard_states(&weights, width).iter().flat_map(|state| errors(&pair.screened, state)).flatten().collect();
+            let largest = all.iter().fold(0.0, |most, error| error.abs().max(most));
+            let rms = (all.iter().map(|error| error * error).sum::<f32>() / all.len() as f32).sqrt();
+            // Near one, the bound is not needlessly loose either. Duplicates are only seven draws for each state.
+            let range = match name {
+                "Gaussian" => 0.85..1.05,
+                "duplicates" => 0.0..1.3,
+                _ => 0.0..1.1,
+            };
+            assert!(
+                all.len() == 8 * rows && largest < 5.5 && range.contains(&rms),
+                "{name}, width {width}: {largest}, {rms}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_bad_weight_or_bias_is_the_same_error() {
+    for (engine, bad) in two_engines().flat_map(|engine| [f32::NAN, f32::INFINITY].map(|bad| (engine, bad))) {
+        let (mut weights, mut bias) = (Random::new(1).normals(1000 * 136), vec![0.0; 1000]);
+        let sound = plain(weights.clone(), 136);
+        let state: Vec<_> = states(&sound, 1, 0.0, 2)[0].iter().map(|value| value.abs()).collect();
+        (weights[777 * 136], bias[777]) = (bad, bad);
+        for model in [plain(weights, 136), headed(sound.head().unwrap().clone().with_bias(bias).unwrap())] {
+            let pair = Pair::new(engine, &model, 2);
+            assert!(pair.screened.sample(&state, &mut greedy()).unwrap_err().to_string().contains("token 777"));
+            pair.check(&state, &Sampler::new(Sampling::default().top_k(3)).unwrap());
+        }
+    }
+}
+
+fn adapts(pair: &Pair) {
+    let model = pair.full.model();
+    // The first state teaches the offset.
+    let first = states(model, 12, 30.0, 2);
+    assert!(pair.bytes(&first[..1]) > 1.0 && pair.bytes(&first[1..]) < 0.35, "{}", pair.name);
+    let changed = states(model, 70, 30.0, 3);
+    assert!(pair.bytes(&changed[..10]) > 0.9 && pair.bytes(&changed[10..60]) > 0.0, "{}", pair.name);
+    assert!(pair.bytes(&changed[60..]) < 0.25, "{}", pair.name);
+    assert_eq!(pair.screened.counters().violations, 0);
+}
+
+#[test]
+fn it_learns_from_the_states_and_again_when_they_change() {
+    let model = headed(Head::new(random::table(Format::F32, 1500, 201, 1).unwrap()).with_scale(0.5).unwrap());
+    engines().for_each(|engine| adapts(&Pair::new(engine, &model, 3)));
+}
+
+#[test]
+fn where_it_cannot_help_it_settles_at_the_full_scan() {
+    let model = plain(Random::new(1).normals(136).repeat(300), 136);
+    for engine in two_engines() {
+        let (pair, states) =
+            (Pair::new(engine, &model, 4), Vec::from_iter((0..170).map(|seed| Random::new(seed).normals(136))));
+        assert!(pair.bytes(&states[..40]) > 1.0 && pair.bytes(&states[40..]) < 1.03, "{}", pair.name);
+    }
+}
+
+/// The bound fails for a state that is built from the sketch's own error.
+#[test]
+fn a_row_that_passes_its_bound_brings_the_full_scan() {
+    const WIDTH: usize = 256;
+    let weights = Random::new(1).normals(600 * WIDTH);
+    let (model, row) = (plain(weights.clone(), WIDTH), &weights[..WIDTH]);
+    let on_cpu = Pair::new(&targets::cpus()[1].engine, &model, 2).screened;
+    let error = |hot| errors(&on_cpu, &Vec::from_iter((0..WIDTH).map(|column| f32::from(column == hot)))).unwrap()[0];
+    let state: Vec<_> = (0..WIDTH).map(|column| row[column] + 2.0 * error(column)).collect();
+    for engine in engines() {
+        let pair = Pair::new(engine, &model, 2);
+        pair.check(&state, &greedy());
+        let counters = pair.screened.counters();
+        assert!(
+            counters.violations == 1 && counters.fallbacks == 1 && counters.bytes_read > model.size(),
+            "{counters:?}"
+        );
+    }
+}
+
+#[test]
+fn a_small_batch_is_screened_and_a_large_one_or_a_sparse_mask_is_not() {
+    let model = headed(Head::new(random::table(Format::F32, 1000, 256, 1).unwrap()));
+    for engine in two_engines() {
+        let pair = Pair::new(engine, &model, 2);
+        for (batch, mask, fallbacks) in [(3, None, 0), (5, None, 5), (1, Some([1; 32]), 6)] {
+            let mut samplers = vec![greedy(); batch];
+            samplers[0].set_mask(mask.as_ref().map(|mask| &mask[..])).unwrap();
+            let hidden = states(&model, batch, 0.0, 2).concat();
+            let [found, expected] =
+                [&pair.screened, &pair.full].map(|vocab| vocab.sample_batch(&hidden, &mut samplers.clone()).unwrap());
+            assert_eq!((found, pair.screened.counters().fallbacks), (expected, fallbacks));
+        }
+    }
+}
+
+#[cfg(feature = "gpu")]
+#[test]
+fn every_placement_is_screened_and_outlives_its_device() {
+    use crate::{Device, DeviceKind, Options, Precision, Tier};
+    const ROWS: usize = 1500;
+    let model = headed(Head::new(random::table(Format::F32, ROWS, 201, 1).unwrap()).with_scale(0.5).unwrap());
+    let cases: [(_, _, &[Tier]); 3] = [
+        (1, u64::MAX, &[Tier::Device]),
+        (1, 300_000, &[Tier::Sketch]),
+        (2, 150_000, &[Tier::Device, Tier::Device, Tier::Host]),
+    ];
+    for (gpus, budget, tiers) in cases {
+        let open = |_| targets::open(DeviceKind::Discrete, Some(50_000));
+        let Some(gpus) = (0..gpus).map(open).collect() else { return };
+        let options = Options::default().device(Device::Gpu).precision(Precision::Exact).gpu_budget(budget);
+        let engine = targets::engine_over(gpus, options);
+        let pair = Pair::new(&engine, &model, 3);
+        assert_eq!(Vec::from_iter(pair.screened.placement().head.iter().map(|part| part.tier)), tiers);
+        if tiers.len() == 1 {
+            adapts(&pair);
+        }
+        let (pair, states) = (Pair::new(&engine, &model, 3), states(&model, 25, 0.0, 4));
+        (0..).zip(&states).for_each(|(seed, state)| pair.check(state, &Case::random(seed, ROWS).sampler()));
+        assert!(pair.screened.counters().rows_rescored > 0);
+
+        let expected = pair.full.sample(&states[0], &mut greedy()).unwrap();
+        engine.gpus[0].device.destroy();
+        assert_eq!(pair.screened.sample(&states[0], &mut greedy()).unwrap(), expected);
+        assert!(pair.screened.fault().is_some());
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 40, rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn any_shape_and_slice_gives_the_full_scans_share(rows in 60..700usize, width in 30..300usize, skipped in 0..60usize, bits in 2..=4u32, seed in 0..1000u64) {
+        let model = headed(Head::new(random::table(Format::F32, rows, width, seed).unwrap()));
+        let pair = Pair::new(&targets::cpus()[1].engine, &model.slice(skipped..rows).unwrap(), bits);
+        for (seed, state) in (seed..).zip(states(&model, 4, 1.0, seed)) {
+            pair.check(&state, &Case::random(seed, rows).sampler());
+        }
+        prop_assert_eq!(pair.screened.counters().violations, 0);
+    }
+}

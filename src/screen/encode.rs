@@ -1,0 +1,195 @@
+//! From rows to the lines of a sketch. Eight rows are worked on at once, one in each lane.
+
+use std::array::from_fn;
+
+use bytemuck::must_cast;
+
+use super::rotation::Rotation;
+use super::{
+    BIAS, BLOCK, CLIP, COEFFICIENTS, DEVIATION, FIELDS, LARGEST_LEVEL, Line, NORM, NORMS, SCALE, Shape,
+    TABLE_DIRECTIONS, UNITS, directions,
+};
+use crate::simd::{GROUP, LANES, Lanes, SHIFT, Simd, vectorised};
+use crate::table::{Head, Rows};
+
+/// The most rows, and weights, that the table's directions are found from.
+const SAMPLE: [usize; 2] = [512, 1 << 20];
+/// For 2, 3 and 4 bits, the step that quantises a standard Gaussian best (Max, 1960).
+const STEPS: [f32; 3] = [0.9957, 0.586, 0.3352];
+/// A rest whose squares sum to less is dropped. The least deviation covers it.
+const LEAST_SQUARES: f32 = 1e-36;
+
+/// What all the rows of a sketch share.
+pub(crate) struct Basis {
+    pub shape: Shape,
+    /// [`TABLE_DIRECTIONS`] of them, with zeros for those that the table lacks.
+    pub directions: Vec<f32>,
+    pub rotation: Rotation,
+}
+
+impl Basis {
+    pub fn new<S: Simd>(s: S, head: &Head, bits: usize) -> Self {
+        let (table, width) = (head.table(), head.table().width());
+        let shape = Shape { bits, width, has_bias: head.bias().is_some() };
+        let (rows, count) = (table.view(0..table.rows()), SAMPLE[0].min(SAMPLE[1] / width));
+        let samples = (0..table.rows()).step_by(table.rows().div_ceil(count)).map(|row| {
+            let mut weights = vec![0.0; width];
+            rows.read(s, row, &mut weights);
+            weights
+        });
+        let mut directions = directions::leading(s, samples, &[], TABLE_DIRECTIONS);
+        directions.resize(TABLE_DIRECTIONS * width, 0.0);
+        Basis { shape, directions, rotation: Rotation::new(shape.groups() * GROUP) }
+    }
+
+    /// Fills whole blocks from the head's rows, starting at block `first`. Rows past the last are zeros.
+    pub fn encode<S: Simd>(&self, s: S, head: &Head, first: usize, lines: &mut [Line]) {
+        let (shape, rows) = (self.shape, head.table().view(0..head.table().rows()));
+        let mut weights = vec![0.0; shape.width];
+        let mut columns = vec![Lanes([0.0; LANES]); shape.groups() * GROUP];
+        for (start, block) in (first * BLOCK..).step_by(BLOCK).zip(lines.chunks_exact_mut(shape.lines())) {
+            for part in 0..BLOCK / LANES {
+                transpose(s, &rows, start + part * LANES, &mut weights, &mut columns);
+                let put = |line: usize, words: [u32; LANES]| {
+                    block[line].as_chunks_mut().0[part] = must_cast::<_, [u8; 32]>(words)
+                };
+                vectorised!(s, self.encode_lanes(s, &mut columns, put));
+            }
+            if let Some(bias) = head.bias() {
+                let bias: [f32; BLOCK] = from_fn(|row| bias.get(start + row).copied().unwrap_or(0.0));
+                block[shape.code_lines() + BIAS] = must_cast(bias);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn encode_lanes<S: Simd>(&self, s: S, columns: &mut [Lanes], mut put: impl FnMut(usize, [u32; LANES])) {
+        let (shape, side) = (self.shape, self.shape.code_lines());
+        let norms = s.lanes(squares(s, columns)).map(f32::sqrt);
+        let amounts = self.take_out_directions(s, columns);
+        self.rotation.apply(s, columns);
+        let rests = s.lanes(squares(s, columns));
+        let [with_row, with_itself] = quantise(s, shape, columns, rests, &mut put);
+
+        let (mut scales, mut deviations, mut stored_norms) = ([0.0; LANES], [-1.0; LANES], [NORMS.start; LANES]);
+        for lane in (0..LANES).filter(|&lane| norms[lane] < NORMS.end) {
+            // This scale leaves an error that is orthogonal to the row, which is what makes it unbiased.
+            scales[lane] = if rests[lane] > LEAST_SQUARES { rests[lane] / with_row[lane] } else { 0.0 };
+            let decoded = scales[lane] * (scales[lane] * with_itself[lane]);
+            let of_codes = (decoded - rests[lane]).max(0.0) * columns.len() as f32 / (columns.len() - 1) as f32;
+            // A state's levels are rounded at random, each within a range of one step.
+            let of_levels = decoded * (CLIP / LARGEST_LEVEL / 2.0).powi(2);
+            deviations[lane] = (of_codes + of_levels).sqrt().max(NORMS.start);
+            stored_norms[lane] = norms[lane].max(NORMS.start);
+        }
+        for (line, values) in [(SCALE, scales), (DEVIATION, deviations), (NORM, stored_norms)] {
+            put(side + line, must_cast(values));
+        }
+        for (line, [first, second]) in amounts.as_chunks().0.iter().enumerate() {
+            put(side + COEFFICIENTS + line, from_fn(|lane| pair([first[lane], second[lane]], stored_norms[lane])));
+        }
+    }
+
+    #[inline(always)]
+    fn take_out_directions<S: Simd>(&self, s: S, columns: &mut [Lanes]) -> [[f32; LANES]; TABLE_DIRECTIONS] {
+        let width = self.shape.width;
+        let directions: [_; TABLE_DIRECTIONS] = from_fn(|index| &self.directions[index * width..][..width]);
+        let mut amounts = [s.splat(0.0); TABLE_DIRECTIONS];
+        for (at, column) in columns[..width].iter().enumerate() {
+            for (amount, direction) in amounts.iter_mut().zip(directions) {
+                *amount = s.mul_add(s.load(&column.0), s.splat(direction[at]), *amount);
+            }
+        }
+        for (at, column) in columns[..width].iter_mut().enumerate() {
+            let mut rest = s.load(&column.0);
+            for (amount, direction) in amounts.iter().zip(directions) {
+                rest = s.mul_add(*amount, s.splat(-direction[at]), rest);
+            }
+            column.0 = s.lanes(rest);
+        }
+        must_cast([s.lanes(amounts[0]), s.lanes(amounts[1]), s.lanes(amounts[2]), s.lanes(amounts[3])])
+    }
+}
+
+/// Puts eight rows along the lanes, padded with zeros.
+fn transpose<S: Simd>(s: S, rows: &Rows<'_>, first: usize, weights: &mut [f32], columns: &mut [Lanes]) {
+    columns[weights.len()..].fill(Lanes([0.0; LANES]));
+    for lane in 0..LANES {
+        if first + lane < rows.layout.rows {
+            rows.read(s, first + lane, weights);
+        } else {
+            weights.fill(0.0);
+        }
+        columns.iter_mut().zip(&*weights).for_each(|(column, &weight)| column.0[lane] = weight);
+    }
+}
+
+#[inline(always)]
+fn squares<S: Simd>(s: S, columns: &[Lanes]) -> S::Floats {
+    let mut total = s.splat(0.0);
+    for group in columns.as_chunks::<GROUP>().0 {
+        let mut sums = s.splat(0.0);
+        for column in group {
+            sums = s.mul_add(s.load(&column.0), s.load(&column.0), sums);
+        }
+        total = s.add(total, sums);
+    }
+    total
+}
+
+/// Writes the codes. Gives the product of each row's centred codes with the row, and with themselves.
+#[inline(always)]
+fn quantise<S: Simd>(
+    s: S,
+    shape: Shape,
+    columns: &[Lanes],
+    squares: [f32; LANES],
+    put: &mut impl FnMut(usize, [u32; LANES]),
+) -> [[f32; LANES]; 2] {
+    let (middle, step) = (shape.middle(), STEPS[shape.bits - 2] / (columns.len() as f32).sqrt());
+    let per_step = squares.map(|squares| 1.0 / (step * squares.max(LEAST_SQUARES).sqrt()));
+    let mut totals = [s.splat(0.0); 2];
+    for (group, columns) in columns.as_chunks::<GROUP>().0.iter().enumerate() {
+        let (mut words, mut sums) = ([[0; LANES]; 4], [s.splat(0.0); 2]);
+        for (quad, (columns, (line, shift))) in
+            columns.as_chunks::<4>().0.iter().zip(FIELDS[shape.bits - 2]).enumerate()
+        {
+            let mut codes = [0; LANES];
+            for (byte, column) in columns.iter().enumerate() {
+                let mut centred = [0.0; LANES];
+                for lane in 0..LANES {
+                    // In this order, NaN becomes a code too.
+                    let position = column.0[lane] * per_step[lane] + middle;
+                    let position = if position > 0.0 { position } else { 0.0 };
+                    let shifted = if position < 2.0 * middle { position } else { 2.0 * middle } + SHIFT;
+                    codes[lane] |= (shifted.to_bits() & 0xF) << (8 * byte);
+                    centred[lane] = shifted - SHIFT - middle;
+                }
+                sums[0] = s.mul_add(s.load(&centred), s.load(&column.0), sums[0]);
+                sums[1] = s.mul_add(s.load(&centred), s.load(&centred), sums[1]);
+            }
+            for lane in 0..LANES {
+                if shape.bits == 3 && quad >= 6 {
+                    words[2][lane] |= (codes[lane] & 0x0404_0404) << (quad - 2);
+                    codes[lane] &= 0x0303_0303;
+                }
+                words[line][lane] |= codes[lane] << shift;
+            }
+        }
+        (0..shape.bits).for_each(|line| put(group * shape.bits + line, words[line]));
+        totals = [s.add(totals[0], sums[0]), s.add(totals[1], sums[1])];
+    }
+    [s.lanes(totals[0]), s.lanes(totals[1])]
+}
+
+/// A row's products with two directions, as a word. `shaders/coefficients.wgsl` is the twin.
+#[inline(always)]
+fn pair(products: [f32; 2], norm: f32) -> u32 {
+    must_cast(products.map(|product| ((product / norm).clamp(-1.0, 1.0) * UNITS + SHIFT).to_bits() as u16))
+}
+
+/// The line of a block's products with one direction or two.
+pub(crate) fn coefficient_line(products: &[&[f32]], norms: &[f32]) -> Line {
+    let product = |which: usize, row: usize| products.get(which).and_then(|each| each.get(row)).copied().unwrap_or(0.0);
+    must_cast::<[u32; BLOCK], _>(from_fn(|row| pair([product(0, row), product(1, row)], norms[row])))
+}

@@ -1,0 +1,54 @@
+//! A hidden state, made ready to scan a sketch with. `shaders/probe.wgsl` is the twin.
+
+use std::array::from_fn;
+
+use super::directions::{length, take_out};
+use super::{Basis, CLIP, DEVIATIONS, DIRECTIONS, LARGEST_LEVEL, NORMS, UNITS};
+use crate::simd::{GROUP, LANES, Lanes, Simd, largest, vectorised};
+
+/// Covers f32 rounding, in the sketch and in the exact product, as a share of the product of the two norms.
+const ROUNDING: f32 = 1e-5;
+/// The least step, as a share of the state's norm, for a state that lies wholly along the directions.
+const LEAST_STEP: f32 = 1e-10;
+
+/// With a row's lines, its product with the state is about
+/// `scale * step * (codes . levels - centre) + norm * (coefficients . amounts)`, and at most
+/// `deviation * reach + norm * slack` away.
+pub(crate) struct Probe {
+    /// What the directions leave of the state, rotated, as signed bytes.
+    pub levels: Vec<[[u8; 4]; 8]>,
+    pub step: f32,
+    pub centre: f32,
+    pub amounts: [f32; DIRECTIONS],
+    pub reach: f32,
+    pub slack: f32,
+}
+
+impl Basis {
+    /// `None` for a state that is too small or too large to bound.
+    pub fn probe<S: Simd>(&self, s: S, learnt: &[f32], state: &[f32]) -> Option<Probe> {
+        let norm = Some(length(s, state)).filter(|norm| NORMS.contains(norm))?;
+        let mut rest = state.to_vec();
+        let amounts = [take_out(s, &mut rest, &self.directions), take_out(s, &mut rest, learnt)].concat();
+
+        let mut columns = vec![Lanes([0.0; LANES]); self.shape.groups() * GROUP];
+        columns.iter_mut().zip(&rest).for_each(|(column, &value)| column.0[0] = value);
+        vectorised!(s, self.rotation.apply(s, &mut columns));
+        let rotated: Vec<_> = columns.iter().map(|column| column.0[0]).collect();
+
+        let typical = length(s, &rotated) / (rotated.len() as f32).sqrt();
+        let step = ((CLIP * typical).max(largest(&rotated)) / LARGEST_LEVEL).max(norm * LEAST_STEP);
+        let level = |(column, value): (usize, &f32)| {
+            (value / step + self.rotation.dither(column)).floor().clamp(-LARGEST_LEVEL, LARGEST_LEVEL) as i8
+        };
+        let levels: Vec<_> = vectorised!(s, rotated.iter().enumerate().map(level).collect());
+        Some(Probe {
+            centre: self.shape.middle() * levels.iter().map(|&level| i32::from(level)).sum::<i32>() as f32,
+            levels: bytemuck::cast_slice(&levels).to_vec(),
+            step,
+            amounts: from_fn(|at| amounts.get(at).map_or(0.0, |amount| amount / UNITS)),
+            reach: DEVIATIONS * step * (LARGEST_LEVEL / CLIP),
+            slack: amounts.iter().map(|amount| amount.abs()).sum::<f32>() / UNITS + ROUNDING * norm,
+        })
+    }
+}
