@@ -8,8 +8,8 @@ use bookend::{Device, Engine, Format, Model, Options, Precision, Sampler, Sampli
 
 /// The states that screening gets to adapt in, before its bytes are counted.
 const ADAPTING: usize = 40;
-/// Every row's error is measured for one state in this many.
-const MEASURED: usize = 4;
+/// On the CPU, every row's error is measured for one state in this many.
+const MEASURED: usize = 5;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let args: Vec<_> = std::env::args().collect();
@@ -37,7 +37,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         ),
     ];
     println!("| Settings | Bits | Steps | Differ | Bytes | Rescored | Fallbacks | Violations | Errors: largest, rms |");
-    for (name, sampling) in settings {
+    for (turn, (name, sampling)) in settings.into_iter().enumerate() {
         let screened = Engine::new(options.clone().screen(&sampling))?.load(&model)?;
         let (mut sampler, mut differ, mut adapted) = (Sampler::new(sampling)?, 0, screened.counters());
         let (mut largest, mut squares, mut count) = (0f32, 0.0, 0.0);
@@ -46,7 +46,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             if step + 1 == ADAPTING {
                 adapted = screened.counters();
             }
-            let errors = (step % MEASURED == 0).then(|| bookend::bench::screening::errors(&screened, state).ok());
+            let errors = (step % MEASURED == turn).then(|| bookend::bench::screening::errors(&screened, state).ok());
             for error in errors.flatten().unwrap_or_default() {
                 (largest, squares, count) = (largest.max(error.abs()), squares + f64::from(error * error), count + 1.0);
             }
@@ -54,15 +54,16 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         screened.fault().map_or(Ok(()), |fault| Err(fault.clone()))?;
         let (all, table) = (screened.counters(), model.head()?.table());
         let percent = |count: u64, of: u64| 100.0 * count as f64 / (of * (all.states - adapted.states)) as f64;
+        let errors =
+            if count > 0.0 { format!("{largest:.2}, {:.3} of {count}", (squares / count).sqrt()) } else { "".into() };
         println!(
-            "| {name} | {} | {} | {differ} | {:.1}% | {:.2}% | {} | {} | {largest:.2}, {:.3} of {count} |",
+            "| {name} | {} | {} | {differ} | {:.1}% | {:.2}% | {} | {} | {errors} |",
             screened.placement().sketch_bits.unwrap_or(0),
             all.states,
             percent(all.bytes_read - adapted.bytes_read, table.size()),
             percent(all.rows_rescored - adapted.rows_rescored, table.rows() as u64),
             all.fallbacks,
             all.violations,
-            (squares / count).sqrt(),
         );
     }
     Ok(())

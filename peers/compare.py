@@ -65,7 +65,7 @@ def write_table(
     return distinct
 
 
-def start_workers(table: Path, name: str, device: str, threads: int) -> list[Worker]:
+def start_workers(table: Path, name: str, device: str, threads: int, only: list[str] | None = None) -> list[Worker]:
     ggml: list[str | Path] = [sys.executable, Path(__file__).with_name("ggml.py"), table, str(threads)]
     commands: list[tuple[str, list[str | Path]]]
     commands = [("bookend", [BUILT / "bookend/release/bookend-worker", table, str(threads), device])]
@@ -73,7 +73,7 @@ def start_workers(table: Path, name: str, device: str, threads: int) -> list[Wor
     if device == "cpu":
         modes = ["quantized", "dense"] if name == "f16" else ["quantized"]
         commands += [("candle", [BUILT / "candle/release/candle-worker", table, mode]) for mode in modes]
-    workers = [Worker(peer, command, threads) for peer, command in commands]
+    workers = [Worker(peer, command, threads) for peer, command in commands if not only or peer in only]
     return [worker for worker in workers if worker.device]
 
 

@@ -56,10 +56,10 @@ def masked(texts: list[str]) -> torch.Tensor:
     return torch.cat(states)[: STEPS * len(PROMPTS)]
 
 
-@torch.no_grad()
 def main() -> None:
     folder = Path(sys.argv[1])
     folder.mkdir(parents=True, exist_ok=True)
+    torch.set_grad_enabled(False)
     torch.manual_seed(0)
     results = {name: causal(name) for name in CAUSAL}
     states = {name: states for name, (states, _) in results.items()} | {MASKED: masked(results[CAUSAL[0]][1])}

@@ -1,4 +1,4 @@
-//! `bookend-worker TABLE.gguf THREADS DEVICE`: the public call, on the mapped file.
+//! `bookend-worker TABLE.gguf THREADS DEVICE [screen]`: the public call, on the mapped file.
 
 mod protocol;
 
@@ -15,7 +15,11 @@ impl Worker for Bookend {
     }
 
     fn sample(&mut self, hidden: &[f32], top_k: usize, top_p: f32, mask: Option<&[u32]>) -> Outcome<u32> {
-        self.2.set_sampling(Sampling::default().top_k(top_k).top_p(top_p))?;
+        self.2.set_sampling(if top_k == 1 {
+            Sampling::greedy()
+        } else {
+            Sampling::default().top_k(top_k).top_p(top_p)
+        })?;
         self.2.set_mask(mask)?;
         let token = self.0.sample(hidden, &mut self.2)?;
         self.0.fault().map_or(Ok(token), |fault| Err(fault.clone().into()))
@@ -29,7 +33,8 @@ impl Worker for Bookend {
 fn main() -> Outcome {
     let args: Vec<_> = std::env::args().collect();
     let model = Model::open(&args[1])?;
-    let engine = Engine::new(Options::default().threads(args[2].parse()?).device(args[3].parse()?))?;
+    let options = Options::default().threads(args[2].parse()?).device(args[3].parse()?);
+    let engine = Engine::new(if args.len() > 4 { options.screen(&Sampling::greedy()) } else { options })?;
     let device = format!("{} {}", engine.device(), engine.device().driver);
     serve(
         Bookend(engine.load(&model)?, Reader::new(&engine)?, Sampler::default()),

@@ -1,4 +1,4 @@
-//! A worker's side of the talk with compare.py and sampling.py, which describe it.
+//! A worker's side of the talk with compare.py, sampling.py and screening.py, which describe it.
 
 use std::time::Instant;
 
@@ -39,6 +39,11 @@ pub fn serve(mut worker: impl Worker, device: &str, rows: usize, width: usize) -
                 (0..rows).step_by(stride).for_each(|id| mask[id / 32] |= 1 << (id % 32));
                 let start = Instant::now();
                 let token = worker.sample(&hidden, top_k.parse()?, top_p.parse()?, (stride > 1).then_some(&mask))?;
+                println!("{} {token}", start.elapsed().as_secs_f64() * 1e3);
+            }
+            ["greedy", input] => {
+                let (state, start) = (bytemuck::pod_collect_to_vec(&std::fs::read(input)?), Instant::now());
+                let token = worker.sample(&state, 1, 1.0, None)?;
                 println!("{} {token}", start.elapsed().as_secs_f64() * 1e3);
             }
             ["read"] => println!("{}", worker.read()?.iter().map(|rate| format!("{rate} ")).collect::<String>()),
