@@ -73,8 +73,8 @@ impl Options {
     }
 
     /// Screens the head: sampling scans a small sketch, which is built at load, and scores exactly only the rows that
-    /// could still win. It implies [`Precision::Exact`], and gives the full scan's token, with a chance of a miss of
-    /// under one in a million tokens. `docs/screening.md` states the promise.
+    /// could still win. It implies [`Precision::Exact`], and gives the full scan's token unless an error passes 7.5
+    /// deviations. `docs/screening.md` says what of that is proven, and what is measured.
     ///
     /// `usual` are the settings to size the sketch for. Any others work too; those that need every row's score, such as
     /// top-p with no top-k, take the full scan.

@@ -1,6 +1,7 @@
 //! For apps that use wgpu themselves: their device, their encoder and their buffers.
 //!
-//! Nothing here submits or reads back, apart from [`engine_on`] and loading, which test the device and place tables.
+//! Nothing here submits or waits, apart from [`engine_on`] and loading, which test the device and place tables. Nothing
+//! is read back, apart from what [`record_sample`] says of screening.
 //!
 //! Loading compiles the kernels for one token. The first call in a larger class of batch (2, 4, 8, 16, 32, more)
 //! compiles one more, as do the first draw and the first mask. A recorded call has no fallback: on a lost device, or with no memory for its scratch buffers, it
