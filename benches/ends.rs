@@ -1,10 +1,11 @@
-//! Both operations at Llama-3.2-1B's shape, on two threads and on a hardware GPU where there is one.
+//! The projection and the gather side at Llama-3.2-1B's shape, on two threads and on a hardware GPU where there is one.
 //!
 //!     cargo bench -- project/cpu/q4_0
 
 use std::cell::LazyCell;
 use std::time::Duration;
 
+use bookend::bench::gather::Case;
 use bookend::bench::random::Random;
 use bookend::bench::{Op, measure, random_model};
 use bookend::{Device, DeviceKind, Engine, Format, Options};
@@ -12,6 +13,15 @@ use criterion::{Criterion, SamplingMode, Throughput};
 
 const ROWS: usize = 128_256;
 const WIDTH: usize = 2048;
+const GATHERS: [(&str, Op); 7] = [
+    ("embed", Op::Embed),
+    ("channel-first", Op::ChannelFirst),
+    ("fused", Op::Fused),
+    ("dedup", Op::Dedup),
+    ("hashed", Op::Hashed),
+    ("backward", Op::Backward),
+    ("update", Op::Update),
+];
 
 fn ends(criterion: &mut Criterion) {
     let open = |device| Engine::new(Options::default().device(device).threads(2)).unwrap();
@@ -26,7 +36,7 @@ fn ends(criterion: &mut Criterion) {
             let mut group = criterion.benchmark_group(format!("project/{device}/{format}"));
             group.sampling_mode(SamplingMode::Flat).throughput(Throughput::BytesDecimal(ROWS as u64 * row_bytes));
             for batch in [1, 8, 64] {
-                let checked = LazyCell::new(|| measure(&vocab, Op::Project, batch).unwrap());
+                let checked = LazyCell::new(|| measure(&engine, &vocab, Op::Project, batch).unwrap());
                 let (hidden, mut logits) = (random.normals(batch * WIDTH), vec![0.0; batch * ROWS]);
                 group.bench_function(batch.to_string(), |bencher| {
                     LazyCell::force(&checked);
@@ -35,17 +45,20 @@ fn ends(criterion: &mut Criterion) {
             }
             group.finish();
 
-            let mut group = criterion.benchmark_group(format!("embed/{device}/{format}"));
-            for batch in [1, 256] {
-                let checked = LazyCell::new(|| measure(&vocab, Op::Embed, batch).unwrap());
-                let mut rows = vec![0.0; batch * WIDTH];
-                group.throughput(Throughput::BytesDecimal(batch as u64 * row_bytes));
-                group.bench_function(batch.to_string(), |bencher| {
-                    LazyCell::force(&checked);
-                    bencher.iter(|| vocab.embed(&random.ids(batch, ROWS), &mut rows).unwrap());
-                });
+            for (name, op) in
+                GATHERS.into_iter().filter(|&(_, op)| format == Format::F32 || !matches!(op, Op::Backward | Op::Update))
+            {
+                let mut group = criterion.benchmark_group(format!("{name}/{device}/{format}"));
+                for batch in [1, 256] {
+                    let mut case = None;
+                    group.throughput(Throughput::Elements(batch as u64));
+                    group.bench_function(batch.to_string(), |bencher| {
+                        let case = case.get_or_insert_with(|| Case::new(&engine, &vocab, op, batch).unwrap());
+                        bencher.iter_custom(|calls| (0..calls).map(|_| case.run().unwrap()).sum());
+                    });
+                }
+                group.finish();
             }
-            group.finish();
         }
     }
 }

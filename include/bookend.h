@@ -116,11 +116,14 @@ void bookend_options_free(struct BookendOptions *options);
 // Sets an option by the name of the command's flag:
 //
 // - "device": auto, cpu, gpu, an index or part of a name
-// - "placement": shared, device or host
+// - "placement": shared, device, host or sketch
 // - "compress": a format, such as q8_0
 // - "exact": true or false
-// - "threads", "token-count", and "gpu-budget" in bytes: a number
+// - "threads", "token-count", "sketch-bits", and "gpu-budget" in bytes: a number
 enum BookendStatus bookend_options_set(struct BookendOptions *options, const char *name, const char *value);
+
+// Turns screening on, with a sketch that suits the settings that `usual` has now.
+enum BookendStatus bookend_options_screen(struct BookendOptions *options, const struct BookendSampler *usual);
 
 // Opens a checkpoint, by path or by Hugging Face id, and loads it. `options` may be null. On failure, `*vocabulary`
 // is null.

@@ -1,7 +1,7 @@
-// Ids to rows. A workgroup decodes THREADS quads straight into the destination. Threads run across the width and then
-// on to the next id, so that reads and writes both coalesce however narrow the table is.
+// Ids to rows, decoded, scaled and combined on their way to the destination. tokens_first.wgsl and channels_first.wgsl
+// say what a workgroup does, and a store_*.wgsl converts and writes.
 //
-// Bindings 0 and 5: table.wgsl. 1: Params. 2: ids. 3: rows_*.wgsl. 4: the status word.
+// Bindings 0 and 5: table.wgsl. 1: Params. 2: ids. 3: store_*.wgsl. 4: the status word.
 
 struct Params {
     // The ids in this piece of the table.
@@ -14,8 +14,15 @@ struct Params {
     // The last id that is no mistake.
     last_id: u32,
     first_position: u32,
-    ids: u32,
+    tokens: u32,
+    // The ids of a token, whose rows are summed or multiplied. With several, the table is one piece.
+    ways: u32,
+    multiplies: u32,
     first_value: u32,
+    stride: u32,
+    // The channels of this dispatch, if they come first.
+    first_column: u32,
+    columns: u32,
     scale: f32,
 }
 
@@ -42,24 +49,28 @@ fn embedded(loaded: Loaded, quad: u32) -> vec4f {
     return bitcast<vec4f>(select(bits, zeros, (bits << vec4(1u)) == vec4(0u)));
 }
 
-@compute @workgroup_size(THREADS)
-fn main(@builtin(global_invocation_id) thread: vec3u) {
-    let position = thread.x / (SPANS * QUADS);
-    let span = thread.x % (SPANS * QUADS) / QUADS;
-    let quad = thread.x % QUADS;
-    let column = quad_column(span, quad);
-    if position >= params.ids || column >= WIDTH {
-        return;
+// Whether this dispatch writes a token, or another piece's does.
+fn is_ours(token: u32) -> bool {
+    let id = ids[params.first_position + token * params.ways];
+    return id - params.first_row < params.rows || id - params.first_served >= params.served;
+}
+
+// A quad of a token's vector, as bits.
+fn gathered(token: u32, span: u32, quad: u32) -> vec4u {
+    var total = vec4f();
+    for (var way = 0u; way < params.ways; way++) {
+        let id = ids[params.first_position + token * params.ways + way];
+        var weights = vec4f();
+        if id - params.first_row < params.rows {
+            weights = embedded(load(params.first_byte, id - params.first_row, span), quad);
+        } else if id > params.last_id && span == 0u {
+            atomicOr(&status, ID_OUT_OF_RANGE);
+        }
+        if way == 0u {
+            total = weights;
+        } else {
+            total = select(total + weights, total * weights, params.multiplies != 0u);
+        }
     }
-    let id = ids[params.first_position + position];
-    let row = id - params.first_row;
-    var weights = vec4f();
-    if row < params.rows {
-        weights = embedded(load(params.first_byte, row, span), quad);
-    } else if id - params.first_served < params.served {
-        return;
-    } else if id > params.last_id && column == 0u {
-        atomicOr(&status, ID_OUT_OF_RANGE);
-    }
-    store_quad(params.first_value + position * WIDTH, column, weights);
+    return bitcast<vec4u>(total);
 }

@@ -53,6 +53,7 @@ mod format;
 mod gpu;
 #[cfg(test)]
 mod harness;
+mod lookup;
 mod model;
 mod placement;
 mod progress;
@@ -66,9 +67,13 @@ pub use device::{Device, DeviceInfo, DeviceKind};
 pub use engine::devices;
 #[cfg(feature = "gpu")]
 pub use engine::interop;
-pub use engine::{Counters, Engine, Options, Precision, Vocabulary, devices_async};
+pub use engine::{
+    Counters, Engine, Optimizer, Options, Precision, SparseGradient, TrainableTable, Vocabulary, devices_async,
+};
 pub use error::{Error, ErrorKind, Result};
 pub use format::Format;
+pub use half;
+pub use lookup::{Hashing, Lookup, RowLayout, Value};
 #[cfg(not(target_family = "wasm"))]
 pub use model::Loader;
 pub use model::Model;

@@ -2,6 +2,7 @@
 //! interface is the command and its JSON.
 
 mod bandwidth;
+pub mod gather;
 pub mod random;
 pub(crate) mod reference;
 pub mod screening;
@@ -28,7 +29,7 @@ const TOP_K: usize = 40;
 
 /// An operation to time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
+#[serde(rename_all = "kebab-case")]
 pub enum Op {
     /// [`Vocabulary::embed`] on uniformly random ids.
     Embed,
@@ -36,6 +37,18 @@ pub enum Op {
     Project,
     /// [`Vocabulary::sample_batch`] on Gaussian states, with top-k 40 and top-p 0.95.
     Sample,
+    /// [`Vocabulary::embed_into`], channel-first.
+    ChannelFirst,
+    /// [`Vocabulary::embed_into`] in f16, at an offset and a stride.
+    Fused,
+    /// [`Vocabulary::embed_into`] with de-duplication, on ids that follow Zipf's law.
+    Dedup,
+    /// [`Vocabulary::embed_into`] on three hashes.
+    Hashed,
+    /// [`Engine::sparse_gradient`] on channel-first gradients.
+    Backward,
+    /// [`TrainableTable::step`](crate::TrainableTable::step) with Adam, on the table's first rows.
+    Update,
 }
 
 /// The times of one case.
@@ -76,29 +89,31 @@ pub fn random_model(format: Format, rows: usize, width: usize) -> Result<Model> 
 }
 
 /// Checks an operation's answer, then times it.
-pub fn measure(vocab: &Vocabulary, op: Op, batch: usize) -> Result<Measurement> {
+pub fn measure(engine: &Engine, vocab: &Vocabulary, op: Op, batch: usize) -> Result<Measurement> {
     let model = vocab.model();
-    let table = if op == Op::Embed { model.embedding()?.table() } else { model.head()?.table() };
+    let gathers = !matches!(op, Op::Project | Op::Sample);
+    let table = if gathers { model.embedding()?.table() } else { model.head()?.table() };
     let (rows, width) = (table.rows(), table.width());
-    let values = batch as u128 * if op == Op::Embed { width } else { rows.max(width) } as u128;
+    let values = batch as u128 * if gathers { width } else { rows.max(width) } as u128;
     ensure!(
         values <= MOST_VALUES,
         Unsupported,
         "a batch of {batch} needs {values} values, past the benchmark's limit of {MOST_VALUES}"
     );
     let mut random = Random::new(2);
-    let (wall, kernel_ms, rows_read);
-    if op == Op::Embed {
-        let (mut ids, mut out) = (random.ids(batch, rows), vec![0.0; batch * width]);
-        vocab.embed(&ids, &mut out)?;
-        reference::check_rows(model.embedding()?, &ids, &out)?;
-        wall = sample(|| {
-            // New ids each time, or the cache would serve every call.
-            ids = random.ids(batch, rows);
-            timed(|| vocab.embed(&ids, &mut out))
-        })?;
-        kernel_ms = kernel_time(vocab, Input::Ids(&ids))?;
-        rows_read = batch;
+    let parts = if gathers { &vocab.placement().embedding } else { &vocab.placement().head };
+    let (mut placement, mut device) = (parts.iter().map(|part| part.tier).collect(), parts[0].device.clone());
+    let (wall, kernel_ms, shape, bytes);
+    if gathers {
+        let mut case = gather::Case::new(engine, vocab, op, batch)?;
+        wall = sample(|| case.run().map(|took| took.as_secs_f64() * 1e3))?;
+        kernel_ms =
+            case.grid().map_or(Ok(None), |grid| kernel_time(vocab, Input::Ids(&random.ids(batch, rows), grid)))?;
+        (shape, bytes) = (case.shape, case.bytes);
+        if let Some(trained_on) = case.device {
+            placement = vec![if trained_on.kind == DeviceKind::Cpu { Tier::Host } else { Tier::Device }];
+            device = trained_on;
+        }
     } else {
         let (hidden, mut out) = (random.normals(batch * width), vec![0.0; batch * rows]);
         vocab.project(&hidden, &mut out)?;
@@ -112,26 +127,24 @@ pub fn measure(vocab: &Vocabulary, op: Op, batch: usize) -> Result<Measurement> 
             wall = sample(|| timed(|| vocab.sample_batch(&hidden, &mut samplers).map(drop)))?;
             kernel_ms = kernel_time(vocab, Input::Draws(&hidden, &samplers))?;
         }
-        rows_read = rows;
+        (shape, bytes) = (table.layout(), table.size());
     }
     // After a fault, the times would be the CPU's under the GPU's name.
     vocab.fault().map_or(Ok(()), |fault| Err(fault.clone()))?;
-    let parts = if op == Op::Embed { &vocab.placement().embedding } else { &vocab.placement().head };
-    let device = &parts[0].device;
     Ok(Measurement {
         op,
         device: device.name.clone(),
         device_kind: device.kind,
-        placement: parts.iter().map(|part| part.tier).collect(),
-        format: table.format().name(),
-        rows,
+        placement,
+        format: shape.format.name(),
+        rows: shape.rows,
         width,
         batch,
         median_ms: median(&wall),
         min_ms: wall[0],
         samples: wall.len(),
         kernel_ms,
-        gb_per_s: table.size() as f64 / rows as f64 * rows_read as f64 / median(&wall) / 1e6,
+        gb_per_s: bytes as f64 / median(&wall) / 1e6,
     })
 }
 
@@ -142,7 +155,7 @@ pub fn threads(engine: &Engine) -> usize {
 
 #[cfg_attr(not(feature = "gpu"), expect(dead_code))]
 enum Input<'a> {
-    Ids(&'a [u32]),
+    Ids(&'a [u32], crate::lookup::Grid),
     Hidden(&'a [f32]),
     Draws(&'a [f32], &'a [Sampler]),
 }
@@ -151,10 +164,10 @@ enum Input<'a> {
 fn kernel_time(vocab: &Vocabulary, input: Input<'_>) -> Result<Option<f64>> {
     use crate::gpu::timer::Timer;
     let times = match (input, &vocab.parts.embedding[..], &vocab.parts.head[..]) {
-        (Input::Ids(ids), [part], _) => {
+        (Input::Ids(ids, grid), [part], _) => {
             let Some((link, end)) = part.on_gpu.as_ref().filter(|_| !part.prefers_cpu) else { return Ok(None) };
             let Some(timer) = Timer::new(&link.gpu) else { return Ok(None) };
-            sample(|| pollster::block_on(timer.gather(end, ids)))?
+            sample(|| pollster::block_on(timer.gather(end, ids, grid)))?
         }
         (Input::Hidden(hidden), _, [part]) => {
             let Some((link, end)) = &part.on_gpu else { return Ok(None) };

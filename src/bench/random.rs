@@ -44,6 +44,15 @@ impl Random {
     pub fn ids(&mut self, count: usize, rows: usize) -> Vec<u32> {
         (0..count).map(|_| (self.bits() % rows as u64) as u32).collect()
     }
+
+    /// Ids below `rows` whose frequency falls as one over the id, as words' does.
+    pub fn zipf_ids(&mut self, count: usize, rows: usize) -> Vec<u32> {
+        let share = |id: u32| f64::from(id) / f64::from(1 << 30);
+        self.ids(count, 1 << 30)
+            .into_iter()
+            .map(|id| ((rows as f64 + 1.0).powf(share(id)) as u32 - 1).min(rows as u32 - 1))
+            .collect()
+    }
 }
 
 /// The bytes of a table with random codes and scales, and finite weights.

@@ -15,7 +15,8 @@ pub(crate) fn may_round(format: Format) -> bool {
 }
 
 pub(crate) fn row(embedding: &Embedding, id: u32) -> Vec<f32> {
-    let weights = embedding.table().view(id as usize..id as usize + 1).decode_reference(0);
+    let row = id as usize - embedding.ids().start;
+    let weights = embedding.table().view(row..row + 1).decode_reference(0);
     if embedding.scale() == 1.0 { weights } else { weights.iter().map(|weight| weight * embedding.scale()).collect() }
 }
 

@@ -23,7 +23,7 @@ pub fn sweep(
         let mut engine = engine.clone();
         engine.gpus = vec![Arc::new(variant)];
         let name = kernel.map_or("default".into(), |kernel| format!("{kernel:?}"));
-        report(&name, measure(&engine.load(model)?, Op::Project, batch));
+        report(&name, measure(&engine, &engine.load(model)?, Op::Project, batch));
     }
     Ok(())
 }

@@ -1,26 +1,24 @@
 //! From dot products to final logits. `shaders/finish.wgsl` is the twin.
 
-use crate::simd::{Simd, vectorised};
 use crate::table::Head;
 
 /// Applies the head's scale, their bias and the soft-cap to the products of some rows with a state that was in units of `step`.
-pub(super) fn finish<S: Simd>(s: S, head: &Head, bias: Option<&[f32]>, step: f32, logits: &mut [f32]) {
+#[inline(always)]
+pub(super) fn finish(head: &Head, bias: Option<&[f32]>, step: f32, logits: &mut [f32]) {
     let scale = head.scale();
-    vectorised!(s, {
+    for logit in logits.iter_mut() {
+        *logit = *logit * step * scale;
+    }
+    if let Some(bias) = bias {
+        for (logit, bias) in logits.iter_mut().zip(bias) {
+            *logit += bias;
+        }
+    }
+    if let Some(cap) = head.soft_cap() {
         for logit in logits.iter_mut() {
-            *logit = *logit * step * scale;
+            *logit = cap * tanh(*logit / cap);
         }
-        if let Some(bias) = bias {
-            for (logit, bias) in logits.iter_mut().zip(bias) {
-                *logit += bias;
-            }
-        }
-        if let Some(cap) = head.soft_cap() {
-            for logit in logits.iter_mut() {
-                *logit = cap * tanh(*logit / cap);
-            }
-        }
-    });
+    }
 }
 
 /// From here on, tanh rounds to one in f32.

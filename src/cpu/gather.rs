@@ -1,30 +1,237 @@
-//! Ids to rows.
+//! Ids to rows: decoding, scaling, combining, transposing and converting, a tile at a time.
 
+use std::ops::Range;
+
+use super::dot::CACHE_LINE;
 use super::threads::{Grain, Threads, take};
-use crate::simd::{Simd, vectorised};
-use crate::table::Embedding;
+use crate::format::Format;
+use crate::lookup::{Bags, Grid, cut};
+use crate::simd::{GROUP, LANES, Simd, to_bf16, unroll, vectorised};
+use crate::table::{Embedding, Rows};
 
-/// Weights in the smallest task, about 30 microseconds. It is more than half of the widest row, so a single token
+/// Weights in the smallest task, about 20 microseconds. It is more than half of the widest row, so a single token
 /// wakes no thread.
-const TASK_WEIGHTS: usize = 1 << 17;
+pub(super) const TASK_WEIGHTS: usize = 1 << 16;
+/// The columns of a tile: whole blocks in every format.
+const TILE_COLUMNS: usize = 256;
+/// The tokens of a tile: a cache line of each channel.
+const TILE_TOKENS: usize = 16;
+/// The tokens whose f32 rows are gone through side by side. A cache line of each, and the next, fill the L1 cache.
+pub(super) const SIDE_BY_SIDE: usize = 256;
 
-pub(super) fn gather<S: Simd>(s: S, threads: &Threads, embedding: &Embedding, ids: &[u32], mut out: &mut [f32]) {
-    let (table, scale) = (embedding.table(), embedding.scale());
-    let (rows, width) = (table.view(0..table.rows()), table.width());
-    let least = TASK_WEIGHTS / width;
-    let claim = |len| take(&mut out, len * width);
-    threads.share(ids.len(), Grain { least, most: 16 * least }, claim, |range, out| {
-        for (&id, out) in ids[range].iter().zip(out.chunks_exact_mut(width)) {
-            let row = (id as usize).wrapping_sub(embedding.ids().start);
-            if row >= table.rows() {
-                out.fill(0.0);
-                continue;
-            }
-            rows.read(s, row, out);
-            // Multiplying by one would change a signalling NaN.
-            if scale != 1.0 {
-                vectorised!(s, out.iter_mut().for_each(|weight| *weight *= scale));
-            }
+/// Rows to gather from. An id that they do not hold gives zeros.
+#[derive(Clone, Copy)]
+pub(crate) struct Source<'a> {
+    rows: Rows<'a>,
+    first_id: usize,
+    scale: f32,
+}
+
+impl<'a> Source<'a> {
+    pub fn of(embedding: &'a Embedding) -> Self {
+        let table = embedding.table();
+        Source { rows: table.view(0..table.rows()), first_id: embedding.ids().start, scale: embedding.scale() }
+    }
+
+    pub fn floats(weights: &'a [f32], width: usize) -> Self {
+        Source { rows: Rows::of_floats(weights, width), first_id: 0, scale: 1.0 }
+    }
+
+    fn row(&self, id: u32) -> Option<usize> {
+        Some((id as usize).wrapping_sub(self.first_id)).filter(|&row| row < self.rows.layout.rows)
+    }
+
+    fn read<S: Simd>(&self, s: S, id: u32, column: usize, out: &mut [f32]) {
+        let Some(row) = self.row(id) else { return out.fill(0.0) };
+        self.rows.read_from(s, row, column, out);
+        // Multiplying by one would change a signalling NaN.
+        if self.scale != 1.0 {
+            vectorised!(s, out.iter_mut().for_each(|weight| *weight *= self.scale));
+        }
+    }
+
+    /// Part of a token's vector. For a bag of several rows, `out` is no longer than a tile.
+    fn fetch<S: Simd>(&self, s: S, bag: Bags<'_>, column: usize, out: &mut [f32]) {
+        self.read(s, bag.ids[0], column, out);
+        for &id in &bag.ids[1..] {
+            let other = &mut [0.0; TILE_COLUMNS][..out.len()];
+            self.read(s, id, column, other);
+            let pairs = out.iter_mut().zip(other);
+            vectorised!(
+                s,
+                match bag.multiplies {
+                    true => pairs.for_each(|(value, other)| *value *= *other),
+                    false => pairs.for_each(|(value, other)| *value += *other),
+                }
+            );
+        }
+    }
+}
+
+/// `out` is the bytes of the whole array that `grid` describes.
+pub(super) fn gather<S: Simd>(s: S, threads: &Threads, source: Source<'_>, bags: Bags<'_>, grid: Grid, out: &mut [u8]) {
+    let ([lines, each], size) = (grid.lines(), grid.value_bytes());
+    if grid.tokens == 0 {
+        return;
+    }
+    let mut rest = &mut out[grid.offset * size..grid.line(lines - 1).end * size];
+    // A task of channels starts where a block does.
+    let is_blocked = source.rows.is_scaled() || source.rows.layout.format.block_weights() > GROUP;
+    let unit = if !grid.channel_first {
+        1
+    } else if is_blocked {
+        TILE_COLUMNS
+    } else {
+        GROUP
+    };
+    let least = TASK_WEIGHTS.div_ceil(each).next_multiple_of(unit);
+    let claim = |len: usize| {
+        let bytes = len.saturating_mul(grid.stride).saturating_mul(size).min(rest.len());
+        take(&mut rest, bytes)
+    };
+    threads.share(lines, Grain { least, most: 16 * least }, claim, |range, out| {
+        match (grid.channel_first, grid.format) {
+            (false, _) => tokens_first(s, source, bags.part(range), grid, out),
+            (true, Format::F16) => channels_first(
+                s,
+                source,
+                bags,
+                (range, grid.stride),
+                out,
+                #[inline(always)]
+                |values| s.narrow(values),
+            ),
+            (true, Format::BF16) => channels_first(
+                s,
+                source,
+                bags,
+                (range, grid.stride),
+                out,
+                #[inline(always)]
+                |values| brains(s, values),
+            ),
+            (true, _) => channels_first::<S, 32>(
+                s,
+                source,
+                bags,
+                (range, grid.stride),
+                out,
+                #[inline(always)]
+                |values| bytemuck::must_cast(s.lanes(values)),
+            ),
         }
     });
+}
+
+#[inline(always)]
+fn brains<S: Simd>(s: S, values: S::Floats) -> [u8; 16] {
+    let (values, mut halves) = (s.lanes(values), [0; LANES]);
+    for lane in 0..LANES {
+        halves[lane] = to_bf16(values[lane]);
+    }
+    bytemuck::must_cast(halves)
+}
+
+fn tokens_first<S: Simd>(s: S, source: Source<'_>, bags: Bags<'_>, grid: Grid, out: &mut [u8]) {
+    let (size, mut tile) = (grid.value_bytes(), [0.0; TILE_COLUMNS]);
+    let step = if (size, bags.ways) == (4, 1) { grid.width } else { TILE_COLUMNS };
+    for (token, out) in out.chunks_mut(grid.stride.saturating_mul(size)).enumerate() {
+        for columns in cut(0..grid.width, step) {
+            let (bag, out) = (bags.part(token..token + 1), &mut out[columns.start * size..columns.end * size]);
+            if size == 4 {
+                source.fetch(s, bag, columns.start, bytemuck::cast_slice_mut(out));
+                continue;
+            }
+            source.fetch(s, bag, columns.start, &mut tile[..columns.len()]);
+            vectorised!(s, {
+                let convert = |values| {
+                    if grid.format == Format::F16 { s.narrow(s.load(values)) } else { brains(s, s.load(values)) }
+                };
+                let (vectors, (whole, rest)) = (tile.as_chunks().0, out.as_chunks_mut());
+                whole.iter_mut().zip(vectors).for_each(|(out, values)| *out = convert(values));
+                if !rest.is_empty() {
+                    rest.copy_from_slice(&convert(&vectors[whole.len()])[..rest.len()]);
+                }
+            });
+        }
+    }
+}
+
+/// `out` starts at the first of `columns`. `convert` gives the `BYTES` of eight values.
+fn channels_first<S: Simd, const BYTES: usize>(
+    s: S,
+    source: Source<'_>,
+    bags: Bags<'_>,
+    (columns, stride): (Range<usize>, usize),
+    out: &mut [u8],
+    convert: impl Fn(S::Floats) -> [u8; BYTES],
+) {
+    let (size, Source { rows, scale, .. }) = (BYTES / LANES, source);
+    let is_plain = rows.layout.format == Format::F32 && !rows.is_scaled() && scale == 1.0 && bags.ways == 1;
+    let (mut done, mut tile) = (0, [[0.0; TILE_COLUMNS]; TILE_TOKENS]);
+    if is_plain && columns.len().is_multiple_of(LANES) && bags.ids.iter().all(|&id| source.row(id).is_some()) {
+        // These need no decoding, so they are transposed from where they lie.
+        for tokens in cut(0..bags.tokens() / LANES * LANES, SIDE_BY_SIDE) {
+            let mut stored: [&[_]; SIDE_BY_SIDE] = [&[]; SIDE_BY_SIDE];
+            for (stored, &id) in stored.iter_mut().zip(&bags.ids[tokens.clone()]) {
+                *stored = rows.part(id as usize - source.first_id, columns.clone()).as_chunks().0;
+            }
+            let out = (&mut out[tokens.start * size..], stride * size);
+            vectorised!(s, turn(s, &stored[..tokens.len()], [columns.len(), tokens.len()], out, &convert));
+            done = tokens.end;
+        }
+    }
+    for part in cut(columns.clone(), TILE_COLUMNS) {
+        for tokens in cut(done..bags.tokens(), TILE_TOKENS) {
+            for (token, decoded) in tokens.clone().zip(&mut tile) {
+                source.fetch(s, bags.part(token..token + 1), part.start, &mut decoded[..part.len()]);
+            }
+            let decoded = tile.each_ref().map(|row| bytemuck::cast_slice(row));
+            let out = (&mut out[((part.start - columns.start) * stride + tokens.start) * size..], stride * size);
+            vectorised!(s, turn(s, &decoded, [part.len(), tokens.len()], out, &convert));
+        }
+    }
+}
+
+/// Writes the columns of some rows of f32 as lines, `stride` bytes apart. The rows are padded to whole vectors each way.
+#[inline(always)]
+fn turn<S: Simd, const BYTES: usize>(
+    s: S,
+    rows: &[&[[u8; 32]]],
+    [columns, tokens]: [usize; 2],
+    (out, stride): (&mut [u8], usize),
+    convert: &impl Fn(S::Floats) -> [u8; BYTES],
+) {
+    let (octets, whole, len) = (rows.as_chunks::<LANES>().0, tokens / LANES, tokens * (BYTES / LANES));
+    let mut lines = out.chunks_mut(stride).take(columns).map(|line| &mut line[..len]);
+    for vector in 0..columns.div_ceil(LANES) {
+        let mut lines: [&mut [u8]; LANES] = std::array::from_fn(|_| lines.next().unwrap_or_default());
+        let mut next = 0;
+        if !lines[LANES - 1].is_empty() {
+            let lines = lines.each_mut().map(|line| &mut line.as_chunks_mut::<BYTES>().0[..whole]);
+            for (octet, rows) in octets[..whole].iter().enumerate() {
+                let turned = turned(s, rows, vector);
+                unroll!(lane in [0, 1, 2, 3, 4, 5, 6, 7] {
+                    lines[lane][octet] = convert(turned[lane]);
+                });
+            }
+            next = whole;
+        }
+        for octet in next..tokens.div_ceil(LANES) {
+            for (line, values) in lines.iter_mut().zip(turned(s, &octets[octet], vector)) {
+                line.iter_mut().skip(octet * BYTES).zip(convert(values)).for_each(|(byte, value)| *byte = value);
+            }
+        }
+    }
+}
+
+/// One vector of each of eight rows, transposed.
+#[inline(always)]
+fn turned<S: Simd>(s: S, rows: &[&[[u8; 32]]; LANES], vector: usize) -> [S::Floats; LANES] {
+    let mut vectors = [s.splat(0.0); LANES];
+    for lane in 0..LANES {
+        vectors[lane] = s.load_f32(&rows[lane][vector]);
+        s.prefetch(rows[lane][vector].as_ptr().wrapping_add(CACHE_LINE));
+    }
+    s.transpose(vectors)
 }

@@ -1,6 +1,7 @@
 //! The CPU path: Rayon scheduling over kernels written once for every instruction set.
 #![allow(clippy::needless_range_loop, reason = "a register tile is several arrays under one index")]
 
+mod backward;
 mod dot;
 mod dot_floats;
 mod dot_integers;
@@ -10,6 +11,7 @@ mod project;
 mod rounding;
 mod sample;
 mod scan;
+mod scratch;
 mod sift;
 pub(crate) mod sketch;
 mod stream;
@@ -18,20 +20,25 @@ pub(crate) mod threads;
 mod tile;
 mod tile_bytes;
 mod tile_floats;
+mod update;
 
+pub(crate) use backward::Terms;
+pub(crate) use gather::Source;
 pub(crate) use sample::states_at_once;
 pub(crate) use sift::{Sift, Sifted};
 pub(crate) use threads::Threads;
+pub(crate) use update::Step;
 
+use crate::lookup::{Bags, Grid};
 use crate::simd::{Isa, with_simd};
-use crate::table::{Embedding, Head};
+use crate::table::Head;
 
 /// An instruction set and the threads to run it on.
 pub(crate) struct Cpu {
     pub isa: Isa,
     pub threads: Threads,
-    /// The memory of finished sampling calls, for the next ones.
-    idle: std::sync::Mutex<Vec<sample::Scratch>>,
+    /// The memory of finished calls, for the next ones.
+    idle: std::sync::Mutex<Vec<scratch::Scratch>>,
 }
 
 impl Cpu {
@@ -39,9 +46,9 @@ impl Cpu {
         Cpu { isa, threads, idle: Default::default() }
     }
 
-    /// Writes the rows of `ids` to `rows`, and zeros for an id that the embedding does not hold.
-    pub fn gather(&self, embedding: &Embedding, ids: &[u32], rows: &mut [f32]) {
-        with_simd!(self.isa, s => gather::gather(s, &self.threads, embedding, ids, rows));
+    /// Writes each token's vector to its place in `out`, which is the bytes of the array that `grid` describes.
+    pub fn gather(&self, source: Source<'_>, bags: Bags<'_>, grid: Grid, out: &mut [u8]) {
+        with_simd!(self.isa, s => gather::gather(s, &self.threads, source, bags, grid, out));
     }
 
     /// Writes `logits[token][row]` for each finite state in `hidden`. Unless `exact`, block formats may round the states.

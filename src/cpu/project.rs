@@ -12,7 +12,7 @@ use super::tile::{self, Tile};
 use super::tile_bytes::ByteTile;
 use super::tile_floats::{self, FloatTile};
 use crate::format::{Blocks, Elements, SmallBlocks, Tuned};
-use crate::simd::{LANES, Lanes, Simd};
+use crate::simd::{LANES, Lanes, Simd, vectorised};
 use crate::table::Head;
 
 /// The most tokens for one reading of the table. It bounds the packed states, and reading costs little by then.
@@ -137,7 +137,7 @@ impl<S: Simd> Slab<'_, S> {
             let factors = rows.row_factors();
             for (token, logits) in out.into_iter().enumerate() {
                 logits.iter_mut().zip(&factors).for_each(|(logit, factor)| *logit *= factor);
-                finish(s, head, bias, step(token), logits);
+                vectorised!(s, finish(head, bias, step(token), logits));
             }
         });
     }

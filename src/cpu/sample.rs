@@ -1,8 +1,8 @@
 //! Answering sampling requests: a projection of the allowed rows into scratch memory, and the selection there.
 
 use std::ops::Range;
-use std::sync::PoisonError;
 
+use super::scratch::at_least;
 use super::threads::{Grain, take};
 use super::{Cpu, project};
 use crate::sample::{Allowed, Found, Request, Scores};
@@ -13,14 +13,6 @@ use crate::table::Head;
 const SLAB_SCORES: usize = 8 << 20;
 /// Scores in the smallest task of selection, which outlasts a thread's wake-up.
 const TASK_SCORES: usize = 1 << 16;
-
-/// The memory of one call, which is kept for the next.
-#[derive(Default)]
-pub(crate) struct Scratch {
-    /// In order.
-    pub(super) ids: Vec<u32>,
-    pub(super) scores: Vec<f32>,
-}
 
 /// How many states to score at once over this many rows. A power of two is whole tiles.
 pub(crate) fn states_at_once(rows: usize) -> usize {
@@ -37,32 +29,23 @@ impl Cpu {
         exact: bool,
         found: &mut Vec<Found>,
     ) -> u64 {
-        self.with_scratch(|scratch| {
-            let (slab, mut rows_read) = (states_at_once(ids.len()), 0);
-            for (hidden, requests) in hidden.chunks(slab * head.table().width()).zip(requests.chunks(slab)) {
-                let allowed = Allowed::new(ids.clone(), requests);
-                if allowed.count == 0 {
-                    found.extend(requests.iter().map(|_| Found::default()));
-                    continue;
-                }
-                allowed.list(&mut scratch.ids);
-                scratch.scores.resize(scratch.scores.len().max(requests.len() * allowed.count), 0.0);
-                let mut scores: Vec<_> = scratch.scores.chunks_exact_mut(allowed.count).take(requests.len()).collect();
-                let list = allowed.mask.is_some().then_some(&scratch.ids[..]);
-                with_simd!(self.isa, s => project::project(s, &self.threads, (head, list), hidden, &mut scores, exact));
-                found.extend(self.select(&scratch.ids, &mut scores, requests, requests.len() == 1));
-                rows_read += allowed.count as u64;
+        let scratch = &mut self.scratch().memory;
+        let (slab, mut rows_read) = (states_at_once(ids.len()), 0);
+        for (hidden, requests) in hidden.chunks(slab * head.table().width()).zip(requests.chunks(slab)) {
+            let allowed = Allowed::new(ids.clone(), requests);
+            if allowed.count == 0 {
+                found.extend(requests.iter().map(|_| Found::default()));
+                continue;
             }
-            rows_read
-        })
-    }
-
-    pub(super) fn with_scratch<T>(&self, work: impl FnOnce(&mut Scratch) -> T) -> T {
-        let lock = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut scratch = lock().pop().unwrap_or_default();
-        let result = work(&mut scratch);
-        lock().push(scratch);
-        result
+            allowed.list(&mut scratch.ids);
+            let scores = at_least(&mut scratch.values, requests.len() * allowed.count);
+            let mut scores: Vec<_> = scores.chunks_exact_mut(allowed.count).collect();
+            let list = allowed.mask.is_some().then_some(&scratch.ids[..]);
+            with_simd!(self.isa, s => project::project(s, &self.threads, (head, list), hidden, &mut scores, exact));
+            found.extend(self.select(&scratch.ids, &mut scores, requests, requests.len() == 1));
+            rows_read += allowed.count as u64;
+        }
+        rows_read
     }
 
     /// Answers requests from the logits of `ids`, which it changes. If `masked`, they are all allowed.

@@ -11,9 +11,9 @@ use crate::table::Head;
 /// The vectors in a line.
 const PARTS: usize = BLOCK / LANES;
 /// Blocks from this many distant places are read in turn, as one core gets more bandwidth that way.
-const STREAMS: usize = 4;
+const STREAMS: usize = 2;
 /// In bytes.
-const PREFETCH_DISTANCE: usize = 1024;
+const PREFETCH_DISTANCE: usize = 2048;
 /// Covers the rounding of the bias and the soft-cap, as a share of a logit.
 const ROUNDING: f32 = 2e-6;
 
@@ -46,63 +46,54 @@ impl Scan<'_> {
         bounds: &mut [[f32; BLOCK]],
     ) {
         let (lines, length) = (self.shape.lines(), guesses.len().div_ceil(STREAMS));
+        let pairs = self.learnt.len() / guesses.len();
         let mut blocks = Vec::with_capacity(STREAMS);
         for step in 0..length {
             blocks.clear();
             blocks
                 .extend((step..guesses.len()).step_by(length).filter(|&at| self.mask.is_none_or(|mask| mask[at] != 0)));
-            let mut sums = [[[0.0; LANES]; PARTS]; STREAMS];
             vectorised!(s, {
+                let mut sums = [[[0.0; LANES]; PARTS]; STREAMS];
                 for (run, levels) in self.probe.levels.chunks(RUN).enumerate() {
                     for (sums, block) in sums.iter_mut().zip(&blocks) {
                         let codes = &self.lines[block * lines + run * RUN * BITS..][..levels.len() * BITS];
                         multiply::<S, BITS>(s, codes.as_chunks().0, levels, sums);
                     }
                 }
+                for (sums, &block) in sums.iter().zip(&blocks) {
+                    let side = &self.lines[block * lines..][self.shape.code_lines()..lines];
+                    let learnt = &self.learnt[block * pairs..][..pairs];
+                    prefetch(s, side, PREFETCH_DISTANCE);
+                    prefetch(s, learnt, size_of_val(learnt));
+                    [guesses[block], bounds[block]] = self.bound(must_cast(*sums), side, learnt);
+                }
             });
-            for (sums, &block) in sums.iter().zip(&blocks) {
-                let pairs = self.learnt.len() / guesses.len();
-                let side = &self.lines[block * lines..][self.shape.code_lines()..lines];
-                let learnt = &self.learnt[block * pairs..][..pairs];
-                self.bound(s, must_cast(*sums), [side, learnt], &mut guesses[block], &mut bounds[block]);
-            }
         }
     }
 
-    fn bound<S: Simd>(
-        &self,
-        s: S,
-        sums: [f32; BLOCK],
-        [side, learnt]: [&[Line]; 2],
-        guesses: &mut [f32; BLOCK],
-        bounds: &mut [f32; BLOCK],
-    ) {
+    /// A block's guesses and bounds.
+    #[inline(always)]
+    fn bound(&self, sums: [f32; BLOCK], side: &[Line], learnt: &[Line]) -> [[f32; BLOCK]; 2] {
         let Probe { step, centre, reach, slack, ref amounts, .. } = *self.probe;
-        let deviations = floats(&side[DEVIATION]);
-        vectorised!(s, {
-            prefetch(s, side, PREFETCH_DISTANCE);
-            prefetch(s, learnt, size_of_val(learnt));
-            let mut along = [0.0; BLOCK];
-            for (line, [first, second]) in side[COEFFICIENTS..BIAS].iter().chain(learnt).zip(amounts.as_chunks().0) {
-                for (along, word) in along.iter_mut().zip(must_cast::<_, [i32; BLOCK]>(*line)) {
-                    *along += (word << 16 >> 16) as f32 * first + (word >> 16) as f32 * second;
-                }
+        let mut along = [0.0; BLOCK];
+        for (line, [first, second]) in side[COEFFICIENTS..BIAS].iter().chain(learnt).zip(amounts.as_chunks().0) {
+            for (along, word) in along.iter_mut().zip(must_cast::<_, [i32; BLOCK]>(*line)) {
+                *along += (word << 16 >> 16) as f32 * first + (word >> 16) as f32 * second;
             }
-            let (scales, norms, upward) = (floats(&side[SCALE]), floats(&side[NORM]), 1f32.copysign(self.head.scale()));
-            for row in 0..BLOCK {
-                guesses[row] = scales[row] * step * (sums[row] - centre) + norms[row] * along[row];
-                bounds[row] = guesses[row] + upward * (deviations[row] * reach + norms[row] * slack);
-            }
-        });
-        let bias = side.get(BIAS).map(floats);
-        for logits in [&mut *guesses, &mut *bounds] {
-            finish(s, self.head, bias.as_ref().map(|bias| &bias[..]), 1.0, logits);
         }
-        vectorised!(s, {
-            for (bound, deviation) in bounds.iter_mut().zip(deviations) {
-                *bound = if deviation < 0.0 { f32::INFINITY } else { *bound * (1.0 + ROUNDING.copysign(*bound)) };
-            }
-        });
+        let (scales, deviations, norms) = (floats(&side[SCALE]), floats(&side[DEVIATION]), floats(&side[NORM]));
+        let (mut guesses, mut bounds, upward) = ([0.0; BLOCK], [0.0; BLOCK], 1f32.copysign(self.head.scale()));
+        for row in 0..BLOCK {
+            guesses[row] = scales[row] * step * (sums[row] - centre) + norms[row] * along[row];
+            bounds[row] = guesses[row] + upward * (deviations[row] * reach + norms[row] * slack);
+        }
+        let bias = floats(&side[side.len() - 1]);
+        finish(self.head, self.shape.has_bias.then_some(&bias), 1.0, &mut guesses);
+        finish(self.head, self.shape.has_bias.then_some(&bias), 1.0, &mut bounds);
+        for (bound, deviation) in bounds.iter_mut().zip(deviations) {
+            *bound = if deviation < 0.0 { f32::INFINITY } else { *bound * (1.0 + ROUNDING.copysign(*bound)) };
+        }
+        [guesses, bounds]
     }
 }
 

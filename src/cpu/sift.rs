@@ -3,7 +3,8 @@
 
 use std::ops::Range;
 
-use super::sample::{Scratch, adjust};
+use super::sample::adjust;
+use super::scratch::{Scratch, at_least};
 use super::threads::{Grain, take};
 use super::{Cpu, project};
 use crate::sample::{Allowed, Found, Request, Scores};
@@ -36,32 +37,28 @@ pub(crate) struct Sift<'a> {
 impl Cpu {
     /// `fill` gives a guess and a bound for each logit of some blocks, or at least for those that are allowed.
     pub fn sift(&self, sift: &Sift<'_>, fill: impl Fn(Range<usize>, [&mut [[f32; BLOCK]]; 2]) + Sync) -> Sifted {
-        self.with_scratch(|Scratch { ids, scores }| {
-            let (all, blocks) = (&sift.allowed.ids, sift.allowed.ids.len().div_ceil(BLOCK));
-            if (ids.first(), ids.last(), ids.len())
-                != (Some(&(all.start as u32)), Some(&(all.end as u32 - 1)), all.len())
-            {
-                ids.clear();
-                ids.extend(all.start as u32..all.end as u32);
-            }
-            scores.resize(scores.len().max(2 * blocks * BLOCK), 0.0);
-            let (guesses, bounds) = scores.as_chunks_mut().0[..2 * blocks].split_at_mut(blocks);
+        let Scratch { ids, values } = &mut self.scratch().memory;
+        let (all, blocks) = (&sift.allowed.ids, sift.allowed.ids.len().div_ceil(BLOCK));
+        if (ids.first(), ids.last(), ids.len()) != (Some(&(all.start as u32)), Some(&(all.end as u32 - 1)), all.len()) {
+            ids.clear();
+            ids.extend(all.start as u32..all.end as u32);
+        }
+        let (guesses, bounds) = at_least(values, 2 * blocks * BLOCK).as_chunks_mut().0.split_at_mut(blocks);
 
-            let mut rest = [&mut *guesses, &mut *bounds];
-            let [least, most] = TASK_WEIGHTS.map(|weights| weights.div_ceil(BLOCK * sift.state.len()));
-            let claim = |len| rest.each_mut().map(|rest| take(rest, len));
-            self.threads.share(blocks, Grain { least, most }, claim, |blocks, [guesses, bounds]| {
-                fill(blocks.clone(), [guesses, bounds]);
-                if let Some(mask) = &sift.allowed.mask {
-                    with_simd!(self.isa, s => forbid(s, &mask[blocks.clone()], [guesses, bounds]));
-                }
-                let ids = &ids[blocks.start * BLOCK..ids.len().min(blocks.end * BLOCK)];
-                let logits = [guesses, bounds].map(|logits| &mut logits.as_flattened_mut()[..ids.len()]);
-                with_simd!(self.isa, s => sift.to_scores(s, ids, logits));
-            });
-            let [guesses, bounds] = [guesses, bounds].map(|scores| &scores.as_flattened()[..ids.len()]);
-            with_simd!(self.isa, s => sift.rescore(s, self, Scores { ids, scores: guesses }, bounds))
-        })
+        let mut rest = [&mut *guesses, &mut *bounds];
+        let [least, most] = TASK_WEIGHTS.map(|weights| weights.div_ceil(BLOCK * sift.state.len()));
+        let claim = |len| rest.each_mut().map(|rest| take(rest, len));
+        self.threads.share(blocks, Grain { least, most }, claim, |blocks, [guesses, bounds]| {
+            fill(blocks.clone(), [guesses, bounds]);
+            if let Some(mask) = &sift.allowed.mask {
+                with_simd!(self.isa, s => forbid(s, &mask[blocks.clone()], [guesses, bounds]));
+            }
+            let ids = &ids[blocks.start * BLOCK..ids.len().min(blocks.end * BLOCK)];
+            let logits = [guesses, bounds].map(|logits| &mut logits.as_flattened_mut()[..ids.len()]);
+            with_simd!(self.isa, s => sift.to_scores(s, ids, logits));
+        });
+        let [guesses, bounds] = [guesses, bounds].map(|scores| &scores.as_flattened()[..ids.len()]);
+        with_simd!(self.isa, s => sift.rescore(s, self, Scores { ids, scores: guesses }, bounds))
     }
 }
 
@@ -80,9 +77,9 @@ impl Sift<'_> {
     fn to_scores<S: Simd>(&self, s: S, ids: &[u32], [first, second]: [&mut [f32]; 2]) {
         adjust(ids, first, self.request, true);
         adjust(ids, second, self.request, true);
-        let (temperature, noise) = (self.goal.temperature, self.request.noise);
-        if temperature > 0.0 {
+        if self.goal.temperature > 0.0 {
             vectorised!(s, {
+                let (temperature, noise) = (self.goal.temperature, self.request.noise);
                 for ((first, second), &id) in first.iter_mut().zip(second).zip(ids) {
                     let noise = temperature * noise.at(id);
                     (*first, *second) = (*first + noise, *second + noise);

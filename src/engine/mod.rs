@@ -1,6 +1,7 @@
 //! The public face: picks a device, loads tables on to it, and falls back to the CPU.
 
 mod counters;
+mod gather;
 #[cfg(feature = "gpu")]
 pub mod interop;
 mod link;
@@ -12,6 +13,7 @@ mod sampling;
 pub(crate) mod screen;
 mod search;
 mod together;
+mod train;
 mod vocabulary;
 
 use std::sync::Arc;
@@ -20,6 +22,7 @@ pub use counters::Counters;
 pub use options::{Options, Precision};
 use parts::{EmbeddingPart, HeadPart, Parts};
 use together::Waiters;
+pub use train::{Optimizer, SparseGradient, TrainableTable};
 pub use vocabulary::Vocabulary;
 
 use crate::cpu::{Cpu, Threads};
@@ -218,6 +221,7 @@ impl Engine {
             model: model.clone(),
             parts: Arc::new(parts),
             precision: if self.options.screening().is_some() { Precision::Exact } else { self.options.precision },
+            deduplicate: self.options.deduplicate,
             placement: Arc::new(placement),
         })
     }

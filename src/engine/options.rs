@@ -43,6 +43,7 @@ pub struct Options {
     pub(crate) spill_to: Vec<Device>,
     pub(crate) embedding: Option<Tier>,
     pub(crate) head: Option<Tier>,
+    pub(crate) deduplicate: Option<bool>,
     batch: usize,
     row_cache: Option<u64>,
     /// The bits that suit the settings that were given, and those that were chosen.
@@ -140,6 +141,13 @@ impl Options {
     /// Sets the most bytes of the GPU's cache of embedding rows that are on the host. The default is 16 MiB.
     pub fn row_cache(self, bytes: u64) -> Self {
         Options { row_cache: Some(bytes), ..self }
+    }
+
+    /// Says whether a gather of ids that the host knows sorts them, and fetches and decodes each distinct row once.
+    /// The rows are the same either way. By default it does where that is faster: when rows come back from a GPU to the
+    /// host, and at least half are repeats. An embedding in several parts always does.
+    pub fn deduplicate(self, always: bool) -> Self {
+        Options { deduplicate: Some(always), ..self }
     }
 
     /// The sketch's bits, if the head is to be screened.

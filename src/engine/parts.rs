@@ -12,9 +12,6 @@ use crate::cpu::Cpu;
 use crate::gpu::{GpuEmbedding, GpuHead, RowCache};
 use crate::table::{Embedding, Head};
 
-/// The most values that a gather over several parts holds on the way: 32 MiB.
-const GATHER_VALUES: usize = 8 << 20;
-
 pub(crate) struct Parts {
     pub cpu: Arc<Cpu>,
     pub waiters: Arc<Waiters>,
@@ -86,31 +83,6 @@ impl HeadPart {
     }
 }
 
-struct Gather<'a> {
-    cpu: &'a Cpu,
-    part: &'a EmbeddingPart,
-    ids: &'a [u32],
-    rows: &'a mut [f32],
-}
-
-impl Job for Gather<'_> {
-    fn has_gpu(&self) -> bool {
-        !self.part.prefers_cpu && self.part.on_gpu.as_ref().is_some_and(|(link, _)| link.fault().is_none())
-    }
-
-    async fn on_gpu(&mut self) -> bool {
-        #[cfg(feature = "gpu")]
-        if let Some((link, end)) = &self.part.on_gpu {
-            return link.kept(end.gather(&link.gpu, self.ids, self.rows).await).is_some();
-        }
-        false
-    }
-
-    fn on_cpu(&mut self) {
-        self.cpu.gather(&self.part.end, self.ids, self.rows);
-    }
-}
-
 struct Project<'a> {
     cpu: &'a Cpu,
     part: &'a HeadPart,
@@ -169,32 +141,6 @@ impl Parts {
 
     pub(super) async fn run(&self, jobs: &mut [impl Job]) {
         self.waiters.run(self.links.len(), jobs).await;
-    }
-
-    /// The model has an embedding, and `rows` has the right length.
-    pub async fn gather(&self, ids: &[u32], rows: &mut [f32]) {
-        let (cpu, parts) = (&*self.cpu, &self.embedding);
-        if let [part] = &parts[..] {
-            return self.run(&mut [Gather { cpu, part, ids, rows }]).await;
-        }
-        let width = parts[0].end.table().width();
-        // The last part also takes the ids that none holds, and gives zeros for them.
-        let owner = |id: u32| parts.iter().position(|part| part.end.ids().contains(&(id as usize)));
-        let owner = |id: u32| owner(id).unwrap_or(parts.len() - 1);
-        for (ids, rows) in ids.chunks(GATHER_VALUES / width).zip(rows.chunks_mut(GATHER_VALUES / width * width)) {
-            let mut owned = vec![Vec::new(); parts.len()];
-            ids.iter().for_each(|&id| owned[owner(id)].push(id));
-            let mut gathered: Vec<_> = owned.iter().map(|ids| vec![0.0; ids.len() * width]).collect();
-            let jobs =
-                parts.iter().zip(&owned).zip(&mut gathered).map(|((part, ids), rows)| Gather { cpu, part, ids, rows });
-            let mut jobs: Vec<_> = jobs.filter(|job| !job.ids.is_empty()).collect();
-            self.run(&mut jobs).await;
-            let mut next = vec![0; parts.len()];
-            for (owner, row) in ids.iter().map(|&id| owner(id)).zip(rows.chunks_exact_mut(width)) {
-                row.copy_from_slice(&gathered[owner][next[owner]..][..width]);
-                next[owner] += width;
-            }
-        }
     }
 
     /// The model has a head, and the lengths are right.

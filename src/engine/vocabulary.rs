@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::Precision;
 use super::parts::Parts;
-
 use crate::error::{Error, Result, ensure, error};
+use crate::lookup::{Bags, Grid, Lookup, RowLayout, Value, check_ids};
 use crate::model::Model;
 use crate::placement::{Placement, Tier};
 
@@ -13,9 +13,9 @@ use crate::placement::{Placement, Tier};
 #[derive(Clone)]
 pub struct Vocabulary {
     pub(crate) model: Model,
-
     pub(crate) parts: Arc<Parts>,
     pub(crate) precision: Precision,
+    pub(crate) deduplicate: Option<bool>,
     pub(crate) placement: Arc<Placement>,
 }
 
@@ -63,9 +63,18 @@ impl Vocabulary {
     }
 
     pub(super) fn check_ids(&self, ids: &[u32]) -> Result<()> {
-        let count = self.model.embedding()?.all_rows();
-        let Some(position) = ids.iter().position(|&id| id as usize >= count) else { return Ok(()) };
-        Err(error!(Input, "token id {} at position {position} is past the table's {count} rows", ids[position]))
+        check_ids(ids, self.model.embedding()?.all_rows())
+    }
+
+    pub(super) fn check_lookup(&self, lookup: &Lookup) -> Result<()> {
+        let embedding = self.model.embedding()?;
+        let is_whole = embedding.table().rows() == embedding.all_rows();
+        ensure!(
+            is_whole || !lookup.bags().multiplies,
+            Input,
+            "a slice of a table cannot multiply rows, as it may lack one"
+        );
+        lookup.check(embedding.all_rows())
     }
 
     /// Writes each id's row, times the embedding scale, to `rows` as `[id][width]`.
@@ -84,8 +93,33 @@ impl Vocabulary {
     pub async fn embed_async(&self, ids: &[u32], rows: &mut [f32]) -> Result<()> {
         check_output("rows", rows.len(), ids.len(), self.model.embedding()?.table().width())?;
         self.check_ids(ids)?;
-        self.parts.gather(ids, rows).await;
+        self.gather(Bags::plain(ids), Grid::plain(ids.len(), self.model.width()), bytemuck::cast_slice_mut(rows)).await;
         Ok(())
+    }
+
+    /// Writes each token's vector to `out`, in any [`RowLayout`], as f32, f16 or bf16. Decoding, the embedding scale
+    /// and the conversion are one pass. For a hashed token, each of its rows is scaled before they are combined.
+    ///
+    /// # Errors
+    /// If the model has no embedding, the lookup does not suit it, or `out` is too short. Nothing is written then.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn embed_into<T: Value>(&self, lookup: &Lookup, layout: RowLayout, out: &mut [T]) -> Result<()> {
+        pollster::block_on(self.embed_into_async(lookup, layout, out))
+    }
+
+    /// Gathers into any layout where a caller cannot block.
+    ///
+    /// # Errors
+    /// As for `Vocabulary::embed_into`.
+    pub async fn embed_into_async<T: Value>(&self, lookup: &Lookup, layout: RowLayout, out: &mut [T]) -> Result<()> {
+        self.check_lookup(lookup)?;
+        let grid = layout.grid(("out", out.len()), T::FORMAT, lookup.tokens(), self.model.width())?;
+        self.gather(lookup.bags(), grid, bytemuck::cast_slice_mut(out)).await;
+        Ok(())
+    }
+
+    async fn gather(&self, bags: Bags<'_>, grid: Grid, out: &mut [u8]) {
+        self.parts.gather(bags, grid, out, self.deduplicate).await;
     }
 
     /// Writes the model's final logits, with its scale, bias and soft-cap, to `logits` as `[token][row]`.

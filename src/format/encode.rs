@@ -4,7 +4,7 @@ use half::slice::HalfFloatSliceExt;
 
 use super::Format;
 use super::encoding::set_f16;
-use crate::simd::{GROUP, SHIFT, Simd, largest, vectorised};
+use crate::simd::{GROUP, SHIFT, Simd, largest, round_off, vectorised};
 
 /// The least magnitude that rounds to infinity in f16.
 const F16_OVERFLOW: f32 = 65_520.0;
@@ -105,12 +105,6 @@ impl Encoder {
             }
         );
     }
-}
-
-/// `bits >> count`, rounded to nearest, and to even on a tie.
-#[inline(always)]
-fn round_off(bits: u32, count: u32) -> u32 {
-    bits.wrapping_add((1 << (count - 1)) - 1 + (bits >> count & 1)) >> count
 }
 
 /// Rounds to bf16 first, as gemma.cpp does.

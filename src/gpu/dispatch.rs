@@ -32,6 +32,13 @@ impl Place<'_> {
         let lead = start % BINDING_ALIGNMENT;
         (Binding { buffer: self.buffer.clone(), offset: start - lead, size: lead + len * 4 }, lead as u32 / 4)
     }
+
+    /// The same for values that may be of 16 bits.
+    pub(super) fn window_of(self, values: std::ops::Range<u64>, are_halves: bool) -> (Binding, u32) {
+        let each = 1 + u64::from(are_halves);
+        let (binding, first_word) = self.window(values.start / each, values.end.div_ceil(each) - values.start / each);
+        (binding, (u64::from(first_word) * each + values.start % each) as u32)
+    }
 }
 
 pub(super) fn whole(buffer: &wgpu::Buffer) -> Binding {

@@ -7,12 +7,12 @@ use wgpu::BufferUsages;
 
 use super::device::Gpu;
 use super::dispatch::{Dispatch, Place, encode};
-use super::gather::GpuEmbedding;
+use super::gather::{Destination, GpuEmbedding};
 use super::project::GpuHead;
-use super::resident::cut;
 use super::sample::{Answers, read_results, result_stride};
 use super::workspace::{Growing, Workspace};
 use crate::error::Result;
+use crate::lookup::{Bags, Grid, cut};
 use crate::sample::{Allowed, Found, Request};
 
 /// The most results of one submission: 32 MiB.
@@ -30,6 +30,11 @@ pub(super) struct Transfer {
 impl Gpu {
     pub(super) fn readback(&self, size: u64) -> wgpu::Buffer {
         self.buffer("readback", size, READBACK)
+    }
+
+    #[cfg(test)]
+    pub fn has_made_a_trip(&self) -> bool {
+        !self.idle.lock().unwrap().is_empty()
     }
 
     /// Uploads `input`, runs the dispatches from it to `values` results, and hands those to `take`.
@@ -51,7 +56,9 @@ impl Gpu {
             });
             let source = transfer.input.at_least(self, input.len() as u64);
             let (output, readback) = (transfer.output.at_least(self, size), transfer.readback.at_least(self, size));
-            self.queue.write_buffer(&source, 0, input);
+            if !input.is_empty() {
+                self.queue.write_buffer(&source, 0, input);
+            }
             transfer.workspace.reset();
             let mut encoder = self.encoder();
             encode(
@@ -70,17 +77,26 @@ impl Gpu {
 }
 
 impl GpuEmbedding {
-    pub async fn gather(&self, gpu: &Gpu, ids: &[u32], rows: &mut [f32]) -> Result<()> {
-        let width = self.table.layout.width;
-        let most = OUTPUT_VALUES / width;
-        for (ids, rows) in ids.chunks(most).zip(rows.chunks_mut(most * width)) {
-            gpu.round_trip(
-                bytemuck::cast_slice(ids),
-                rows.len(),
-                |workspace, input, output| self.dispatches(gpu, workspace, input, ids.len(), output),
-                |bytes| bytemuck::cast_slice_mut(rows).copy_from_slice(bytes),
-            )
-            .await?;
+    /// `out` is the bytes of the array that `grid` describes.
+    pub async fn gather(&self, gpu: &Gpu, bags: Bags<'_>, grid: Grid, out: &mut [u8]) -> Result<()> {
+        let size = grid.value_bytes();
+        if !self.can_gather(bags) {
+            gpu.check_stages(bags, grid.width)?;
+        }
+        for tokens in cut(0..grid.tokens, OUTPUT_VALUES / (grid.width * bags.ways)) {
+            let (bags, ours) = (bags.part(tokens.clone()), grid.part(tokens.clone()));
+            let packed = Grid::packed(grid.channel_first, grid.format, tokens.len(), grid.width);
+            let dispatches = |workspace: &mut Workspace, _: Place<'_>, place: Place<'_>| {
+                self.of_host_ids(gpu, workspace, bags, Destination { place, grid: packed })
+            };
+            let scatter = |bytes: &[u8]| {
+                for line in 0..ours.lines()[0] {
+                    let [to, from] =
+                        [ours, packed].map(|grid| grid.line(line).start * size..grid.line(line).end * size);
+                    out[to].copy_from_slice(&bytes[from]);
+                }
+            };
+            gpu.round_trip(&[], (tokens.len() * grid.width * size).div_ceil(4), dispatches, scatter).await?;
         }
         Ok(())
     }

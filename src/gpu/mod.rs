@@ -4,6 +4,7 @@
 //! into its own encoder, or [`host`] wraps it in an upload, a submission and a readback.
 
 mod adapter;
+mod backward;
 mod clock;
 mod device;
 mod dispatch;
@@ -22,6 +23,7 @@ pub(crate) mod shader;
 mod share;
 mod side;
 pub(crate) mod timer;
+mod trainable;
 mod trial;
 pub(crate) mod tuning;
 mod workspace;
@@ -29,11 +31,12 @@ mod workspace;
 pub(crate) use adapter::adapters;
 pub(crate) use device::{BINDING_ALIGNMENT, Gpu};
 pub(crate) use dispatch::{Dispatch, Place, encode};
-pub(crate) use gather::GpuEmbedding;
+pub(crate) use gather::{Destination, GpuEmbedding, through_distinct_rows};
 pub(crate) use import::request_device;
 pub(crate) use project::{GpuHead, Hidden};
 pub(crate) use resident::Resident;
 pub(crate) use row_cache::RowCache;
 pub use row_cache::RowCacheStats;
 pub(crate) use sample::Answers;
+pub(crate) use trainable::GpuTrainable;
 pub(crate) use workspace::Workspace;

@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use super::device::{Gpu, MAX_WORKGROUPS};
 use super::dispatch::{Binding, Dispatch, Place, whole};
-use super::resident::{Resident, cut};
+use super::resident::Resident;
 use super::shader::{Decoder, Shader, THREADS};
 use super::tuning::{Kernel, products_per_submission};
 use super::workspace::{Scratch, Workspace};
 use crate::error::Result;
+use crate::lookup::cut;
 use crate::table::Head;
 
 /// The most bytes of states that are staged at once.
@@ -45,10 +46,8 @@ impl<'a> From<Place<'a>> for Hidden<'a> {
 impl Hidden<'_> {
     /// A binding that holds some of the states, and the index of their first value in it.
     pub(super) fn window(self, states: Range<usize>, width: usize) -> (Binding, u32) {
-        let each = 1 + u64::from(self.are_halves);
         let [start, end] = [states.start, states.end].map(|state| self.skipped + state as u64 * width as u64);
-        let (values, first_word) = self.place.window(start / each, end.div_ceil(each) - start / each);
-        (values, (u64::from(first_word) * each + start % each) as u32)
+        self.place.window_of(start..end, self.are_halves)
     }
 }
 

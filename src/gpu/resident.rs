@@ -9,6 +9,8 @@ use super::dispatch::{Binding, whole};
 use super::shader::Decoder;
 use super::side;
 use crate::error::{Result, ensure};
+use crate::format::Format;
+use crate::lookup::cut;
 use crate::table::{Layout, Scales, Table};
 
 /// The most bytes of an upload that wait in staging memory.
@@ -74,7 +76,12 @@ impl Decoder {
 impl Resident {
     /// Copies a table to the GPU. A mapped source leaves resident memory as it goes.
     pub async fn upload(gpu: &Gpu, table: &Table) -> Result<Resident> {
-        let (lead, row_bytes) = (gpu.quirks.lead, table.layout().row_bytes());
+        Resident::upload_at(gpu, table, gpu.quirks.lead).await
+    }
+
+    /// The same, `lead` bytes into each buffer.
+    pub(super) async fn upload_at(gpu: &Gpu, table: &Table, lead: usize) -> Result<Resident> {
+        let row_bytes = table.layout().row_bytes();
         let decoder = Decoder::new(gpu, table, lead, row_bytes)?;
         // Every buffer comes first, so that a lack of memory shows before any time goes into copying.
         gpu.quirks.allocating(gpu, table)?;
@@ -91,6 +98,18 @@ impl Resident {
             side::upload(gpu, table, piece).await?;
         }
         Ok(resident)
+    }
+
+    /// Rows in f32 that a dispatch has written.
+    pub(super) fn of_floats(binding: Binding, rows: usize, width: usize) -> Resident {
+        let (format, row_bytes) = (Format::F32, 4 * width);
+        let alignment = 1 << (row_bytes | WORD).trailing_zeros();
+        Resident {
+            layout: Layout { format, rows, width },
+            decoder: Decoder { format, width, row_bytes, alignment, native_half: false, scales: None },
+            pieces: vec![Piece { rows: 0..rows, binding, first_byte: 0, side: None }],
+            shared: false,
+        }
     }
 
     /// Room for `rows` rows like those of `table`, `lead` bytes into each buffer.
@@ -117,11 +136,6 @@ fn write(gpu: &Gpu, buffer: &wgpu::Buffer, lead: usize, bytes: &[u8], part: Rang
         let word: [u8; 4] = std::array::from_fn(|i| bytes.get((edge + i).wrapping_sub(lead)).copied().unwrap_or(0));
         gpu.queue.write_buffer(buffer, edge as u64, &word);
     }
-}
-
-/// Cuts a range into parts of `most` items, and what is left.
-pub(super) fn cut(range: Range<usize>, most: usize) -> impl Iterator<Item = Range<usize>> + Clone {
-    range.clone().step_by(most).map(move |start| start..range.end.min(start.saturating_add(most)))
 }
 
 /// Cuts a range into the fewest parts of at most `most` items, of about one size.

@@ -9,13 +9,14 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use super::clock::Clock;
 use super::device::Gpu;
-use super::dispatch::{Dispatch, Place};
-use super::gather::{self, Gather, GpuEmbedding};
+use super::dispatch::Dispatch;
+use super::gather::{self, Destination, Gather, GpuEmbedding};
 use super::resident::Resident;
 use super::shader::Decoder;
 use super::side;
 use super::workspace::Workspace;
 use crate::error::Result;
+use crate::lookup::Bags;
 use crate::table::{Embedding, Scales};
 
 /// How a vocabulary's row cache has served its gathers. Only ids whose rows are on the host count.
@@ -55,7 +56,7 @@ impl RowCache {
         let capacity =
             (bytes / (decoder.row_bytes + table.scales().map_or(0, Scales::packed_row_bytes)) as u64) as usize;
         let create = || {
-            gpu.pipelines.get(&gpu.device, gather::shader(decoder, 0));
+            gpu.pipelines.get(&gpu.device, gather::plain_shader(decoder));
             Resident::empty(gpu, table, decoder, capacity, 0)
         };
         let stats = RowCacheStats { capacity, ..Default::default() };
@@ -141,7 +142,7 @@ impl RowCache {
         gpu: &Gpu,
         workspace: &mut Workspace,
         ids: &[u32],
-        rows: Place<'_>,
+        to: Destination<'_>,
     ) -> (Vec<Dispatch>, Arc<()>) {
         let (mut state, call) = (self.lock(), Arc::new(()));
         let (slots, sent) = self.place(gpu, &mut state, ids);
@@ -176,6 +177,6 @@ impl RowCache {
         self.send(gpu, &spill, &spilled);
         let tables: Vec<_> = held.into_iter().chain([&self.slots, &spill]).collect();
         let gather = Gather { tables: &tables, first_id: 0, last_id: u32::MAX, scale: self.embedding.scale() };
-        (gather.of_host_ids(gpu, workspace, &numbers, rows), call)
+        (gather.of_host_ids(gpu, workspace, Bags::plain(&numbers), to), call)
     }
 }

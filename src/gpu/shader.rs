@@ -63,7 +63,14 @@ impl Decoder {
 pub(crate) enum Shader {
     Gather {
         decoder: Decoder,
+        channel_first: bool,
+        output: Format,
         aligned: bool,
+    },
+    Transpose,
+    SumRows,
+    Update {
+        adam: bool,
     },
     Stage(Decoder),
     Project {
@@ -109,9 +116,23 @@ impl Shader {
             [&sizes[..], &[("HAS_BIAS", has_bias.into()), ("ROUNDS", ROUNDS), threads]].concat()
         };
         let (decoder, mut constants, mut files) = match self {
-            Shader::Gather { decoder, aligned } => {
-                let rows = if aligned { wgsl!("rows_aligned") } else { wgsl!("rows_unaligned") };
-                (Some(decoder), vec![threads], vec![rows, wgsl!("gather")])
+            Shader::Gather { decoder, channel_first, output, aligned } => {
+                let mut files = match (output, aligned) {
+                    (Format::F32, true) => vec![wgsl!("store_floats_aligned")],
+                    (Format::F32, false) => vec![wgsl!("store_floats")],
+                    (_, true) => vec![wgsl!("narrow"), wgsl!("store_halves_aligned")],
+                    (_, false) => vec![wgsl!("narrow"), wgsl!("store_halves")],
+                };
+                files.extend([
+                    wgsl!("gather"),
+                    if channel_first { wgsl!("channels_first") } else { wgsl!("tokens_first") },
+                ]);
+                (Some(decoder), vec![threads, ("BRAIN", (output == Format::BF16).into())], files)
+            }
+            Shader::Transpose => (None, vec![threads], vec![wgsl!("transpose")]),
+            Shader::SumRows => (None, vec![threads], vec![wgsl!("sum_rows")]),
+            Shader::Update { adam } => {
+                (None, vec![threads], vec![wgsl!("update"), if adam { wgsl!("adam") } else { wgsl!("sgd") }])
             }
             Shader::Stage(decoder) => (Some(decoder), vec![threads], vec![wgsl!("stage")]),
             Shader::Project { decoder, kernel, listed } => {

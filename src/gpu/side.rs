@@ -1,10 +1,11 @@
 //! What a shader reads beside a piece of a table: the scales of its rows, or the format's codebook.
 
 use super::device::Gpu;
-use super::resident::{Piece, UPLOAD_STEP, cut};
+use super::resident::{Piece, UPLOAD_STEP};
 use super::shader::{ScaleEntry, ScaleLayout};
 use crate::error::Result;
 use crate::format::Format;
+use crate::lookup::cut;
 use crate::table::{Scales, Table};
 
 /// A factor and its offset lie together, for one load, and stay in 16 bits where they came so.

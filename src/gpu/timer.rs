@@ -4,13 +4,14 @@ use wgpu::BufferUsages;
 
 use super::device::{Gpu, MAX_WORKGROUPS};
 use super::dispatch::{Dispatch, Place, encode, whole};
-use super::gather::GpuEmbedding;
+use super::gather::{Destination, GpuEmbedding};
 use super::project::GpuHead;
 use super::resident::Resident;
 use super::sample::{Answers, result_stride};
 use super::shader::{READ_LOADS, Shader, THREADS};
 use super::workspace::Workspace;
 use crate::error::Result;
+use crate::lookup::Grid;
 use crate::sample::{Allowed, Request};
 
 /// Gives the milliseconds that kernels take, with no upload, submission or readback in them.
@@ -35,10 +36,10 @@ impl<'a> Timer<'a> {
         })
     }
 
-    pub async fn gather(&self, embedding: &GpuEmbedding, ids: &[u32]) -> Result<f64> {
-        let values = ids.len() * embedding.table.layout.width;
+    pub async fn gather(&self, embedding: &GpuEmbedding, ids: &[u32], grid: Grid) -> Result<f64> {
+        let values = grid.tokens * grid.width;
         self.call(bytemuck::cast_slice(ids), values, |workspace, input, output| {
-            embedding.dispatches(self.gpu, workspace, input, ids.len(), output)
+            embedding.dispatches(self.gpu, workspace, input, Destination { place: output, grid })
         })
         .await
     }

@@ -1,6 +1,7 @@
 //! Runs every operation, format, device and kernel variant against the f64 reference.
 
 mod faults;
+mod gathers;
 #[cfg(feature = "gpu")]
 #[path = "../../tests/suite/no_adapter.rs"]
 mod no_adapter;
@@ -13,6 +14,7 @@ mod screening;
 mod shaders;
 mod shapes;
 mod targets;
+mod training;
 
 use targets::Target;
 

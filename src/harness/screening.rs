@@ -9,6 +9,9 @@ use crate::bench::random::{self, Random};
 use crate::bench::screening::errors;
 use crate::{Engine, Format, Head, Model, Sampler, Sampling, Table, Vocabulary};
 
+/// The columns that states share an offset in.
+const OFFSET_COLUMNS: usize = 16;
+
 /// One vocabulary with a sketch, and one without.
 struct Pair {
     screened: Vocabulary,
@@ -63,7 +66,8 @@ fn plain(weights: Vec<f32>, width: usize) -> Model {
 /// States as a model's are: each favours a few rows, on top of an offset that all share.
 fn states(model: &Model, count: usize, offset: f32, seed: u64) -> Vec<Vec<f32>> {
     let (head, mut random) = (model.head().unwrap(), Random::new(seed));
-    let (table, shared) = (head.table(), random.normals(head.table().width()));
+    let (table, mut shared) = (head.table(), random.normals(OFFSET_COLUMNS));
+    shared.resize(table.width(), 0.0);
     let state = |_| {
         let mut state: Vec<_> = shared.iter().map(|value| value * offset).collect();
         for (id, share) in random.ids(3, table.rows()).into_iter().zip([1.0, 0.9, 0.6]) {
@@ -170,6 +174,8 @@ fn errors_are_no_wider_than_a_standard_gaussian() {
             let range = match name {
                 "Gaussian" => 0.85..1.05,
                 "duplicates" => 0.0..1.3,
+                // The rounding of coefficients is most of this bound. It is uniform, over half its allowance each way.
+                "a large mean" => 0.0..7.5 / 12f32.sqrt(),
                 _ => 0.0..1.1,
             };
             assert!(
@@ -195,6 +201,13 @@ fn a_bad_weight_or_bias_is_the_same_error() {
     }
 }
 
+/// As in GPT-2, the states' offset does not tell its rows apart, and only widens the bounds.
+fn blind_to_the_offset(rows: usize) -> Model {
+    let mut weights = Random::new(1).normals(rows * 201);
+    weights.chunks_mut(201).for_each(|row| row[..OFFSET_COLUMNS].fill(0.0));
+    headed(plain(weights, 201).head().unwrap().clone().with_scale(0.5).unwrap())
+}
+
 fn adapts(pair: &Pair) {
     let model = pair.full.model();
     // The first state teaches the offset.
@@ -208,7 +221,7 @@ fn adapts(pair: &Pair) {
 
 #[test]
 fn it_learns_from_the_states_and_again_when_they_change() {
-    let model = headed(Head::new(random::table(Format::F32, 1500, 201, 1).unwrap()).with_scale(0.5).unwrap());
+    let model = blind_to_the_offset(1500);
     engines().for_each(|engine| adapts(&Pair::new(engine, &model, 3)));
 }
 
@@ -263,7 +276,7 @@ fn a_small_batch_is_screened_and_a_large_one_or_a_sparse_mask_is_not() {
 fn every_placement_is_screened_and_outlives_its_device() {
     use crate::{Device, DeviceKind, Options, Precision, Tier};
     const ROWS: usize = 1500;
-    let model = headed(Head::new(random::table(Format::F32, ROWS, 201, 1).unwrap()).with_scale(0.5).unwrap());
+    let model = blind_to_the_offset(ROWS);
     let cases: [(_, _, &[Tier]); 3] = [
         (1, u64::MAX, &[Tier::Device]),
         (1, 300_000, &[Tier::Sketch]),

@@ -14,6 +14,7 @@ fn variants() -> HashSet<Shader> {
     let mut shaders = HashSet::from([Shader::TrialHalf, Shader::TrialSubgroup, Shader::Read]);
     shaders.extend([Shader::ListRows, Shader::Summarise, Shader::Pick, Shader::Threshold]);
     shaders.extend([false, true].map(|marks| Shader::Adjust { marks }));
+    shaders.extend([Shader::Transpose, Shader::SumRows, Shader::Update { adam: false }, Shader::Update { adam: true }]);
     for (bits, width) in [(2, 577), (3, 2048), (4, 65_536)] {
         let shape = crate::screen::Shape { bits, width, has_bias: bits == 2 };
         shaders.extend([Shader::Probe(shape), Shader::Scan(shape), Shader::Coefficients(shape)]);
@@ -29,8 +30,12 @@ fn variants() -> HashSet<Shader> {
             let scales = format.takes_scales().then_some(ScaleLayout { columns: 64, entry });
             let decoder =
                 Decoder { format, width, row_bytes: format.bytes_of(width), alignment, native_half: extras, scales };
+            let output = [Format::F32, Format::F16, Format::BF16][shaders.len() % 3];
             let abilities = Abilities { subgroups: extras, native_half: extras };
-            shaders.extend([Shader::Stage(decoder), Shader::Gather { decoder, aligned: width == 8192 }]);
+            shaders.extend([
+                Shader::Stage(decoder),
+                Shader::Gather { decoder, channel_first: extras, output, aligned: width == 8192 },
+            ]);
             for kind in [DeviceKind::Discrete, DeviceKind::Software] {
                 if alignment == 2 {
                     shaders.insert(Shader::Rescore { decoder, kernel: Kernel::choose(kind, abilities, decoder, 1) });

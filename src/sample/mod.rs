@@ -13,7 +13,7 @@ mod sampler;
 mod select;
 mod settings;
 
-pub(crate) use noise::Noise;
+pub(crate) use noise::{Noise, mix};
 pub use partial::{Candidate, Partial, Query};
 pub(crate) use request::{Allowed, Found, Request, Want};
 #[cfg(feature = "gpu")]

@@ -10,13 +10,6 @@ pub(crate) struct Noise(pub [u32; 2]);
 
 impl Noise {
     pub fn new(seed: u64, step: u64) -> Self {
-        // SplitMix64's output function.
-        let mix = |word: u64| {
-            let word = word.wrapping_add(0x9E37_79B9_7F4A_7C15);
-            let word = (word ^ word >> 30).wrapping_mul(0xBF58_476D_1CE4_E5B9);
-            let word = (word ^ word >> 27).wrapping_mul(0x94D0_49BB_1331_11EB);
-            word ^ word >> 31
-        };
         let key = mix(mix(mix(seed) ^ step));
         Noise([key as u32, (key >> 32) as u32])
     }
@@ -30,6 +23,14 @@ impl Noise {
     pub fn at(self, id: u32) -> f32 {
         gumbel(self.bits(id))
     }
+}
+
+/// The first output of SplitMix64 from a state.
+pub(crate) fn mix(word: u64) -> u64 {
+    let word = word.wrapping_add(0x9E37_79B9_7F4A_7C15);
+    let word = (word ^ word >> 30).wrapping_mul(0xBF58_476D_1CE4_E5B9);
+    let word = (word ^ word >> 27).wrapping_mul(0x94D0_49BB_1331_11EB);
+    word ^ word >> 31
 }
 
 /// A permutation of words, with the constants of Chris Wellons's `lowbias32`.

@@ -166,8 +166,11 @@ impl Scores<'_> {
             self.scores.len(),
             #[inline(always)]
             |start, keys| {
+                // Copies, and noise for every token, so that nothing is loaded under a condition and this vectorises.
+                let (floor, temperature, noise) = (floor, temperature, noise);
                 for ((key, &score), &id) in keys.iter_mut().zip(&self.scores[start..]).zip(&self.ids[start..]) {
-                    *key = order(if score >= floor { score + temperature * noise.at(id) } else { f32::NEG_INFINITY });
+                    let noisy = order(score + temperature * noise.at(id));
+                    *key = noisy.min(if score >= floor { i32::MAX } else { order(f32::NEG_INFINITY) });
                 }
             },
         )

@@ -275,6 +275,32 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
+    fn transpose(self, mut v: [__m256; LANES]) -> [__m256; LANES] {
+        // SAFETY: `self` proves the features.
+        unsafe {
+            for [a, b, c, d] in v.as_chunks_mut().0 {
+                let (low, high) = (
+                    [_mm256_unpacklo_ps(*a, *b), _mm256_unpacklo_ps(*c, *d)],
+                    [_mm256_unpackhi_ps(*a, *b), _mm256_unpackhi_ps(*c, *d)],
+                );
+                (*a, *b) = (_mm256_shuffle_ps::<0x44>(low[0], low[1]), _mm256_shuffle_ps::<0xEE>(low[0], low[1]));
+                (*c, *d) = (_mm256_shuffle_ps::<0x44>(high[0], high[1]), _mm256_shuffle_ps::<0xEE>(high[0], high[1]));
+            }
+            for at in 0..4 {
+                (v[at], v[at + 4]) =
+                    (_mm256_permute2f128_ps::<0x20>(v[at], v[at + 4]), self.high_halves(v[at], v[at + 4]));
+            }
+        }
+        v
+    }
+
+    #[inline(always)]
+    fn narrow(self, v: __m256) -> [u8; 16] {
+        // SAFETY: `self` proves the features.
+        unsafe { must_cast(_mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(v)) }
+    }
+
+    #[inline(always)]
     fn high_halves(self, a: __m256, b: __m256) -> __m256 {
         // SAFETY: `self` proves the features.
         unsafe { _mm256_permute2f128_ps::<0x31>(a, b) }

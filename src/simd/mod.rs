@@ -9,6 +9,7 @@
 
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod avx2;
+mod narrow;
 #[cfg(target_arch = "aarch64")]
 pub(crate) mod neon;
 pub(crate) mod portable;
@@ -16,6 +17,7 @@ pub(crate) mod portable;
 mod tests;
 
 use bytemuck::{Pod, Zeroable};
+pub(crate) use narrow::{round_off, to_bf16};
 
 /// f32 lanes in a vector.
 pub(crate) const LANES: usize = 8;
@@ -119,6 +121,19 @@ pub(crate) trait Simd: Copy + Send + Sync {
     /// apart in 16 bits. Those sums may wrap on the way, but must fit in the end.
     fn byte_dot(self, signed: bool, sums: Self::Bytes, codes: Self::Bytes, levels: Self::Bytes) -> Self::Bytes;
     fn byte_total(self, signed: bool, sums: Self::Bytes) -> Self::Floats;
+
+    /// Lane `j` of vector `i` becomes lane `i` of vector `j`, bit for bit.
+    #[inline(always)]
+    fn transpose(self, vectors: [Self::Floats; LANES]) -> [Self::Floats; LANES] {
+        let rows = vectors.map(|vector| self.lanes(vector));
+        std::array::from_fn(|lane| self.load(&rows.map(|row| row[lane])))
+    }
+
+    /// The nearest f16 values, and the even one on a tie.
+    #[inline(always)]
+    fn narrow(self, v: Self::Floats) -> [u8; 16] {
+        bytemuck::must_cast(self.lanes(v).map(narrow::to_f16))
+    }
 
     /// [`Simd::load_sfp`] in the order that is cheapest.
     #[inline(always)]

@@ -303,6 +303,28 @@ impl<const DOT: bool> Simd for Neon<DOT> {
     }
 
     #[inline(always)]
+    fn transpose(self, v: [Floats; LANES]) -> [Floats; LANES] {
+        let mut out = v;
+        for (rows, half) in [(0, 0), (0, 1), (1, 0), (1, 1)] {
+            let [a, b, c, d] = [0, 1, 2, 3].map(|row| v[4 * rows + row][half]);
+            // SAFETY: `self` proves NEON.
+            let columns = unsafe {
+                let (low, high) = ([vzip1q_f32(a, c), vzip1q_f32(b, d)], [vzip2q_f32(a, c), vzip2q_f32(b, d)]);
+                [
+                    vzip1q_f32(low[0], low[1]),
+                    vzip2q_f32(low[0], low[1]),
+                    vzip1q_f32(high[0], high[1]),
+                    vzip2q_f32(high[0], high[1]),
+                ]
+            };
+            for (column, values) in columns.into_iter().enumerate() {
+                out[4 * half + column][rows] = values;
+            }
+        }
+        out
+    }
+
+    #[inline(always)]
     fn high_halves(self, a: Floats, b: Floats) -> Floats {
         [a[1], b[1]]
     }

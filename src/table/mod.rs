@@ -9,6 +9,8 @@ mod mapping;
 mod pages;
 mod plane;
 mod rows;
+#[cfg(not(target_family = "wasm"))]
+mod save;
 mod scales;
 
 use std::fmt;
@@ -21,6 +23,8 @@ pub(crate) use fresh::Fresh;
 pub(crate) use pages::{Pages, page_size};
 pub(crate) use plane::Plane;
 pub(crate) use rows::Rows;
+#[cfg(not(target_family = "wasm"))]
+pub(crate) use save::save;
 pub(crate) use scales::Scales;
 
 use crate::error::{Result, ensure};

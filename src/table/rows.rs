@@ -18,6 +18,15 @@ pub(crate) struct Rows<'a> {
 }
 
 impl<'a> Rows<'a> {
+    pub fn of_floats(weights: &'a [f32], width: usize) -> Self {
+        let layout = Layout { format: crate::Format::F32, rows: weights.len() / width, width };
+        Rows { layout, row_bytes: 4 * width, bytes: bytemuck::cast_slice(weights), scales: None, list: None }
+    }
+
+    pub fn is_scaled(&self) -> bool {
+        self.scales.is_some()
+    }
+
     /// Only the rows of `ids`, where the first of these has `first_id`.
     pub fn listed(self, ids: &'a [u32], first_id: usize) -> Self {
         Rows { layout: Layout { rows: ids.len(), ..self.layout }, list: Some((ids, first_id)), ..self }
@@ -43,7 +52,7 @@ impl<'a> Rows<'a> {
 
     /// The bytes of part of a row. `columns` is whole blocks.
     #[inline(always)]
-    fn part(&self, row: usize, columns: Range<usize>) -> &'a [u8] {
+    pub fn part(&self, row: usize, columns: Range<usize>) -> &'a [u8] {
         let format = self.layout.format;
         &self.bytes[self.source(row) * self.row_bytes..][format.bytes_of(columns.start)..format.bytes_of(columns.end)]
     }
@@ -66,9 +75,14 @@ impl<'a> Rows<'a> {
 
     /// Fills `weights` with a whole row, all its scales applied.
     pub fn read<S: Simd>(&self, s: S, row: usize, weights: &mut [f32]) {
-        self.layout.format.decode(s, self.part(row, 0..weights.len()), weights);
+        self.read_from(s, row, 0, weights);
+    }
+
+    /// The same for part of a row.
+    pub fn read_from<S: Simd>(&self, s: S, row: usize, column: usize, weights: &mut [f32]) {
+        self.layout.format.decode(s, self.part(row, column..column + weights.len()), weights);
         if let Some(scales) = &self.scales {
-            scales.apply(s, self.source(row), 0, weights);
+            scales.apply(s, self.source(row), column, weights);
         }
     }
 

@@ -386,3 +386,28 @@ fn sample_draws_the_steps_of_one_sequence() {
     assert!(sequences[0] != sequences[1] && sequences.chunks(2).all(|pair| pair == &sequences[..2]));
     assert!(["0", "1", "2"].iter().all(|token| sequences[0].contains(token)));
 }
+
+#[test]
+fn embed_writes_channels_first_and_bench_times_the_whole_gather_side() {
+    let folder = with_model();
+    for device in devices() {
+        succeed(&mut bookend(
+            &folder,
+            &format!("embed m.gguf --ids 2,0,2 --layout channel-first --out c.npy --device {device}"),
+        ));
+        assert_eq!(read_npy(folder.path().join("c.npy")), (vec![2, 3], vec![4.0, 0.0, 4.0, 5.0, 1.0, 5.0]));
+        let ops = "channel-first,fused,dedup,hashed,backward,update";
+        let report = json_of(&mut bookend(
+            &folder,
+            &format!("bench --shape 50x64 --format q8_0 --batch 20 --op {ops} --json --device {device}"),
+        ));
+        assert!(
+            report["results"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|result| result["op"].as_str().unwrap())
+                .eq(ops.split(','))
+        );
+    }
+}

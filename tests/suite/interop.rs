@@ -264,18 +264,23 @@ fn hidden_states_can_be_f16_and_one_that_is_not_finite_gives_no_token() {
 #[test]
 fn recorded_draws_are_screened_and_learn_with_no_wait() {
     const STEPS: usize = 24;
-    let model = tied(random::table(Format::F32, 2000, 256, 1).unwrap());
+    let mut weights = Vec::from_iter(Random::new(1).normals(2000 * 256).into_iter().map(|weight| weight * 0.05));
+    weights.iter_mut().step_by(256).for_each(|weight| *weight = 0.0);
+    let model = tied(Table::from_f32(weights, 2000, 256).unwrap());
     let sampling = Sampling::default().temperature(0.01).presence_penalty(1.0);
     let (Some(app), on_cpu) = (App::new(Options::default().screen(&sampling), &model), cpu().load(&model).unwrap())
     else {
         return;
     };
-    // Two sequences. Each favours one token at two steps running, under an offset that hides it until it is learnt.
-    let (ids, offset) =
-        (Vec::from_iter((0..2 * STEPS as u32).map(|at| at / 4 * 2 + at % 2)), Random::new(2).normals(256));
-    let states =
-        embed(&on_cpu, &ids).into_iter().zip(offset.iter().cycle()).map(|(value, offset)| value + offset * 0.3);
-    let states: Vec<_> = states.map(half::f16::from_f32).collect();
+    // Two sequences. Each favours the same five tokens at two steps running, under an offset that must be learnt.
+    let rows = embed(
+        &on_cpu,
+        &Vec::from_iter((0..2 * STEPS as u32).flat_map(|at| (0..5).map(move |nth| at / 4 * 10 + at % 2 * 5 + nth))),
+    );
+    let sum = |five: &[f32]| Vec::from_iter((0..256).map(|column| five[column..].iter().step_by(256).sum::<f32>()));
+    let mut states: Vec<_> = rows.chunks(5 * 256).flat_map(sum).collect();
+    states.iter_mut().step_by(256).for_each(|value| *value = 50.0);
+    let states: Vec<_> = states.into_iter().map(half::f16::from_f32).collect();
     let hidden = app.buffer(&Vec::from_iter(states.iter().map(|value| value.to_bits())));
     let (tokens, mut workspace) = (app.buffer(&[0u32; 2 * STEPS]), Workspace::new(&app.vocab).unwrap());
     let mut samplers = [sampling.clone().top_k(2), sampling].map(|sampling| Sampler::new(sampling).unwrap());
@@ -301,4 +306,42 @@ fn recorded_draws_are_screened_and_learn_with_no_wait() {
     }
     assert!(read[0] > 1.0 && read[STEPS - 1] - read[STEPS - 5] < 8.0 * 0.2, "{read:?}");
     assert_eq!((app.vocab.counters().states, app.vocab.counters().violations), (2 * STEPS as u64, 0));
+}
+
+#[test]
+fn rows_are_recorded_in_any_layout_and_type_from_any_placement() {
+    use bookend::{Hashing, Lookup, RowLayout};
+    let (model, ids) = (tied(random::table(Format::Q8_0, 100, 288, 1).unwrap()), Random::new(2).zipf_ids(37, 100));
+    let hashed = Hashing::hashes(100, 2, 0).unwrap().lookup(&[5, 1 << 40, 5]).unwrap();
+    let (on_cpu, small) = (cpu().load(&model).unwrap(), Options::default().max_binding(8192));
+    let layouts = [RowLayout::CHANNEL_FIRST.offset(1).stride(41), RowLayout::TOKEN_FIRST.offset(3).stride(301)];
+    for (options, is_held) in
+        [(small.clone(), true), (small.clone().deduplicate(true), true), (small.placement(Tier::Host), false)]
+    {
+        let Some(app) = App::new(options, &model) else { return };
+        for (layout, way) in
+            layouts.into_iter().flat_map(|layout| (0..2 + usize::from(is_held)).map(move |way| (layout, way)))
+        {
+            let lookup = if way == 0 { hashed.clone() } else { Lookup::new(&ids) };
+            let mut expected = vec![half::bf16::ONE; 12_000];
+            let (buffer, mut encoder, mut workspace) =
+                (app.buffer(&expected), app.encoder(), Workspace::new(&app.vocab).unwrap());
+            on_cpu.embed_into(&lookup, layout, &mut expected[2..]).unwrap();
+            let rows = Slice::at(&buffer, 4).bf16().layout(layout);
+            match way {
+                2 => interop::record_embed(
+                    &app.vocab,
+                    &mut workspace,
+                    &mut encoder,
+                    Slice::at(&app.buffer(&ids), 0),
+                    37,
+                    rows,
+                ),
+                _ => interop::record_lookup(&app.vocab, &mut workspace, &mut encoder, &lookup, rows),
+            }
+            .unwrap();
+            app.queue.submit([encoder.finish()]);
+            assert!(app.read::<half::bf16>(&buffer) == expected, "{layout:?}, way {way}, {is_held}");
+        }
+    }
 }

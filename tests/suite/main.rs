@@ -24,3 +24,4 @@ mod row_cache;
 mod sampling;
 mod scaled;
 mod support;
+mod training;

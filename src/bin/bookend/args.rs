@@ -79,10 +79,21 @@ pub struct Embed {
     /// Where to write the rows, as f32 [ids, width]
     #[arg(long, value_name = "ROWS.npy")]
     pub out: PathBuf,
+    /// The order of the output's dimensions
+    #[arg(long, default_value = "token-first")]
+    pub layout: Layout,
     #[command(flatten)]
     pub load: Load,
     #[command(flatten)]
     pub hardware: Hardware,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Layout {
+    /// As ids, then width
+    TokenFirst,
+    /// As width, then ids
+    ChannelFirst,
 }
 
 #[derive(Args)]
@@ -257,6 +268,18 @@ pub enum Op {
     Project,
     /// Top-k 40 and top-p 0.95
     Sample,
+    /// A gather into width x tokens
+    ChannelFirst,
+    /// A gather into f16, at an offset and a stride
+    Fused,
+    /// A gather of each distinct row once, on ids that repeat as words do
+    Dedup,
+    /// A gather that sums three hashes
+    Hashed,
+    /// Channel-first gradients to a sparse one
+    Backward,
+    /// A sparse Adam step
+    Update,
 }
 
 fn shape(text: &str) -> Result<(usize, usize), &'static str> {

@@ -42,7 +42,7 @@ pub fn bench(args: &Bench) -> Outcome {
         if let Some(bandwidth) = bandwidth {
             writeln!(table, "read bandwidth {bandwidth:.1} GB/s")?;
         }
-        writeln!(table, "\nop       format  shape          batch  median ms  kernel ms     GB/s  of read")?;
+        writeln!(table, "\nop            format  shape          batch  median ms  kernel ms     GB/s  of read")?;
         let mut run = |model: &Model| -> Outcome {
             let start = Instant::now();
             let vocab = engine.load(model)?;
@@ -52,8 +52,14 @@ pub fn bench(args: &Bench) -> Outcome {
                     Op::Embed => bench::Op::Embed,
                     Op::Project => bench::Op::Project,
                     Op::Sample => bench::Op::Sample,
+                    Op::ChannelFirst => bench::Op::ChannelFirst,
+                    Op::Fused => bench::Op::Fused,
+                    Op::Dedup => bench::Op::Dedup,
+                    Op::Hashed => bench::Op::Hashed,
+                    Op::Backward => bench::Op::Backward,
+                    Op::Update => bench::Op::Update,
                 };
-                let result = bench::measure(&vocab, op, batch as usize)?;
+                let result = bench::measure(&engine, &vocab, op, batch as usize)?;
                 writeln!(table, "{}", line(&result, bandwidth))?;
                 results.push(merged(json!(result), json!({ "load_ms": load_ms })));
             }
@@ -84,8 +90,8 @@ pub fn bench(args: &Bench) -> Outcome {
 
 fn line(result: &Measurement, bandwidth: Option<f64>) -> String {
     let Measurement { op, format, rows, width, batch, median_ms, gb_per_s, .. } = result;
-    let (op, shape) = (format!("{op:?}").to_lowercase(), format!("{rows}x{width}"));
+    let (op, shape) = (json!(op).as_str().unwrap_or_default().to_owned(), format!("{rows}x{width}"));
     let kernel = result.kernel_ms.map_or("-".into(), |ms| format!("{ms:.4}"));
     let share = bandwidth.map_or("-".into(), |bandwidth| format!("{:.0}%", 100.0 * gb_per_s / bandwidth));
-    format!("{op:<8} {format:<7} {shape:<14} {batch:>5} {median_ms:>10.4} {kernel:>10} {gb_per_s:>8.2} {share:>8}")
+    format!("{op:<13} {format:<7} {shape:<14} {batch:>5} {median_ms:>10.4} {kernel:>10} {gb_per_s:>8.2} {share:>8}")
 }

@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use bookend::{Engine, Model};
+use bookend::{Engine, Lookup, Model, RowLayout};
 
 use crate::Outcome;
-use crate::args::{Embed, Project};
+use crate::args::{Embed, Layout, Project};
 use crate::npy::{self, Array};
 use crate::setup::End;
 
@@ -18,9 +18,19 @@ pub fn embed(args: &Embed) -> Outcome {
     let embedding = model.embedding()?;
     let (rows, width) = (embedding.table().rows(), embedding.table().width());
     let checked = checked_ids(&ids.values, rows)?;
-    let output = npy::Output::create(&args.out, &[&ids.shape[..], &[width]].concat())?;
+    let mut shape = [&ids.shape[..], &[width]].concat();
+    shape.rotate_right(usize::from(args.layout == Layout::ChannelFirst));
+    let mut output = npy::Output::create(&args.out, &shape)?;
     let vocab = Engine::new(args.hardware.options(false))?.load(&Model::from_tables(Some(embedding.clone()), None)?)?;
-    write_in_steps(output, &checked, 1, width, |ids, rows| vocab.embed(ids, rows))
+    if args.layout == Layout::TokenFirst {
+        return write_in_steps(output, &checked, 1, width, |ids, rows| vocab.embed(ids, rows));
+    }
+    // The first channel needs every token, so this cannot go in steps.
+    let all = checked.len().checked_mul(width).and_then(|len| bytemuck::try_zeroed_vec::<f32>(len).ok());
+    let mut all = all.ok_or_else(|| format!("there is no memory for {width} x {} values", checked.len()))?;
+    vocab.embed_into(&Lookup::new(&checked), RowLayout::CHANNEL_FIRST, &mut all)?;
+    output.write(&all)?;
+    output.finish()
 }
 
 pub fn project(args: &Project) -> Outcome {

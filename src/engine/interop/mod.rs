@@ -29,7 +29,7 @@ mod slice;
 use std::sync::Arc;
 
 use record::link;
-pub use record::{record_embed, record_embed_ids, record_project, record_sample, row_cache_stats};
+pub use record::{record_embed, record_embed_ids, record_lookup, record_project, record_sample, row_cache_stats};
 pub use slice::Slice;
 pub use wgpu;
 

@@ -5,7 +5,8 @@ use super::{RowCacheStats, Slice, Workspace};
 use crate::engine::Vocabulary;
 use crate::engine::link::Link;
 use crate::error::{Result, ensure, error};
-use crate::gpu::{self, Answers, GpuEmbedding, GpuHead, Hidden};
+use crate::gpu::{self, Answers, Destination, GpuEmbedding, GpuHead, Hidden};
+use crate::lookup::{Bags, Lookup};
 use crate::placement::Part;
 use crate::sample::{Allowed, Sampler, Want};
 
@@ -41,8 +42,8 @@ fn head(vocab: &Vocabulary) -> Result<&GpuHead> {
     on_gpu.map(|(_, end)| end).ok_or_else(|| error!(Device, "only the head's sketch is on this GPU; {REMEDY}"))
 }
 
-/// Records a gather of `count` `u32` ids into `f32` rows, as `[id][width]`. An id past the table's rows gives a row of
-/// zeros, and sets [`Workspace::ID_OUT_OF_RANGE`]. In a browser, ids and rows in one buffer must not touch the same
+/// Records a gather of `count` `u32` ids into rows, of the type and layout that their slice says. An id past the
+/// table's rows gives a row of zeros, and sets [`Workspace::ID_OUT_OF_RANGE`]. In a browser, ids and rows in one buffer must not touch the same
 /// aligned 256 bytes.
 ///
 /// # Errors
@@ -58,12 +59,12 @@ pub fn record_embed(
     let (gpu, embedding, width) = (workspace.serving(vocab)?, embedding(vocab)?, vocab.model.width());
     // One dispatch binds both for writing, and a browser refuses such bindings if they overlap.
     let margin = if cfg!(target_family = "wasm") { gpu::BINDING_ALIGNMENT } else { 1 };
-    let (ids, rows) = (ids.holding("ids", count, 1)?, rows.holding("rows", count, width)?);
-    check_apart(["ids", "rows"], [ids, rows], margin)?;
-    workspace.record(gpu, encoder, |workspace| embedding.dispatches(gpu, workspace, ids.0, count, rows.0))
+    let (ids, (rows, end)) = (ids.holding("ids", count, 1)?, rows.rows(count, width)?);
+    check_apart(["ids", "rows"], [ids, (rows.place, end)], margin)?;
+    workspace.record(gpu, encoder, |workspace| embedding.dispatches(gpu, workspace, ids.0, rows))
 }
 
-/// Records a gather of ids that the host knows into `f32` rows, as `[id][width]`, wherever the embedding is.
+/// Records a gather of ids that the host knows, wherever the embedding is.
 ///
 /// Rows that the GPU lacks travel with the next submission, and the hot ones stay in its row cache.
 /// [`Vocabulary::prefetch`] sends them earlier.
@@ -77,14 +78,42 @@ pub fn record_embed_ids(
     ids: &[u32],
     rows: Slice,
 ) -> Result<()> {
-    let gpu = workspace.serving(vocab)?;
-    vocab.check_ids(ids)?;
-    let (rows, _) = rows.holding("rows", ids.len(), vocab.model.width())?;
-    let Some(cache) = &vocab.parts.row_cache else {
-        let embedding = embedding(vocab)?;
-        return workspace.record(gpu, encoder, |workspace| embedding.of_host_ids(gpu, workspace, ids, rows));
+    record_lookup(vocab, workspace, encoder, &Lookup::new(ids), rows)
+}
+
+/// The same for any [`Lookup`], such as a hashed one.
+///
+/// # Errors
+/// If the lookup does not suit the table, or the slice does not fit its buffer. Nothing is recorded then.
+pub fn record_lookup(
+    vocab: &Vocabulary,
+    workspace: &mut Workspace,
+    encoder: &mut wgpu::CommandEncoder,
+    lookup: &Lookup,
+    rows: Slice,
+) -> Result<()> {
+    let (gpu, bags, cache) = (workspace.serving(vocab)?, lookup.bags(), vocab.parts.row_cache.as_ref());
+    vocab.check_lookup(lookup)?;
+    let ((rows, _), mut pins) = (rows.rows(bags.tokens(), vocab.model.width())?, Vec::new());
+    let held = cache.is_none().then(|| embedding(vocab)).transpose()?;
+    let is_direct = vocab.deduplicate != Some(true) && held.map_or(bags.ways == 1, |held| held.can_gather(bags));
+    if !is_direct {
+        gpu.check_stages(bags, rows.grid.width)?;
+    }
+    let mut fetch = |workspace: &mut _, bags: Bags<'_>, to: Destination<'_>| match cache {
+        Some(cache) => {
+            let (dispatches, pinned) = cache.dispatches(gpu, workspace, bags.ids, to);
+            pins.push(pinned);
+            dispatches
+        }
+        None => held.map_or_else(Vec::new, |held| held.of_host_ids(gpu, workspace, bags, to)),
     };
-    let (dispatches, pins) = workspace.inner.prepare(gpu, |workspace| cache.dispatches(gpu, workspace, ids, rows))?;
+    let dispatches = workspace.inner.prepare(gpu, |workspace| match is_direct {
+        true => fetch(workspace, bags, rows),
+        false => gpu::through_distinct_rows(gpu, workspace, (bags, rows), |workspace, ids, to| {
+            fetch(workspace, Bags::plain(ids), to)
+        }),
+    })?;
     gpu::encode(encoder, &dispatches, None);
     encoder.on_submitted_work_done(move || drop(pins));
     Ok(())

@@ -1,14 +1,17 @@
 //! Arrays in the app's buffers.
 
 use crate::error::{Result, ensure};
-use crate::gpu::{Hidden, Place};
+use crate::format::Format;
+use crate::gpu::{Destination, Hidden, Place};
+use crate::lookup::RowLayout;
 
 /// Where an array starts in one of the app's buffers. The buffer needs `BufferUsages::STORAGE`.
 #[derive(Clone, Debug)]
 pub struct Slice {
     buffer: wgpu::Buffer,
     offset: u64,
-    is_f16: bool,
+    format: Format,
+    layout: RowLayout,
 }
 
 /// Where a slice's values start, and the offset of their end.
@@ -17,25 +20,52 @@ type Extent<T> = (T, u64);
 impl Slice {
     /// `offset` is in bytes, and a multiple of 4.
     pub fn at(buffer: &wgpu::Buffer, offset: u64) -> Self {
-        Slice { buffer: buffer.clone(), offset, is_f16: false }
+        Slice { buffer: buffer.clone(), offset, format: Format::F32, layout: RowLayout::TOKEN_FIRST }
     }
 
-    /// Says that it holds `f16` values. Only hidden states may. The device needs no feature for that.
+    /// Says that it holds `f16` values. Only hidden states and gathered rows may. The device needs no feature for that.
     #[must_use]
     pub fn f16(self) -> Self {
-        Slice { is_f16: true, ..self }
+        Slice { format: Format::F16, ..self }
+    }
+
+    /// Says that it holds `bf16` values. Only gathered rows may.
+    #[must_use]
+    pub fn bf16(self) -> Self {
+        Slice { format: Format::BF16, ..self }
+    }
+
+    /// Says how gathered rows lie, from the slice's start on. In 16 bits, it is faster if their offset, their stride and
+    /// the values in a run are multiples of 4.
+    #[must_use]
+    pub fn layout(self, layout: RowLayout) -> Self {
+        Slice { layout, ..self }
+    }
+
+    fn check_plain(&self, name: &str, other_format: Format) -> Result<()> {
+        ensure!([Format::F32, other_format].contains(&self.format), Input, "`{name}` cannot be {}", self.format);
+        ensure!(self.layout == RowLayout::TOKEN_FIRST, Input, "`{name}` cannot have a layout; only gathered rows can");
+        Ok(())
     }
 
     /// `tokens` x `each` values of 4 bytes, if the buffer can hold them here.
     pub(super) fn holding(&self, name: &str, tokens: usize, each: usize) -> Result<Extent<Place<'_>>> {
-        ensure!(!self.is_f16, Input, "`{name}` cannot be f16; only hidden states can");
+        self.check_plain(name, Format::F32)?;
         self.spanning(name, (tokens as u128 * each as u128).saturating_mul(4))
     }
 
     pub(super) fn hidden(&self, batch: usize, width: usize) -> Result<Extent<Hidden<'_>>> {
-        let bytes = batch as u128 * width as u128 * if self.is_f16 { 2 } else { 4 };
+        self.check_plain("hidden", Format::F16)?;
+        let bytes = batch as u128 * width as u128 * self.format.block_bytes() as u128;
         let (place, end) = self.spanning("hidden", bytes.next_multiple_of(4))?;
-        Ok((Hidden { place, are_halves: self.is_f16, skipped: 0 }, end))
+        Ok((Hidden { place, are_halves: self.format == Format::F16, skipped: 0 }, end))
+    }
+
+    pub(super) fn rows(&self, tokens: usize, width: usize) -> Result<Extent<Destination<'_>>> {
+        let (grid, values) = self.layout.reach("rows", self.format, tokens, width)?;
+        let (place, end) =
+            self.spanning("rows", values.saturating_mul(grid.value_bytes() as u128).div_ceil(4).saturating_mul(4))?;
+        Ok((Destination { place, grid }, end))
     }
 
     fn spanning(&self, name: &str, bytes: u128) -> Result<Extent<Place<'_>>> {

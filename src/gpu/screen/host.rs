@@ -57,11 +57,11 @@ impl GpuSketch {
     /// Reads the head once, to fill in the lines of new directions.
     pub async fn learn(&self, gpu: &Gpu, head: &GpuHead, learnt: &GpuLearnt) -> Result<()> {
         for step in self.learning_steps(gpu, head) {
-            // A trip needs a word each way.
+            // A trip needs a word to bring back.
             let dispatches = |workspace: &mut _, _: Place<'_>, _: Place<'_>| {
                 self.learning_dispatches(gpu, workspace, (head, learnt), step)
             };
-            gpu.round_trip(&[0; 4], 1, dispatches, |_| ()).await?;
+            gpu.round_trip(&[], 1, dispatches, |_| ()).await?;
         }
         Ok(())
     }

@@ -1,0 +1,5 @@
+// Plain gradient descent, for update.wgsl.
+
+fn direction(at: u32, gradient: f32) -> f32 {
+    return gradient;
+}

@@ -1,0 +1,94 @@
+//! A gather over a vocabulary's parts, into host memory.
+
+use super::parts::{EmbeddingPart, Parts};
+use super::together::Job;
+use crate::cpu::{Cpu, Source};
+use crate::lookup::{Bags, Grid, Groups, cut};
+
+/// The most values of distinct rows that are held on the way: 32 MiB.
+const STAGED_VALUES: usize = 8 << 20;
+/// By default, distinct rows are gathered once where they come back from a GPU, and at most this share are distinct.
+const DISTINCT_SHARE: f32 = 0.5;
+/// And where that saves this many values.
+const SAVED_VALUES: usize = 1 << 16;
+
+struct Gather<'a> {
+    cpu: &'a Cpu,
+    part: &'a EmbeddingPart,
+    bags: Bags<'a>,
+    grid: Grid,
+    out: &'a mut [u8],
+}
+
+impl EmbeddingPart {
+    fn uses_gpu(&self) -> bool {
+        !self.prefers_cpu && self.on_gpu.as_ref().is_some_and(|(link, _)| link.fault().is_none())
+    }
+
+    fn can_gather(&self, bags: Bags<'_>) -> bool {
+        #[cfg(feature = "gpu")]
+        if let Some((_, end)) = self.on_gpu.as_ref().filter(|_| self.uses_gpu()) {
+            return end.can_gather(bags);
+        }
+        _ = bags;
+        true
+    }
+}
+
+impl Job for Gather<'_> {
+    fn has_gpu(&self) -> bool {
+        self.part.uses_gpu()
+    }
+
+    async fn on_gpu(&mut self) -> bool {
+        #[cfg(feature = "gpu")]
+        if let Some((link, end)) = &self.part.on_gpu {
+            return link.kept(end.gather(&link.gpu, self.bags, self.grid, self.out).await).is_some();
+        }
+        false
+    }
+
+    fn on_cpu(&mut self) {
+        self.cpu.gather(Source::of(&self.part.end), self.bags, self.grid, self.out);
+    }
+}
+
+impl Parts {
+    /// The model has an embedding, and `out` holds `grid`.
+    pub async fn gather(&self, bags: Bags<'_>, grid: Grid, out: &mut [u8], deduplicate: Option<bool>) {
+        let (cpu, part) = (&*self.cpu, &self.embedding[0]);
+        let is_direct = self.embedding.len() == 1 && part.can_gather(bags);
+        let could_save = part.uses_gpu() && bags.ids.len() * grid.width > SAVED_VALUES;
+        if is_direct && !deduplicate.unwrap_or(could_save) {
+            return self.run(&mut [Gather { cpu, part, bags, grid, out }]).await;
+        }
+        for tokens in cut(0..bags.tokens(), STAGED_VALUES / (bags.ways * grid.width)) {
+            let (bags, grid) = (bags.part(tokens.clone()), grid.part(tokens));
+            let Groups { ids, slots } = Groups::new(bags.ids);
+            // What would come back without it is a vector for each token, which may be in 16 bits.
+            let saves = (4 * ids.len()) as f32 <= DISTINCT_SHARE * (grid.tokens * grid.value_bytes()) as f32;
+            if is_direct && !deduplicate.unwrap_or(saves) {
+                self.run(&mut [Gather { cpu, part, bags, grid, out }]).await;
+                continue;
+            }
+            let mut scratch = cpu.scratch();
+            let staged = scratch.floats(ids.len() * grid.width);
+            self.gather_sorted(&ids, grid.width, staged).await;
+            cpu.gather(Source::floats(staged, grid.width), Bags { ids: &slots, ..bags }, grid, out);
+        }
+    }
+
+    /// The first and last parts also take the ids that none holds, and give zeros for them.
+    async fn gather_sorted(&self, mut ids: &[u32], width: usize, mut rows: &mut [f32]) {
+        let mut jobs = Vec::new();
+        for (index, part) in self.embedding.iter().enumerate() {
+            let is_last = index + 1 == self.embedding.len();
+            let count = ids.partition_point(|&id| is_last || (id as usize) < part.end.ids().end);
+            if let (Some(ids @ [_, ..]), Some(rows)) = (ids.split_off(..count), rows.split_off_mut(..count * width)) {
+                let (bags, grid, out) = (Bags::plain(ids), Grid::plain(count, width), bytemuck::cast_slice_mut(rows));
+                jobs.push(Gather { cpu: &self.cpu, part, bags, grid, out });
+            }
+        }
+        self.run(&mut jobs).await;
+    }
+}

@@ -1,0 +1,108 @@
+//! What a gather means, on every device: which rows make each token's vector, and where its values lie.
+
+mod groups;
+mod hashing;
+mod layout;
+mod value;
+
+use std::ops::Range;
+
+pub(crate) use groups::{Groups, SKIPPED};
+pub use hashing::Hashing;
+pub(crate) use layout::Grid;
+pub use layout::RowLayout;
+pub use value::Value;
+
+use crate::error::{Result, ensure, error};
+
+/// The tokens of one gather, and of the backward pass that follows it. [`Hashing::lookup`] makes one for a hashed table.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Lookup {
+    /// The rows of each token.
+    rows: Vec<u32>,
+    /// The scheme and the ids that those came from, if they are not the ids themselves.
+    hashed: Option<(Hashing, Vec<u64>)>,
+    padding: Option<u64>,
+}
+
+impl Lookup {
+    /// Each id is a row.
+    pub fn new(ids: &[u32]) -> Self {
+        Lookup { rows: ids.to_vec(), hashed: None, padding: None }
+    }
+
+    /// Gives the tokens with this id no gradient, as PyTorch's `padding_idx` does. They are still gathered.
+    pub fn padding(self, id: u64) -> Self {
+        Lookup { padding: Some(id), ..self }
+    }
+
+    /// The number of tokens.
+    pub fn tokens(&self) -> usize {
+        self.bags().tokens()
+    }
+
+    /// The rows that it reads, token by token. A hashed token has several.
+    pub fn rows(&self) -> &[u32] {
+        &self.rows
+    }
+
+    pub(crate) fn bags(&self) -> Bags<'_> {
+        let plain = Bags::plain(&self.rows);
+        self.hashed.as_ref().map_or(plain, |(hashing, _)| Bags {
+            ways: hashing.ways(),
+            multiplies: hashing.multiplies(),
+            ..plain
+        })
+    }
+
+    /// Fails unless it suits a table of this many rows.
+    pub(crate) fn check(&self, rows: usize) -> Result<()> {
+        if let Some((hashing, _)) = &self.hashed {
+            let needed = hashing.rows();
+            ensure!(needed == rows, Input, "the hashing is for a table of {needed} rows, but this one has {rows}");
+        } else if let Some(id) = self.padding {
+            ensure!(id < rows as u64, Input, "the padding id {id} is past the table's {rows} rows");
+        }
+        check_ids(&self.rows, rows)
+    }
+
+    /// Its rows, with [`SKIPPED`] for those of padding.
+    pub(crate) fn rows_with_gradient(&self) -> Vec<u32> {
+        let ways = self.bags().ways;
+        let id = |at: usize| self.hashed.as_ref().map_or(self.rows[at].into(), |(_, ids)| ids[at / ways]);
+        (0..self.rows.len()).map(|at| if Some(id(at)) == self.padding { SKIPPED } else { self.rows[at] }).collect()
+    }
+}
+
+pub(crate) fn check_ids(ids: &[u32], rows: usize) -> Result<()> {
+    let Some(position) = ids.iter().position(|&id| id as usize >= rows) else { return Ok(()) };
+    Err(error!(Input, "token id {} at position {position} is past the table's {rows} rows", ids[position]))
+}
+
+/// A token's vector is the sum, in order, of `ways` rows; or if `multiplies`, the product of its two.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Bags<'a> {
+    pub ids: &'a [u32],
+    pub ways: usize,
+    pub multiplies: bool,
+}
+
+impl<'a> Bags<'a> {
+    pub fn plain(ids: &'a [u32]) -> Self {
+        Bags { ids, ways: 1, multiplies: false }
+    }
+
+    pub fn tokens(self) -> usize {
+        self.ids.len() / self.ways
+    }
+
+    pub fn part(self, tokens: Range<usize>) -> Self {
+        Bags { ids: &self.ids[tokens.start * self.ways..tokens.end * self.ways], ..self }
+    }
+}
+
+/// Cuts a range into parts of `most` items, and what is left.
+pub(crate) fn cut(range: Range<usize>, most: usize) -> impl Iterator<Item = Range<usize>> + Clone {
+    range.clone().step_by(most).map(move |start| start..range.end.min(start.saturating_add(most)))
+}
