@@ -27,6 +27,23 @@ fn strided_scatter_add(dense: &mut [f32], ids: &[u32], gradients: &[f32]) {
     }
 }
 
+/// The same two loops as they are usually written, with indices.
+fn indexed_gather(table: &[f32], ids: &[u32], out: &mut [f32]) {
+    for (token, &id) in ids.iter().enumerate() {
+        for column in 0..WIDTH {
+            out[column * ids.len() + token] = table[id as usize * WIDTH + column];
+        }
+    }
+}
+
+fn indexed_scatter_add(dense: &mut [f32], ids: &[u32], gradients: &[f32]) {
+    for (token, &id) in ids.iter().enumerate() {
+        for column in 0..WIDTH {
+            dense[id as usize * WIDTH + column] += gradients[column * ids.len() + token];
+        }
+    }
+}
+
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let args: Vec<_> = std::env::args().collect();
     let [_, threads, device, format] = &args[..] else {
@@ -53,6 +70,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         let mut call = |ids: &[u32], out: &mut [f32]| -> bookend::Result<()> {
             match case {
                 "strided gather" => strided_gather(black_box(&table), ids, out),
+                "indexed gather" => indexed_gather(black_box(&table), ids, out),
+                "indexed scatter-add" => indexed_scatter_add(black_box(&mut dense), ids, out),
                 "channel-first" => vocab.embed_into(&Lookup::new(ids), layout, out)?,
                 "token-first" => vocab.embed(ids, out)?,
                 "deduplicated" => deduplicating.embed(ids, out)?,
@@ -69,7 +88,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         }
         let last = &ids[(times.len() - 1) * tokens..][..tokens];
         let is_right = match case {
-            "strided gather" | "channel-first" => {
+            "strided gather" | "indexed gather" | "channel-first" => {
                 strided_gather(&table, last, &mut expected);
                 out == expected
             }

@@ -19,6 +19,7 @@ from compare import REST_SECONDS, Worker
 ROWS, WIDTH, TOKENS = 32000, 768, 256
 CALLS = 41
 ROUNDS = 15
+FORMS = ["indexed", "strided"]
 
 
 def in_torch(call: Callable[[Any], Any], ids: Any) -> float:
@@ -40,9 +41,10 @@ def layouts(program: Path, threads: int, repeated: bool, file: Path) -> None:
         "token-first": lambda ids: torch.index_select(table, 0, ids, out=rows),
         "backward": lambda ids: dense.index_add_(0, ids, rows.copy_(channels.T)),
     }
-    loops = {"channel-first": "strided gather", "backward": "strided scatter-add"}
+    loops = {"channel-first": "gather", "backward": "scatter-add"}
+    plain = [f"{form} {loop}" for loop in loops.values() for form in FORMS]
     times: dict[str, list[float]] = {}
-    for name in [*theirs, *loops.values(), *(f"torch {name}" for name in theirs)] * ROUNDS:
+    for name in [*theirs, *plain, *(f"torch {name}" for name in theirs)] * ROUNDS:
         ids = np.resize(random.integers(ROWS, size=TOKENS * (1 if repeated else CALLS)), TOKENS * CALLS).astype("u4")
         ids.tofile(file)
         time.sleep(REST_SECONDS)
@@ -51,7 +53,8 @@ def layouts(program: Path, threads: int, repeated: bool, file: Path) -> None:
     worker.process.communicate()
     medians = {name: statistics.median(samples) for name, samples in times.items()}
     for name in theirs:
-        ours, others = medians[name], [medians.get(loops.get(name, "")), medians[f"torch {name}"]]
+        ours = medians[name]
+        others = [*(medians.get(f"{form} {loops.get(name)}") for form in FORMS), medians[f"torch {name}"]]
         cells = [f"{other:.0f} ({other / ours:.1f}x)" if other else "" for other in others]
         print("|", " | ".join([name, str(threads), "repeated" if repeated else "new", f"{ours:.0f}", *cells]), "|")
 
@@ -75,7 +78,7 @@ def main() -> None:
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder) / "ids"
-        print("| Call | Threads | Ids | bookend µs | Strided loop | PyTorch |\n" + "|---" * 6 + "|")
+        print("| Call | Threads | Ids | bookend µs | Loop by index | By iterator | PyTorch |\n" + "|---" * 7 + "|")
         for threads, repeated in [(1, True), (1, False), (2, True), (2, False)]:
             layouts(args.worker, threads, repeated, file)
         streams = {path.stem: np.loadtxt(path, np.int64) % ROWS for path in args.streams}

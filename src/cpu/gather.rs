@@ -4,9 +4,10 @@ use std::ops::Range;
 
 use super::dot::CACHE_LINE;
 use super::threads::{Grain, Threads, take};
+use super::turn::turn;
 use crate::format::Format;
 use crate::lookup::{Bags, Grid, cut};
-use crate::simd::{GROUP, LANES, Simd, to_bf16, unroll, vectorised};
+use crate::simd::{GROUP, LANES, Simd, to_bf16, vectorised};
 use crate::table::{Embedding, Rows};
 
 /// Weights in the smallest task, about 20 microseconds. It is more than half of the widest row, so a single token
@@ -16,8 +17,11 @@ pub(super) const TASK_WEIGHTS: usize = 1 << 16;
 const TILE_COLUMNS: usize = 256;
 /// The tokens of a tile: a cache line of each channel.
 const TILE_TOKENS: usize = 16;
-/// The tokens whose f32 rows are gone through side by side. A cache line of each, and the next, fill the L1 cache.
+/// The tokens whose f32 rows are gone through side by side, a cache line at a time.
 pub(super) const SIDE_BY_SIDE: usize = 256;
+
+/// Of each next row. The processor follows a longer one by itself.
+const PREFETCHED_LINES: usize = 64;
 
 /// Rows to gather from. An id that they do not hold gives zeros.
 #[derive(Clone, Copy)]
@@ -136,6 +140,11 @@ fn tokens_first<S: Simd>(s: S, source: Source<'_>, bags: Bags<'_>, grid: Grid, o
     let (size, mut tile) = (grid.value_bytes(), [0.0; TILE_COLUMNS]);
     let step = if (size, bags.ways) == (4, 1) { grid.width } else { TILE_COLUMNS };
     for (token, out) in out.chunks_mut(grid.stride.saturating_mul(size)).enumerate() {
+        // The processor cannot guess where the next rows are.
+        for row in bags.ids[(token + 1) * bags.ways..].iter().take(bags.ways).filter_map(|&id| source.row(id)) {
+            let lines = source.rows.part(row, 0..grid.width).chunks(CACHE_LINE).take(PREFETCHED_LINES);
+            vectorised!(s, lines.for_each(|line| s.prefetch(line.as_ptr())));
+        }
         for columns in cut(0..grid.width, step) {
             let (bag, out) = (bags.part(token..token + 1), &mut out[columns.start * size..columns.end * size]);
             if size == 4 {
@@ -173,10 +182,11 @@ fn channels_first<S: Simd, const BYTES: usize>(
         // These need no decoding, so they are transposed from where they lie.
         for tokens in cut(0..bags.tokens() / LANES * LANES, SIDE_BY_SIDE) {
             let mut stored: [&[_]; SIDE_BY_SIDE] = [&[]; SIDE_BY_SIDE];
+            let bytes = &rows.bytes[4 * columns.start..];
             for (stored, &id) in stored.iter_mut().zip(&bags.ids[tokens.clone()]) {
-                *stored = rows.part(id as usize - source.first_id, columns.clone()).as_chunks().0;
+                *stored = bytes[(id as usize - source.first_id) * rows.row_bytes..].as_chunks().0;
             }
-            let out = (&mut out[tokens.start * size..], stride * size);
+            let out = (&mut out[tokens.start * size..], stride.saturating_mul(size));
             vectorised!(s, turn(s, &stored[..tokens.len()], [columns.len(), tokens.len()], out, &convert));
             done = tokens.end;
         }
@@ -187,51 +197,11 @@ fn channels_first<S: Simd, const BYTES: usize>(
                 source.fetch(s, bags.part(token..token + 1), part.start, &mut decoded[..part.len()]);
             }
             let decoded = tile.each_ref().map(|row| bytemuck::cast_slice(row));
-            let out = (&mut out[((part.start - columns.start) * stride + tokens.start) * size..], stride * size);
+            let out = (
+                &mut out[((part.start - columns.start) * stride + tokens.start) * size..],
+                stride.saturating_mul(size),
+            );
             vectorised!(s, turn(s, &decoded, [part.len(), tokens.len()], out, &convert));
         }
     }
-}
-
-/// Writes the columns of some rows of f32 as lines, `stride` bytes apart. The rows are padded to whole vectors each way.
-#[inline(always)]
-fn turn<S: Simd, const BYTES: usize>(
-    s: S,
-    rows: &[&[[u8; 32]]],
-    [columns, tokens]: [usize; 2],
-    (out, stride): (&mut [u8], usize),
-    convert: &impl Fn(S::Floats) -> [u8; BYTES],
-) {
-    let (octets, whole, len) = (rows.as_chunks::<LANES>().0, tokens / LANES, tokens * (BYTES / LANES));
-    let mut lines = out.chunks_mut(stride).take(columns).map(|line| &mut line[..len]);
-    for vector in 0..columns.div_ceil(LANES) {
-        let mut lines: [&mut [u8]; LANES] = std::array::from_fn(|_| lines.next().unwrap_or_default());
-        let mut next = 0;
-        if !lines[LANES - 1].is_empty() {
-            let lines = lines.each_mut().map(|line| &mut line.as_chunks_mut::<BYTES>().0[..whole]);
-            for (octet, rows) in octets[..whole].iter().enumerate() {
-                let turned = turned(s, rows, vector);
-                unroll!(lane in [0, 1, 2, 3, 4, 5, 6, 7] {
-                    lines[lane][octet] = convert(turned[lane]);
-                });
-            }
-            next = whole;
-        }
-        for octet in next..tokens.div_ceil(LANES) {
-            for (line, values) in lines.iter_mut().zip(turned(s, &octets[octet], vector)) {
-                line.iter_mut().skip(octet * BYTES).zip(convert(values)).for_each(|(byte, value)| *byte = value);
-            }
-        }
-    }
-}
-
-/// One vector of each of eight rows, transposed.
-#[inline(always)]
-fn turned<S: Simd>(s: S, rows: &[&[[u8; 32]]; LANES], vector: usize) -> [S::Floats; LANES] {
-    let mut vectors = [s.splat(0.0); LANES];
-    for lane in 0..LANES {
-        vectors[lane] = s.load_f32(&rows[lane][vector]);
-        s.prefetch(rows[lane][vector].as_ptr().wrapping_add(CACHE_LINE));
-    }
-    s.transpose(vectors)
 }

@@ -20,6 +20,7 @@ pub(crate) mod threads;
 mod tile;
 mod tile_bytes;
 mod tile_floats;
+mod turn;
 mod update;
 
 pub(crate) use backward::Terms;
