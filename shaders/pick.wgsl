@@ -21,6 +21,8 @@ var<workgroup> chosen: vec3u;
 var<workgroup> emitted: atomic<u32>;
 
 var<private> thread: u32;
+// A copy, made first. FXC takes a parameter that a varying loop has read for varying, and refuses a barrier under it.
+var<private> positions: u32;
 
 // Joins a tally from each thread, always in the same order.
 fn join_all(own: Tally) -> Tally {
@@ -57,18 +59,18 @@ fn own_blocks(state: u32, best: u32) -> Tally {
 
 // Where to start in a block, to see its tokens from `floor` up.
 fn first_position(state: u32, block: u32, floor: vec2u) -> u32 {
-    return select(block, params.positions, outranks(floor, tallies[state * params.blocks + block].best));
+    return select(block, positions, outranks(floor, tallies[state * params.blocks + block].best));
 }
 
 fn rank_at(state: u32, position: u32) -> vec2u {
-    return rank_of(scores[state * params.positions + position], position);
+    return rank_of(scores[state * positions + position], position);
 }
 
 // The tokens from `floor` up, with the mass relative to `best`.
 fn sweep(state: u32, floor: vec2u, best: u32) -> Tally {
     var tally = Tally();
     for (var block = thread; block < params.blocks; block += THREADS) {
-        for (var at = first_position(state, block, floor); at < params.positions; at += params.blocks) {
+        for (var at = first_position(state, block, floor); at < positions; at += params.blocks) {
             let rank = rank_at(state, at);
             if !outranks(floor, rank) {
                 tally = join(tally, with_noise(state, rank.x, at));
@@ -107,7 +109,7 @@ fn exact_floor(state: u32, rough: vec2u, count: u32) -> vec2u {
         }
         workgroupBarrier();
         for (var block = thread; block < params.blocks; block += THREADS) {
-            for (var at = first_position(state, block, floor); at < params.positions; at += params.blocks) {
+            for (var at = first_position(state, block, floor); at < positions; at += params.blocks) {
                 let rank = rank_at(state, at);
                 if !outranks(floor, rank) && all((rank & known) == prefix) {
                     atomicAdd(&bins[(select(rank.y, rank.x, byte < 4u) >> shift) & 0xFFu], 1u);
@@ -141,7 +143,7 @@ fn draw(state: u32, kept: Tally) -> vec2u {
     let least = select(1u, clamp(key_of(bitcast<u32>(score_of(best) - reach)), 1u, best), reach >= 0.0);
     let top_p = number(state, TOP_P);
     var drawn = vec2(kept.drawn_key, kept.drawn.y);
-    for (var round = 0u; round < params.positions; round++) {
+    for (var round = 0u; round < positions; round++) {
         let passes_min_p = drawn.x >= least;
         if all(drawn == kept.best) || (passes_min_p && top_p >= 1.0) {
             break;
@@ -162,18 +164,18 @@ fn put_entry(result: u32, slot: u32, rank: vec2u) {
 
 // Writes the tokens from `floor` up, and gives the number of entries. If all are wanted, they keep their order.
 fn put_top(state: u32, result: u32, floor: vec2u, count: u32) -> u32 {
-    if count >= params.positions {
-        for (var at = thread; at < params.positions; at += THREADS) {
+    if count >= positions {
+        for (var at = thread; at < positions; at += THREADS) {
             put_entry(result, at, rank_at(state, at));
         }
-        return params.positions;
+        return positions;
     }
     if thread == 0u {
         atomicStore(&emitted, 0u);
     }
     workgroupBarrier();
     for (var block = thread; block < params.blocks; block += THREADS) {
-        for (var at = first_position(state, block, floor); at < params.positions; at += params.blocks) {
+        for (var at = first_position(state, block, floor); at < positions; at += params.blocks) {
             if count > 0u && !outranks(floor, rank_at(state, at)) {
                 put_entry(result, atomicAdd(&emitted, 1u), rank_at(state, at));
             }
@@ -186,6 +188,7 @@ fn put_top(state: u32, result: u32, floor: vec2u, count: u32) -> u32 {
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) index: u32) {
     thread = index;
+    positions = params.positions;
     let state = group.y;
     let want = word(state, WANT);
     let count = word(state, COUNT);
@@ -198,7 +201,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) in
     var answer = best;
     var entries = 1u;
     if is_sound && (want != WANT_DRAW || number(state, TEMPERATURE) > 0.0) {
-        let has_top_k = want != WANT_SCORE && count > 0u && count < params.positions;
+        let has_top_k = want != WANT_SCORE && count > 0u && count < positions;
         var floor = ANY_TOKEN;
         if has_top_k {
             floor = exact_floor(state, rough_floor(own.best, count), count);
@@ -215,7 +218,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) in
         } else {
             let position = position_of(count);
             entries = u32(position != NOWHERE);
-            answer = rank_at(state, min(position, params.positions - 1u));
+            answer = rank_at(state, min(position, positions - 1u));
         }
     }
 
@@ -223,7 +226,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) in
         return;
     }
     if params.result_stride == 0u {
-        results[result] = select(NOWHERE, id_at(min(LAST_POSITION - answer.y, params.positions - 1u)), is_sound);
+        results[result] = select(NOWHERE, id_at(min(LAST_POSITION - answer.y, positions - 1u)), is_sound);
         if !is_sound {
             atomicOr(&status, NO_TOKEN);
         }

@@ -112,14 +112,14 @@ impl Case {
         }
         check("the gradients", sparse.rows().iter().copied().zip(sums), reference::EXACT)?;
 
-        let source = vocab.model().embedding()?.table().slice(0..if self.op == Op::Update { rows } else { 1 });
-        let mut table = engine.trainable(&source)?;
-        self.device = Some(table.device());
+        self.device = Some(engine.training_device());
         if self.op == Op::Backward {
             return Ok(Box::new(move |lookup| {
                 timed(|| engine.sparse_gradient(lookup, &gradients, layout, [rows, width]))
             }));
         }
+        let source = vocab.model().embedding()?.table().slice(0..rows);
+        let mut table = engine.trainable(&source)?;
         // Adam's first step is the rate times the gradient's sign, but for epsilon.
         let mut moved = vec![0.0f32; sparse.rows().len()];
         table.step(&sparse, Optimizer::adam(RATE))?;
@@ -152,6 +152,8 @@ fn gathering<T: Value>(vocab: Vocabulary, lookup: &Lookup, layout: RowLayout, wi
             let rows: Vec<_> = bag.iter().map(|&id| reference::row(embedding, id)).collect();
             (0..grid.width).map(move |column| rows.iter().map(|row| f64::from(row[column])).sum())
         });
+        let expected =
+            expected.map(|sum: f64| if T::FORMAT == Format::F16 { f16::from_f64(sum).to_f64() } else { sum });
         let tolerance = if T::FORMAT == Format::F32 { reference::EXACT } else { f16::EPSILON.to_f64() };
         check("the rows", found.into_iter().zip(expected), tolerance)?;
     }

@@ -190,7 +190,13 @@ impl Engine {
 
     fn plan_on(&self, offers: &[Offer], model: &Model) -> Result<Placement> {
         let tables = Tables::new(model.embedding().ok(), model.head().ok(), self.options.screening());
-        let plan = placement::plan(&cpu_info(self.cpu.isa), offers, &tables, self.options.wishes())?;
+        let wishes = self.options.wishes();
+        #[cfg(feature = "gpu")]
+        let wishes = {
+            let fits = |(gpu, head): (&Arc<Gpu>, _)| crate::gpu::screen::GpuSketch::check_fits(gpu, head).is_ok();
+            placement::Wishes { can_screen: self.gpus.first().zip(model.head().ok()).is_some_and(fits), ..wishes }
+        };
+        let plan = placement::plan(&cpu_info(self.cpu.isa), offers, &tables, wishes)?;
         Ok(Placement {
             reasons: [self.reasons.clone(), plan.reasons].concat(),
             setbacks: self.setbacks.clone(),

@@ -44,6 +44,8 @@ pub struct Options {
     pub(crate) embedding: Option<Tier>,
     pub(crate) head: Option<Tier>,
     pub(crate) deduplicate: Option<bool>,
+    /// The device is the app's own.
+    pub(crate) records: bool,
     batch: usize,
     row_cache: Option<u64>,
     /// The bits that suit the settings that were given, and those that were chosen.
@@ -144,8 +146,8 @@ impl Options {
     }
 
     /// Says whether a gather of ids that the host knows sorts them, and fetches and decodes each distinct row once.
-    /// The rows are the same either way. By default it does where that is faster: when rows come back from a GPU to the
-    /// host, and at least half are repeats. An embedding in several parts always does.
+    /// The rows are the same either way. By default it does where that is faster: when many rows come back from a GPU
+    /// to the host, and it halves their bytes. A gather that no one dispatch can do, such as from a split table, always does.
     pub fn deduplicate(self, always: bool) -> Self {
         Options { deduplicate: Some(always), ..self }
     }
@@ -160,6 +162,8 @@ impl Options {
             embedding: self.embedding.map(|tier| if tier == Tier::Sketch { Tier::Host } else { tier }),
             head: self.head,
             chose_gpu: self.device != Device::Auto,
+            records: self.records,
+            can_screen: true,
             batch: self.batch.max(1),
             row_cache: self.row_cache.unwrap_or(ROW_CACHE),
         }

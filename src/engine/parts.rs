@@ -120,7 +120,12 @@ impl Parts {
     /// The work of full scans that read this many rows between them.
     pub(super) fn scanned(&self, head: &Head, states: usize, rows: usize) -> Counters {
         let (states, bytes_read) = (states as u64, bytes_of_rows(head, rows));
-        Counters { states, bytes_read, fallbacks: if self.screens { states } else { 0 }, ..Default::default() }
+        Counters {
+            states,
+            bytes_read,
+            fallbacks: if self.screens && rows > 0 { states } else { 0 },
+            ..Default::default()
+        }
     }
 
     /// Takes in what the recorded calls that have run say of their screening.

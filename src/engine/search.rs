@@ -4,13 +4,12 @@ use std::ops::Range;
 
 use super::Counters;
 use super::parts::{HeadPart, Parts};
-use super::screen::{Route, Screen, Sketch};
+use super::screen::{Plan, Route, Screen, Sketch};
 use super::together::Job;
 use crate::cpu::{Sift, Sifted};
 #[cfg(feature = "gpu")]
 use crate::error::Result;
-use crate::sample::{Allowed, Found, Request};
-use crate::screen::Goal;
+use crate::sample::{Found, Request};
 
 pub(super) struct Search<'a> {
     parts: &'a Parts,
@@ -45,16 +44,16 @@ impl<'a> Search<'a> {
         (&self.hidden[self.found.len() * width..][..count * width], &rest[..count])
     }
 
-    fn next_sift<'b>(&self, screen: &'b Screen, (goal, allowed): &'b (Goal, Allowed)) -> Sift<'b>
+    fn next_sift<'b>(&self, screen: &'b Screen, plan: &'b Plan) -> Sift<'b>
     where
         'a: 'b,
     {
         let (state, requests) = self.next(1);
-        Sift { head: &screen.head, allowed, state, request: &requests[0], goal: *goal }
+        Sift { head: &screen.head, allowed: &plan.allowed, state, request: &requests[0], goal: plan.goal }
     }
 
-    /// The goals of the requests that the sketch takes: all or none.
-    fn plans(&self, screen: &Screen) -> Vec<(Goal, Allowed)> {
+    /// The plans of the requests that the sketch takes: all or none.
+    fn plans(&self, screen: &Screen) -> Vec<Plan> {
         match screen.route(self.requests) {
             Route::Screen(plans) => return plans,
             Route::Rest => screen.observe_resting(self.hidden),
@@ -102,7 +101,7 @@ impl Job for Search<'_> {
     fn on_cpu(&mut self) {
         if let Some(screen @ Screen { sketch: Sketch::Host(sketch), .. }) = &self.part.screen {
             for plan in &self.plans(screen) {
-                self.finish_sifted(screen.sift(&self.parts.cpu, sketch, &self.next_sift(screen, plan)));
+                self.finish_sifted(screen.sift(&self.parts.cpu, sketch, &self.next_sift(screen, plan), plan.full_scan));
             }
         }
         let work = self.scan_on_cpu(usize::MAX);
@@ -116,17 +115,18 @@ impl Search<'_> {
     async fn answer_on_gpu(&mut self) -> Result<()> {
         let on_gpu = self.part.on_gpu.as_ref().map(|(link, end)| (&*link.gpu, end));
         let at_once = on_gpu.and_then(|(gpu, end)| end.states_at_once(gpu, self.ids.len(), self.requests));
-        if let Some(screen @ Screen { sketch: Sketch::Gpu(sketch), .. }) = &self.part.screen
-            && (on_gpu.is_none() || at_once.is_some())
-        {
+        if let Some(screen @ Screen { sketch: Sketch::Gpu(sketch), .. }) = &self.part.screen {
             for plan in &self.plans(screen) {
                 let sift = self.next_sift(screen, plan);
-                if let Some((_, end)) = on_gpu {
-                    let (found, work) = screen.answer_on_gpu(sketch, end, &sift).await?;
+                // The host also rescores for a head that is more than one submission could scan.
+                if let Some((_, end)) = on_gpu.filter(|_| at_once.is_some()) {
+                    let (found, work) = screen.answer_on_gpu(sketch, end, &sift, plan.full_scan).await?;
                     self.found.push(found);
                     self.work = self.work.plus(work);
                 } else {
-                    self.finish_sifted(Some(screen.sift_from_gpu(&self.parts.cpu, sketch, &sift).await?));
+                    self.finish_sifted(Some(
+                        screen.sift_from_gpu(&self.parts.cpu, sketch, &sift, plan.full_scan).await?,
+                    ));
                 }
             }
         }
@@ -150,7 +150,8 @@ impl Search<'_> {
     ) -> Result<u64> {
         let (table, ids) = (self.part.end.table(), Vec::from_iter(self.ids.start as u32..self.ids.end as u32));
         let (slab, mut rows_read) = (crate::cpu::states_at_once(table.rows()), 0);
-        for (hidden, requests) in self.hidden.chunks(slab * table.width()).zip(self.requests.chunks(slab)) {
+        let (hidden, requests) = self.next(usize::MAX);
+        for (hidden, requests) in hidden.chunks(slab * table.width()).zip(requests.chunks(slab)) {
             let mut logits = vec![0.0; requests.len() * table.rows()];
             let mut logits: Vec<_> = logits.chunks_exact_mut(table.rows()).collect();
             end.project(gpu, hidden, &mut logits).await?;

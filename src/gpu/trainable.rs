@@ -36,8 +36,14 @@ impl GpuTrainable {
         Ok(())
     }
 
-    /// `ids` are distinct and in order. If it fails, some rows may have changed.
-    pub async fn update(&self, gpu: &Gpu, step: Step, ids: &[u32], gradients: &[f32]) -> Result<()> {
+    /// `ids` are distinct and in order. `begun` is set once some rows have changed.
+    pub async fn update(
+        &self,
+        gpu: &Gpu,
+        step: Step,
+        (ids, gradients): (&[u32], &[f32]),
+        begun: &mut bool,
+    ) -> Result<()> {
         let Resident { layout, pieces, .. } = &*self.embedding.table;
         let (width, [mean_share, square_share, epsilon]) = (layout.width, step.adam.unwrap_or_default());
         for (index, piece) in pieces.iter().enumerate() {
@@ -61,6 +67,7 @@ impl GpuTrainable {
                 };
                 // The word that comes back shows that the device still works.
                 gpu.round_trip(bytemuck::cast_slice(gradients), 1, dispatches, |_| ()).await?;
+                *begun = true;
             }
         }
         Ok(())

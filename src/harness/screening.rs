@@ -257,7 +257,7 @@ fn a_row_that_passes_its_bound_brings_the_full_scan() {
 
 #[test]
 fn a_small_batch_is_screened_and_a_large_one_or_a_sparse_mask_is_not() {
-    let model = headed(Head::new(random::table(Format::F32, 1000, 256, 1).unwrap()));
+    let model = headed(Head::new(random::table(Format::F32, 3000, 256, 1).unwrap()));
     for engine in two_engines() {
         let pair = Pair::new(engine, &model, 2);
         for (batch, mask, fallbacks) in [(3, None, 0), (5, None, 5), (1, Some([1; 32]), 6)] {
@@ -301,6 +301,27 @@ fn every_placement_is_screened_and_outlives_its_device() {
         assert_eq!(pair.screened.sample(&states[0], &mut greedy()).unwrap(), expected);
         assert!(pair.screened.fault().is_some());
     }
+}
+
+#[cfg(feature = "gpu")]
+#[test]
+fn a_head_too_long_for_one_submission_is_rescored_on_the_host() {
+    let (Some(target), rows) = (targets::gpus().get(2), (1 << 19) + 1) else { return };
+    let model = headed(Head::new(random::table(Format::F32, rows, 24, 1).unwrap()));
+    let (pair, state) = (Pair::new(&target.engine, &model, 4), Random::new(2).normals(24));
+    pair.check(&state, &greedy());
+    assert!(pair.screened.counters().rows_rescored > 0 && pair.screened.counters().fallbacks == 0);
+}
+
+#[test]
+fn a_batch_rests_when_together_it_reads_more_than_one_full_scan() {
+    // A third of the rows tie for the best.
+    let model = plain(Random::new(1).normals(3 * 256).repeat(300), 256);
+    let pair = Pair::new(&targets::cpus()[1].engine, &model, 2);
+    for seed in 0..100 {
+        pair.screened.sample_batch(&Random::new(seed).normals(4 * 256), &mut vec![greedy(); 4]).unwrap();
+    }
+    assert!(pair.screened.counters().bytes_read < 125 * model.size());
 }
 
 proptest! {

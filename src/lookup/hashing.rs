@@ -94,6 +94,11 @@ impl Hashing {
         Ok(Lookup { rows, hashed: Some((*self, ids.to_vec())), padding: None })
     }
 
+    /// The number of ids, if it has a limit.
+    pub(super) fn ids(&self) -> Option<u64> {
+        if let Scheme::Division { ids, .. } = self.scheme { Some(ids) } else { None }
+    }
+
     pub(super) fn ways(&self) -> usize {
         if let Scheme::Hashes { count, .. } = self.scheme { count as usize } else { 2 }
     }

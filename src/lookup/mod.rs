@@ -61,6 +61,9 @@ impl Lookup {
         if let Some((hashing, _)) = &self.hashed {
             let needed = hashing.rows();
             ensure!(needed == rows, Input, "the hashing is for a table of {needed} rows, but this one has {rows}");
+            if let Some((id, ids)) = self.padding.zip(hashing.ids()) {
+                ensure!(id < ids, Input, "the padding id {id} is past the hashing's {ids} ids");
+            }
         } else if let Some(id) = self.padding {
             ensure!(id < rows as u64, Input, "the padding id {id} is past the table's {rows} rows");
         }

@@ -22,6 +22,10 @@ pub(crate) struct Wishes {
     pub head: Option<Tier>,
     /// The GPU was named, or is the app's own, so even a small table should run on it.
     pub chose_gpu: bool,
+    /// Calls may be recorded, which needs the whole head on the first GPU.
+    pub records: bool,
+    /// The first GPU's bindings are large enough to screen the head.
+    pub can_screen: bool,
     pub batch: usize,
     pub row_cache: u64,
 }

@@ -17,6 +17,22 @@ const CACHE_SHARE: u64 = 16;
 
 /// Places the tables on `gpus`, which are in order of preference, and on the CPU.
 pub(crate) fn plan(cpu: &DeviceInfo, gpus: &[Offer], tables: &Tables, wishes: Wishes) -> Result<Placement> {
+    let is_whole = |plan: &Placement| plan.head.iter().all(|part| part.gpu == Some(0) && part.tier != Tier::Sketch);
+    let first = place(cpu, gpus, tables, wishes)?;
+    if wishes.records && first.sketch_bits.is_some() && wishes.head.is_none() && !is_whole(&first) {
+        let head = tables.head.clone().map(|head| End { sketch_bytes: 0, ..head });
+        let mut plain = place(cpu, gpus, &Tables { head, sketch_bits: None, ..tables.clone() }, wishes)?;
+        if is_whole(&plain) {
+            plain
+                .reasons
+                .push("the head is not screened: recorded calls need its rows, and its sketch does not fit too".into());
+            return Ok(plain);
+        }
+    }
+    Ok(first)
+}
+
+fn place(cpu: &DeviceInfo, gpus: &[Offer], tables: &Tables, wishes: Wishes) -> Result<Placement> {
     let room = gpus.iter().map(|gpu| gpu.budget.or(default_budget(&gpu.info)).unwrap_or(u64::MAX)).collect();
     let mut planner = Planner { cpu, gpus, tables, wishes, room, bytes: TierBytes::default(), reasons: Vec::new() };
     let [embedding, head] = planner.ends()?;
@@ -115,12 +131,13 @@ impl Planner<'_> {
             return Ok(vec![self.on_host(head, head.ids.clone())]);
         }
         if self.overflows(head)
+            && self.wishes.can_screen
             && self.wishes.batch == 1
             && self.room.first().is_some_and(|&room| (1..=room).contains(&head.whole_sketch()))
         {
             let gpu = &self.gpus[0].info.name;
             self.reasons.push(format!(
-                "{name} does not fit on {gpu}, but its sketch does: the CPU rescores the rows that this leaves"
+                "{gpu} has room for the sketch of {name}, but not for its rows too, so the CPU rescores those"
             ));
             return Ok(vec![self.sketch_only(head)]);
         }

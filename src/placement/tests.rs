@@ -69,7 +69,15 @@ fn llama_8b() -> Tables {
     f16_model(128_256, 4096, false)
 }
 
-const AUTO: Wishes = Wishes { embedding: None, head: None, chose_gpu: false, batch: 1, row_cache: 16 * MIB };
+const AUTO: Wishes = Wishes {
+    embedding: None,
+    head: None,
+    chose_gpu: false,
+    records: false,
+    can_screen: true,
+    batch: 1,
+    row_cache: 16 * MIB,
+};
 
 fn forcing(tier: Tier) -> Wishes {
     Wishes { embedding: Some(tier), head: Some(tier), ..AUTO }
@@ -202,6 +210,10 @@ fn a_sketch_lies_with_its_rows_or_alone_on_a_gpu_that_has_no_room_for_them() {
     );
     assert_eq!(bytes(&auto(apple_m2(), &tables)), [2 * LLAMA_8B, sketch, 0]);
     assert_eq!(bytes(&try_plan(&[], None, &tables, AUTO).unwrap()), [0, 0, 2 * LLAMA_8B + sketch]);
+
+    let with = |budget, wishes| tiers(&try_plan(&[large_card()], Some(budget), &tables, wishes).unwrap())[1].clone();
+    assert_eq!(with(LLAMA_8B + MIB, Wishes { records: true, ..AUTO }), [Tier::Device]);
+    assert_eq!(with(300 * MIB, Wishes { can_screen: false, ..AUTO }), [Tier::Device, Tier::Host]);
 
     let forced = Wishes { head: Some(Tier::Sketch), ..AUTO };
     let tied = try_plan(&[large_card()], None, &screened(llama_1b()), forced).unwrap();

@@ -40,7 +40,8 @@ pub(crate) fn save(path: &Path, tensor: &str, layout: Layout, bytes: &[u8]) -> R
 
 /// A link is replaced too, as what it points to may be a model in the Hub's cache.
 fn replace(path: &Path, parts: &[&[u8]]) -> io::Result<()> {
-    let (path, existing) = (std::path::absolute(path)?, fs::metadata(path).ok());
+    let (path, existing) = (std::path::absolute(path)?, fs::symlink_metadata(path).ok());
+    let existing = existing.filter(|existing| !existing.is_symlink());
     if existing.as_ref().is_some_and(|existing| !existing.is_file()) {
         return Err(io::Error::other("it is not an ordinary file"));
     }

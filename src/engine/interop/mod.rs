@@ -60,6 +60,7 @@ pub async fn engine_on(device: &wgpu::Device, queue: &wgpu::Queue, options: Opti
     let gpu = Gpu::adopt(device.clone(), queue.clone(), options.max_binding).await?;
     let mut engine = Engine::on_cpu(options.device(Device::Gpu))?;
     engine.gpus.push(Arc::new(gpu));
+    engine.options.records = true;
     engine.reasons.push("this is the app's own device".into());
     if !engine.options.spill_to.is_empty() {
         engine.open(&Survey::take(true).await, None).await?;

@@ -60,7 +60,12 @@ pub fn record_embed(
     // One dispatch binds both for writing, and a browser refuses such bindings if they overlap.
     let margin = if cfg!(target_family = "wasm") { gpu::BINDING_ALIGNMENT } else { 1 };
     let (ids, (rows, end)) = (ids.holding("ids", count, 1)?, rows.rows(count, width)?);
-    check_apart(["ids", "rows"], [ids, (rows.place, end)], margin)?;
+    let skipped = (rows.grid.offset as u64 * rows.grid.value_bytes() as u64) & !3;
+    check_apart(
+        ["ids", "rows"],
+        [ids, (gpu::Place { offset: rows.place.offset + skipped, ..rows.place }, end)],
+        margin,
+    )?;
     workspace.record(gpu, encoder, |workspace| embedding.dispatches(gpu, workspace, ids.0, rows))
 }
 

@@ -35,8 +35,8 @@ impl Slice {
         Slice { format: Format::BF16, ..self }
     }
 
-    /// Says how gathered rows lie, from the slice's start on. In 16 bits, it is faster if their offset, their stride and
-    /// the values in a run are multiples of 4.
+    /// Says how gathered rows lie, from the slice's start on. In 16 bits, it is faster if every run of values starts
+    /// and ends on a multiple of 8 bytes.
     #[must_use]
     pub fn layout(self, layout: RowLayout) -> Self {
         Slice { layout, ..self }

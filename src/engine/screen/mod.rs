@@ -37,10 +37,25 @@ pub(crate) enum Sketch {
     Gpu(Box<OnGpu>),
 }
 
+/// How one request is screened.
+pub(crate) struct Plan {
+    pub goal: Goal,
+    pub allowed: Allowed,
+    pub full_scan: FullScan,
+}
+
+/// What a request would cost without the sketch.
+#[derive(Clone, Copy)]
+pub(crate) struct FullScan {
+    /// The rows that it would read alone.
+    rows: usize,
+    /// Its share of the bytes that its whole batch would read.
+    bytes: u64,
+}
+
 /// What to do with a call's requests.
 pub(super) enum Route {
-    /// Each one's goal, and the rows that it allows.
-    Screen(Vec<(Goal, Allowed)>),
+    Screen(Vec<Plan>),
     /// The sketch could serve them, but has not paid of late.
     Rest,
     FullScan,
@@ -72,15 +87,16 @@ impl Screen {
     }
 
     pub(super) fn route(&self, requests: &[Request<'_>]) -> Route {
-        let plan = |request: &Request<'_>| {
-            Some((Goal::of(request)?, Allowed::new(self.head.ids(), std::slice::from_ref(request))))
+        let goals = (requests.len() <= MOST_STATES).then(|| requests.iter().map(Goal::of).collect::<Option<Vec<_>>>());
+        let Some(goals) = goals.flatten() else { return Route::FullScan };
+        let bytes = bytes_of_rows(&self.head, Allowed::new(self.head.ids(), requests).count);
+        let plan = |(goal, request): (Goal, &[Request<'_>])| {
+            let allowed = Allowed::new(self.head.ids(), request);
+            Plan { goal, full_scan: FullScan { rows: allowed.count, bytes: bytes / requests.len() as u64 }, allowed }
         };
-        let plans = (requests.len() <= MOST_STATES).then(|| requests.iter().map(plan).collect::<Option<Vec<_>>>());
-        let Some(plans) = plans.flatten() else { return Route::FullScan };
+        let plans: Vec<_> = goals.into_iter().zip(requests.chunks(1)).map(plan).collect();
         let most_learnt = LEARNT_DIRECTIONS * self.basis.shape.width;
-        let scans: u64 = plans.iter().map(|(_, allowed)| self.scan_bytes(allowed, most_learnt)).sum();
-        let rows = plans.iter().map(|(_, allowed)| allowed.count).max().unwrap_or(0);
-        if scans >= bytes_of_rows(&self.head, rows) {
+        if plans.iter().map(|plan| self.scan_bytes(&plan.allowed, most_learnt)).sum::<u64>() >= bytes {
             Route::FullScan
         } else if self.learner().rests(requests.len()) {
             Route::Rest
@@ -94,30 +110,35 @@ impl Screen {
         hidden.chunks_exact(self.basis.shape.width).for_each(|state| self.learner().observe(state, 1.0));
     }
 
-    /// Notes what a state cost. `rows` were read in all, of the `allowed` that a full scan reads.
-    fn settle(&self, state: &[f32], scan_bytes: u64, [rows, allowed]: [usize; 2], violated: bool) -> Counters {
+    /// Notes what a state cost. `rows` were read in all.
+    fn settle(&self, state: &[f32], scan_bytes: u64, (rows, violated): (usize, bool), full_scan: FullScan) -> Counters {
         let (bytes_read, mut learner) = (scan_bytes + bytes_of_rows(&self.head, rows), self.learner());
         learner.observe(state, rows as f64 / self.head.table().rows() as f64);
-        learner.charge(bytes_read as f64 / bytes_of_rows(&self.head, allowed).max(1) as f64);
-        let fell_back = violated || rows >= allowed;
+        learner.charge(bytes_read as f64 / full_scan.bytes.max(1) as f64);
+        let fell_back = violated || rows >= full_scan.rows.max(1);
         let rows_rescored = if fell_back { 0 } else { rows as u64 };
         Counters { states: 1, bytes_read, rows_rescored, fallbacks: fell_back.into(), violations: violated.into() }
     }
 
     /// The same for a state that the host sifted, with the full scan that it may need.
-    fn settle_sifted(&self, sift: &Sift<'_>, scan_bytes: u64, sifted: &Sifted) -> Counters {
+    fn settle_sifted(&self, sift: &Sift<'_>, full_scan: FullScan, scan_bytes: u64, sifted: &Sifted) -> Counters {
         let rows = sifted.rescored + if sifted.found.is_none() { sift.allowed.count } else { 0 };
-        self.settle(sift.state, scan_bytes, [rows, sift.allowed.count], sifted.violated)
+        self.settle(sift.state, scan_bytes, (rows, sifted.violated), full_scan)
     }
 
     /// Screens a state on the CPU. `None` if it cannot be bounded.
-    pub(super) fn sift(&self, cpu: &Cpu, sketch: &HostSketch, sift: &Sift<'_>) -> Option<(Sifted, Counters)> {
+    pub(super) fn sift(
+        &self,
+        cpu: &Cpu,
+        sketch: &HostSketch,
+        sift: &Sift<'_>,
+        full_scan: FullScan,
+    ) -> Option<(Sifted, Counters)> {
         let learnt = sketch.learnt();
         let probe = with_simd!(cpu.isa, s => self.basis.probe(s, &learnt.directions, sift.state))?;
-        let mask = sift.allowed.mask.as_deref();
-        let sifted =
-            cpu.sift(sift, |blocks, out| sketch.scan((cpu, &self.head), (&learnt, &probe), (blocks, mask), out));
-        let work = self.settle_sifted(sift, self.scan_bytes(sift.allowed, learnt.directions.len()), &sifted);
+        let (head, mask) = (&self.head, sift.allowed.mask.as_deref());
+        let sifted = cpu.sift(sift, |blocks, out| sketch.scan((cpu, head), (&learnt, &probe), (blocks, mask), out));
+        let work = self.settle_sifted(sift, full_scan, self.scan_bytes(sift.allowed, learnt.directions.len()), &sifted);
         Some((sifted, work))
     }
 

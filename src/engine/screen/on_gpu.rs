@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use super::recorded::Note;
-use super::{Screen, Sketch};
+use super::{FullScan, Screen, Sketch};
 use crate::cpu::{Cpu, Sift, Sifted, sketch};
 use crate::engine::Counters;
 use crate::engine::link::Link;
@@ -41,15 +41,27 @@ impl Screen {
     }
 
     /// Screens a state wholly on the GPU, which takes the full scan by itself where it must.
-    pub async fn answer_on_gpu(&self, on_gpu: &OnGpu, head: &GpuHead, sift: &Sift<'_>) -> Result<(Found, Counters)> {
+    pub async fn answer_on_gpu(
+        &self,
+        on_gpu: &OnGpu,
+        head: &GpuHead,
+        sift: &Sift<'_>,
+        full_scan: FullScan,
+    ) -> Result<(Found, Counters)> {
         let (learnt, asked) = (on_gpu.sketch.learnt(), (sift.request, sift.goal, sift.allowed));
         let (found, report) = on_gpu.sketch.answer(&on_gpu.link.gpu, (head, &learnt), sift.state, asked).await?;
         let scan_bytes = self.scan_bytes(sift.allowed, learnt.directions.len());
-        Ok((found, self.settle(sift.state, scan_bytes, [report.rescored, sift.allowed.count], report.violated)))
+        Ok((found, self.settle(sift.state, scan_bytes, (report.rescored, report.violated), full_scan)))
     }
 
     /// Scans the sketch on the GPU, and rescores on the host.
-    pub async fn sift_from_gpu(&self, cpu: &Cpu, on_gpu: &OnGpu, sift: &Sift<'_>) -> Result<(Sifted, Counters)> {
+    pub async fn sift_from_gpu(
+        &self,
+        cpu: &Cpu,
+        on_gpu: &OnGpu,
+        sift: &Sift<'_>,
+        full_scan: FullScan,
+    ) -> Result<(Sifted, Counters)> {
         let learnt = on_gpu.sketch.learnt();
         let take = |pairs: &[[u8; 8]]| {
             cpu.sift(sift, |blocks, [guesses, bounds]| {
@@ -60,7 +72,7 @@ impl Screen {
             })
         };
         let sifted = on_gpu.sketch.bounds(&on_gpu.link.gpu, &learnt, (sift.state, sift.allowed), take).await?;
-        let work = self.settle_sifted(sift, self.scan_bytes(sift.allowed, learnt.directions.len()), &sifted);
+        let work = self.settle_sifted(sift, full_scan, self.scan_bytes(sift.allowed, learnt.directions.len()), &sifted);
         Ok((sifted, work))
     }
 

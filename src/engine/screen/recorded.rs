@@ -5,7 +5,7 @@
 
 use std::sync::{MutexGuard, PoisonError};
 
-use super::{OnGpu, Route, Screen};
+use super::{FullScan, OnGpu, Route, Screen};
 use crate::engine::Counters;
 use crate::engine::parts::Parts;
 use crate::gpu::screen::{Courier, GpuLearnt, Report, Screened, report_words};
@@ -14,8 +14,8 @@ use crate::sample::Request;
 
 /// What the host knew of a state when it was recorded.
 pub(crate) struct Note {
-    /// The bytes of its scan, and the rows that it allows. `None` if the sketch was resting.
-    scan: Option<(u64, usize)>,
+    /// The bytes of its scan, and what that saved it. `None` if the sketch was resting.
+    scan: Option<(u64, FullScan)>,
     /// Directions whose lines are filled in before it.
     learnt: Option<GpuLearnt>,
 }
@@ -41,7 +41,9 @@ impl Screen {
         let take = |bytes: &[u8], Note { scan, learnt }: Note| {
             let Report { rescored, violated, state } = Report::read(bytes);
             match scan {
-                Some((bytes, allowed)) => _ = parts.count(self.settle(&state, bytes, [rescored, allowed], violated)),
+                Some((bytes, full_scan)) => {
+                    _ = parts.count(self.settle(&state, bytes, (rescored, violated), full_scan))
+                }
                 None => self.observe_resting(&state),
             }
             if let Some(learnt) = learnt {
@@ -79,11 +81,11 @@ impl Screen {
             let hidden = Hidden { skipped: (state * width) as u64, ..hidden };
             let screened = Screened { gpu, sketch, learnt: &learnt, hidden, report: Place::start(&report) };
             dispatches.extend(match plans.get(state) {
-                Some((goal, allowed)) => screened.answer(workspace, head, (request, *goal, allowed), answers(state)),
+                Some(plan) => screened.answer(workspace, head, (request, plan.goal, &plan.allowed), answers(state)),
                 None => vec![screened.probe(workspace)],
             });
             let scan =
-                plans.get(state).map(|(_, allowed)| (self.scan_bytes(allowed, learnt.directions.len()), allowed.count));
+                plans.get(state).map(|plan| (self.scan_bytes(&plan.allowed, learnt.directions.len()), plan.full_scan));
             let parcel = on_gpu.courier().parcel(gpu, 4 * report_words(width) as u64);
             (dispatches, [report.clone(), parcel], Note { scan, learnt: new })
         };

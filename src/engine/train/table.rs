@@ -6,7 +6,7 @@ use super::gradient::{Backward, rows_of};
 use super::{Optimizer, SparseGradient};
 use crate::cpu::{Source, Step};
 use crate::device::DeviceInfo;
-use crate::engine::{Engine, cpu_info};
+use crate::engine::Engine;
 use crate::error::{Result, error};
 use crate::format::Format;
 #[cfg(feature = "gpu")]
@@ -16,8 +16,8 @@ use crate::table::{Embedding, Layout, Table};
 
 /// An f32 table that an optimiser changes, from [`Engine::trainable`].
 ///
-/// It has one copy, on one device. If that is a GPU and it is lost, every later call is an error: save the table from
-/// time to time.
+/// It has one copy, on one device. If that is a GPU and it is lost, every later call that needs its rows is an error:
+/// save the table from time to time.
 ///
 /// ```
 /// # use bookend::*;
@@ -83,11 +83,11 @@ impl Engine {
 
     fn check_trainable(&self, layout: Layout) -> Result<()> {
         use crate::Tier;
-        let (tier, has_gpu) = (self.options.wishes().embedding, self.device().kind != crate::DeviceKind::Cpu);
-        let is_on_gpu = has_gpu && tier.map_or(self.options.wishes().chose_gpu, |tier| tier != Tier::Host);
+        let (tier, is_on_gpu) =
+            (self.options.wishes().embedding, self.training_device().kind != crate::DeviceKind::Cpu);
         match (tier, self.options.gpu_budget) {
             (Some(Tier::Shared), _) => Err(error!(Device, "a trainable table cannot have the shared placement")),
-            (Some(Tier::Device), _) if !has_gpu => {
+            (Some(Tier::Device), _) if !is_on_gpu => {
                 Err(error!(Device, "a trainable table cannot have the device placement, as the device is the CPU"))
             }
             (_, Some(budget)) if is_on_gpu && layout.bytes() > budget => Err(error!(
@@ -113,11 +113,7 @@ impl TrainableTable {
 
     /// The device that holds it.
     pub fn device(&self) -> DeviceInfo {
-        match &self.store {
-            Store::Host { .. } => cpu_info(self.engine.cpu.isa),
-            #[cfg(feature = "gpu")]
-            Store::Gpu { gpu, .. } => gpu.info.clone(),
-        }
+        self.engine.training_device()
     }
 
     /// Gathers as [`Vocabulary::embed_into`](crate::Vocabulary::embed_into) does.
@@ -213,10 +209,19 @@ impl TrainableTable {
             #[cfg(feature = "gpu")]
             Store::Gpu { gpu, table, fault } => {
                 fault.as_ref().or(gpu.lost.get()).map_or(Ok(()), |fault| Err(gone(fault)))?;
+                let (needed, budget) = (3 * self.layout.bytes(), self.engine.options.gpu_budget.unwrap_or(u64::MAX));
+                crate::error::ensure!(
+                    step.adam.is_none() || needed <= budget,
+                    Device,
+                    "with Adam's moments the table takes {needed} bytes, past the GPU budget of {budget}"
+                );
                 table.prepare(gpu, step).await?;
                 *fault = Some(error!(Device, "a step was left half done"));
-                *fault = table.update(gpu, step, gradient.ids(), gradient.rows()).await.err();
-                fault.as_ref().map_or(Ok(()), |fault| Err(gone(fault)))?;
+                let mut begun = false;
+                let outcome = table.update(gpu, step, (gradient.ids(), gradient.rows()), &mut begun).await;
+                // A submission that lacks memory does not run, so if it was the first, the table is as it was.
+                *fault = outcome.clone().err().filter(|error| begun || !error.is_out_of_memory());
+                fault.as_ref().map_or(outcome, |fault| Err(gone(fault)))?;
             }
         }
         self.adam_steps += u64::from(step.adam.is_some());
