@@ -11,9 +11,14 @@ use bookend::{Device, Embedding, Engine, Lookup, Model, Optimizer, Options, RowL
 const NEW_TOKENS: usize = 4;
 /// The new token and the old ones around it.
 const CONTEXT: usize = 3;
-const STEPS: usize = 60;
+const STEPS: usize = 150;
 /// The likeliest tokens stand in for the whole distribution in the gradient.
 const LIKELIEST: usize = 64;
+
+fn states_of(rows: &[f32], width: usize) -> Vec<f32> {
+    let sum = |context: &[f32]| Vec::from_iter((0..width).map(|at| context[at..].iter().step_by(width).sum::<f32>()));
+    rows.chunks(CONTEXT * width).flat_map(sum).collect()
+}
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let args: Vec<_> = std::env::args().collect();
@@ -32,16 +37,17 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
 
     let mut random = Random::new(0);
     let (targets, mut losses) = (random.ids(NEW_TOKENS, model.head()?.tokens()), Vec::new());
-    for step in 0..=STEPS {
+    let mut contexts = || {
         let mut ids = random.ids(NEW_TOKENS * CONTEXT, old);
         (old as u32..).zip(ids.iter_mut().step_by(CONTEXT)).for_each(|(new, id)| *id = new);
-        let (lookup, mut rows) = (Lookup::new(&ids), vec![0.0; ids.len() * width]);
+        Lookup::new(&ids)
+    };
+    for step in 0..=STEPS {
+        let (lookup, mut rows) = (contexts(), vec![0.0; NEW_TOKENS * CONTEXT * width]);
         table.embed_into(&lookup, layout, &mut rows)?;
-        let sum =
-            |context: &[f32]| Vec::from_iter((0..width).map(|at| context[at..].iter().step_by(width).sum::<f32>()));
-        let states: Vec<_> = rows.chunks(CONTEXT * width).flat_map(sum).collect();
+        let states = states_of(&rows, width);
         losses.push(-head.log_probs(&states, &targets)?.iter().sum::<f32>() / NEW_TOKENS as f32);
-        if step % 10 == 0 {
+        if step % 25 == 0 {
             println!("step {step:>2}: loss {:.3}", losses[step]);
         }
 
@@ -65,10 +71,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
 
     table.save(out, "model.embed_tokens.weight")?;
     let trained = engine.load(&Model::from_tables(Some(Embedding::new(table.freeze()?)), None)?)?;
-    let mut state = vec![0.0; width];
-    for (new, target) in (old as u32..).zip(targets) {
-        trained.embed(&[new], &mut state)?;
-        let token = vocab.sample(&state, &mut Sampler::new(Sampling::greedy())?)?;
+    let mut rows = vec![0.0; NEW_TOKENS * CONTEXT * width];
+    trained.embed_into(&contexts(), layout, &mut rows)?;
+    for ((new, target), state) in (old..).zip(targets).zip(states_of(&rows, width).chunks(width)) {
+        let token = vocab.sample(state, &mut Sampler::new(Sampling::greedy())?)?;
         println!("after new token {new} comes {token}; it was taught {target}");
     }
     if losses[STEPS] > losses[0] / 2.0 { Err("the loss did not fall".into()) } else { Ok(()) }

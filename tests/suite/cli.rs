@@ -324,7 +324,7 @@ fn inspect_prints_the_plan_and_a_forced_placement_is_kept_or_refused() {
     let plan =
         |flags: &str| json_of(&mut bookend(&folder, &format!("inspect m.gguf --json {flags}")))["placement"].take();
     let on_host = plan("--placement host");
-    assert_eq!(on_host["bytes"], json!({ "shared": 0, "device": 0, "host": 24, "row_cache": 0 }));
+    assert_eq!(on_host["bytes"], json!({ "shared": 0, "device": 0, "host": 24, "row_cache": 0, "sketch": 0 }));
     assert_eq!(
         (&on_host["head"][0]["rows"], &on_host["head"][0]["tier"]),
         (&json!({ "start": 0, "end": 3 }), &json!("host"))

@@ -305,7 +305,8 @@ fn recorded_draws_are_screened_and_learn_with_no_wait() {
         read.push(app.vocab.counters().bytes_read as f64 / model.size() as f64);
     }
     assert!(read[0] > 1.0 && read[STEPS - 1] - read[STEPS - 5] < 8.0 * 0.2, "{read:?}");
-    assert_eq!((app.vocab.counters().states, app.vocab.counters().violations), (2 * STEPS as u64, 0));
+    // The dropped call came while the sketch was resting, and a full scan counts when it is recorded.
+    assert_eq!((app.vocab.counters().states, app.vocab.counters().violations), (2 * STEPS as u64 + 2, 0));
 }
 
 #[test]
