@@ -1,12 +1,13 @@
 //! The cases of the gather side. Each checks its answer once, and then gives a call to time.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use half::f16;
 
 use super::random::Random;
-use super::{Op, reference};
-use crate::error::{Result, ensure};
+use super::reference::{self, check};
+use super::{Op, timed};
+use crate::error::Result;
 use crate::lookup::Grid;
 use crate::table::Layout;
 use crate::{DeviceInfo, Engine, Format, Hashing, Lookup, Optimizer, RowLayout, Value, Vocabulary};
@@ -30,17 +31,6 @@ pub struct Case {
     pub(super) bytes: u64,
     /// Where it trains.
     pub(super) device: Option<DeviceInfo>,
-}
-
-fn timed<T>(call: impl FnOnce() -> Result<T>) -> Result<Duration> {
-    let start = Instant::now();
-    call().map(|_| start.elapsed())
-}
-
-fn check(what: &str, pairs: impl IntoIterator<Item = (f32, f64)>, tolerance: f64) -> Result<()> {
-    let error = reference::relative_error(pairs);
-    ensure!(error <= tolerance, Device, "{what} are wrong: their relative error is {error:.1e}, above {tolerance:.0e}");
-    Ok(())
 }
 
 impl Case {

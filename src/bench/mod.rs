@@ -27,27 +27,28 @@ const MOST_VALUES: u128 = 1 << 30;
 
 const TOP_K: usize = 40;
 
-/// An operation to time.
+/// An operation to time. Ids are uniformly random unless it says otherwise, and states are Gaussian. The variants'
+/// comments are the command's help.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[serde(rename_all = "kebab-case")]
+#[allow(missing_docs)]
 pub enum Op {
-    /// [`Vocabulary::embed`] on uniformly random ids.
     Embed,
-    /// [`Vocabulary::project`] on Gaussian states.
     Project,
-    /// [`Vocabulary::sample_batch`] on Gaussian states, with top-k 40 and top-p 0.95.
+    /// Top-k 40 and top-p 0.95
     Sample,
-    /// [`Vocabulary::embed_into`], channel-first.
+    /// A gather into width x tokens
     ChannelFirst,
-    /// [`Vocabulary::embed_into`] in f16, at an offset and a stride.
+    /// A gather into f16, at an offset and a stride
     Fused,
-    /// [`Vocabulary::embed_into`] with de-duplication, on ids that follow Zipf's law.
+    /// A gather of each distinct row once, on ids that repeat as words do
     Dedup,
-    /// [`Vocabulary::embed_into`] on three hashes.
+    /// A gather that sums three hashes
     Hashed,
-    /// [`Engine::sparse_gradient`] on channel-first gradients.
+    /// Channel-first gradients to a sparse one
     Backward,
-    /// [`TrainableTable::step`](crate::TrainableTable::step) with Adam, on the table's first rows.
+    /// A sparse Adam step
     Update,
 }
 
@@ -106,7 +107,7 @@ pub fn measure(engine: &Engine, vocab: &Vocabulary, op: Op, batch: usize) -> Res
     let (wall, kernel_ms, shape, bytes);
     if gathers {
         let mut case = gather::Case::new(engine, vocab, op, batch)?;
-        wall = sample(|| case.run().map(|took| took.as_secs_f64() * 1e3))?;
+        wall = sample(|| case.run().map(milliseconds))?;
         kernel_ms =
             case.grid().map_or(Ok(None), |grid| kernel_time(vocab, Input::Ids(&random.ids(batch, rows), grid)))?;
         (shape, bytes) = (case.shape, case.bytes);
@@ -119,12 +120,12 @@ pub fn measure(engine: &Engine, vocab: &Vocabulary, op: Op, batch: usize) -> Res
         vocab.project(&hidden, &mut out)?;
         reference::check_logits(model.head()?, &hidden, &out)?;
         if op == Op::Project {
-            wall = sample(|| timed(|| vocab.project(&hidden, &mut out)))?;
+            wall = sample(|| timed(|| vocab.project(&hidden, &mut out)).map(milliseconds))?;
             kernel_ms = kernel_time(vocab, Input::Hidden(&hidden))?;
         } else {
             let mut samplers = vec![Sampler::new(Sampling::default().top_k(TOP_K).top_p(0.95))?; batch];
             reference::check_tokens(model.head()?, &out, &vocab.sample_batch(&hidden, &mut samplers)?, TOP_K)?;
-            wall = sample(|| timed(|| vocab.sample_batch(&hidden, &mut samplers).map(drop)))?;
+            wall = sample(|| timed(|| vocab.sample_batch(&hidden, &mut samplers)).map(milliseconds))?;
             kernel_ms = kernel_time(vocab, Input::Draws(&hidden, &samplers))?;
         }
         (shape, bytes) = (table.layout(), table.size());
@@ -196,10 +197,14 @@ fn kernel_time(_: &Vocabulary, _: Input<'_>) -> Result<Option<f64>> {
     Ok(None)
 }
 
-fn timed(call: impl FnOnce() -> Result<()>) -> Result<f64> {
+/// How long a call takes. What it returns is dropped after the clock is read.
+fn timed<T>(call: impl FnOnce() -> Result<T>) -> Result<Duration> {
     let start = Instant::now();
-    call()?;
-    Ok(start.elapsed().as_secs_f64() * 1e3)
+    call().map(|_| start.elapsed())
+}
+
+fn milliseconds(time: Duration) -> f64 {
+    time.as_secs_f64() * 1e3
 }
 
 /// The milliseconds that `call` reports over a short while, sorted.

@@ -43,6 +43,13 @@ pub(crate) fn relative_error(pairs: impl IntoIterator<Item = (f32, f64)>) -> f64
     if error == 0.0 { 0.0 } else { (error / norm).sqrt() }
 }
 
+/// Holds pairs of a found and an expected value to a relative error.
+pub(super) fn check(what: &str, pairs: impl IntoIterator<Item = (f32, f64)>, tolerance: f64) -> Result<()> {
+    let error = relative_error(pairs);
+    ensure!(error <= tolerance, Device, "{what} are wrong: their relative error is {error:.1e}, above {tolerance:.0e}");
+    Ok(())
+}
+
 /// Holds gathered rows to the reference: bit for bit in the float formats, and within 1e-6 in the others.
 pub(crate) fn check_rows(embedding: &Embedding, ids: &[u32], rows: &[f32]) -> Result<()> {
     let table = embedding.table();
@@ -64,16 +71,8 @@ pub(crate) fn check_rows(embedding: &Embedding, ids: &[u32], rows: &[f32]) -> Re
 pub(super) fn check_logits(head: &Head, hidden: &[f32], found: &[f32]) -> Result<()> {
     let rows = head.table().rows();
     let checked = (0..rows).step_by(rows.div_ceil(251)).chain([rows - 1]);
-    let error = relative_error(
-        checked.flat_map(|row| found[row..].iter().step_by(rows).copied().zip(logits(head, row, hidden))),
-    );
-    let tolerance = if may_round(head.table().format()) { GGML } else { EXACT };
-    ensure!(
-        error <= tolerance,
-        Device,
-        "the logits are wrong: their relative error is {error:.1e}, above {tolerance:.0e}"
-    );
-    Ok(())
+    let pairs = checked.flat_map(|row| found[row..].iter().step_by(rows).copied().zip(logits(head, row, hidden)));
+    check("the logits", pairs, if may_round(head.table().format()) { GGML } else { EXACT })
 }
 
 /// Holds drawn tokens to being among the `top_k` best of logits that have been checked, give or take their rounding.

@@ -3,10 +3,8 @@
 use super::parts::{EmbeddingPart, Parts};
 use super::together::Job;
 use crate::cpu::{Cpu, Source};
-use crate::lookup::{Bags, Grid, Groups, cut};
+use crate::lookup::{Bags, Grid, Groups, STAGED_VALUES, cut};
 
-/// The most values of distinct rows that are held on the way: 32 MiB.
-const STAGED_VALUES: usize = 8 << 20;
 /// By default, distinct rows are gathered once where they come back from a GPU, and at most this share are distinct.
 const DISTINCT_SHARE: f32 = 0.5;
 /// And where that saves this many values.

@@ -38,7 +38,6 @@ pub struct Options {
     pub(crate) precision: Precision,
     #[cfg_attr(not(feature = "gpu"), allow(dead_code))]
     pub(crate) max_binding: Option<u64>,
-    #[cfg_attr(not(feature = "gpu"), allow(dead_code))]
     pub(crate) gpu_budget: Option<u64>,
     pub(crate) spill_to: Vec<Device>,
     pub(crate) embedding: Option<Tier>,

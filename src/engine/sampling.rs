@@ -4,7 +4,8 @@ use super::parts::HeadPart;
 use super::search::Search;
 use super::vocabulary::check_hidden;
 use super::{Counters, Precision, Vocabulary};
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, ensure};
+use crate::lookup::check_ids;
 use crate::sample::{Candidate, Found, Partial, Query, Request, Sampler, Want};
 
 /// The most states whose results are held at once.
@@ -141,9 +142,7 @@ impl Vocabulary {
     }
 
     fn check_targets(&self, tokens: &[u32]) -> Result<()> {
-        let rows = self.model.head()?.all_rows();
-        let Some(position) = tokens.iter().position(|&id| id as usize >= rows) else { return Ok(()) };
-        Err(error!(Input, "token id {} at position {position} is past the head's {rows} rows", tokens[position]))
+        check_ids(tokens, "head", self.model.head()?.all_rows())
     }
 
     /// Puts each state's query to all the parts, and finishes their merged results. If `for_ranks`, those still lack

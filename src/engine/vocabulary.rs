@@ -63,7 +63,7 @@ impl Vocabulary {
     }
 
     pub(super) fn check_ids(&self, ids: &[u32]) -> Result<()> {
-        check_ids(ids, self.model.embedding()?.all_rows())
+        check_ids(ids, "table", self.model.embedding()?.all_rows())
     }
 
     pub(super) fn check_lookup(&self, lookup: &Lookup) -> Result<()> {

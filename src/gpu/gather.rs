@@ -10,14 +10,12 @@ use super::shader::{Decoder, Shader, THREADS};
 use super::workspace::{Scratch, Workspace};
 use crate::error::{Result, ensure};
 use crate::format::Format;
-use crate::lookup::{Bags, Grid, Groups, cut};
+use crate::lookup::{Bags, Grid, Groups, STAGED_VALUES, cut};
 use crate::table::Embedding;
 
 /// The side of a tile of `shaders/channels_first.wgsl`, and the columns that its dispatches start at a multiple of.
 const TILE: usize = 32;
 const LARGEST_BLOCK: usize = 256;
-/// The most values of distinct rows that are held on the way: 32 MiB.
-const STAGED_VALUES: usize = 8 << 20;
 
 pub(crate) struct GpuEmbedding {
     pub table: Arc<Resident>,

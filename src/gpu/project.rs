@@ -68,12 +68,7 @@ impl Listed {
 
 impl GpuHead {
     pub async fn new(gpu: &Gpu, head: &Head, table: Arc<Resident>) -> Result<Self> {
-        let upload = |values: &[f32]| {
-            let usage = wgpu::BufferUsages::STORAGE | wgpu::BufferUsages::COPY_DST;
-            let buffer = gpu.buffer("bias", size_of_val(values) as u64, usage);
-            gpu.queue.write_buffer(&buffer, 0, bytemuck::cast_slice(values));
-            buffer
-        };
+        let upload = |values: &[f32]| gpu.filled("bias", bytemuck::cast_slice(values));
         let parts = table.pieces.iter().filter_map(|piece| Some(&head.bias()?[piece.rows.clone()]));
         let bias = gpu.checked(|| parts.map(upload).collect()).await?;
         Ok(GpuHead { table, bias, scale: head.scale(), soft_cap: head.soft_cap() })

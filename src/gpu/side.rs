@@ -21,13 +21,12 @@ pub(super) fn layout(scales: &Scales) -> ScaleLayout {
 
 /// Room for the scales of some rows, or the codebook itself, or nothing.
 pub(super) fn create(gpu: &Gpu, table: &Table, rows: usize) -> Option<wgpu::Buffer> {
-    let create =
-        |size: usize| gpu.buffer("side", size as u64, wgpu::BufferUsages::STORAGE | wgpu::BufferUsages::COPY_DST);
     if let Some(scales) = table.scales() {
-        return Some(create(rows * scales.packed_row_bytes()));
+        let usage = wgpu::BufferUsages::STORAGE | wgpu::BufferUsages::COPY_DST;
+        return Some(gpu.buffer("side", (rows * scales.packed_row_bytes()) as u64, usage));
     }
     let codebook = table.format().codebook().as_flattened();
-    (!codebook.is_empty()).then(|| create(codebook.len())).inspect(|buffer| gpu.queue.write_buffer(buffer, 0, codebook))
+    (!codebook.is_empty()).then(|| gpu.filled("side", codebook))
 }
 
 /// Queues the scales of `rows` of a table, if it has any, for a piece's rows from its `first` on.

@@ -15,7 +15,11 @@ pub use value::Value;
 
 use crate::error::{Result, ensure, error};
 
-/// The tokens of one gather, and of the backward pass that follows it. [`Hashing::lookup`] makes one for a hashed table.
+/// The most values of distinct rows that a gather holds on the way: 32 MiB.
+pub(crate) const STAGED_VALUES: usize = 8 << 20;
+
+/// The tokens of one gather, and of the backward pass that follows it. [`Hashing::lookup`] makes one for a hashed
+/// table.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Lookup {
@@ -67,7 +71,7 @@ impl Lookup {
         } else if let Some(id) = self.padding {
             ensure!(id < rows as u64, Input, "the padding id {id} is past the table's {rows} rows");
         }
-        check_ids(&self.rows, rows)
+        check_ids(&self.rows, "table", rows)
     }
 
     /// Its rows, with [`SKIPPED`] for those of padding.
@@ -78,9 +82,10 @@ impl Lookup {
     }
 }
 
-pub(crate) fn check_ids(ids: &[u32], rows: usize) -> Result<()> {
+/// Fails if an id is past the rows of `what`.
+pub(crate) fn check_ids(ids: &[u32], what: &str, rows: usize) -> Result<()> {
     let Some(position) = ids.iter().position(|&id| id as usize >= rows) else { return Ok(()) };
-    Err(error!(Input, "token id {} at position {position} is past the table's {rows} rows", ids[position]))
+    Err(error!(Input, "token id {} at position {position} is past the {what}'s {rows} rows", ids[position]))
 }
 
 /// A token's vector is the sum, in order, of `ways` rows; or if `multiplies`, the product of its two.

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use bookend::bench::Op;
 use bookend::{Format, Sampling};
 use clap::{Args, Parser, ValueEnum};
 
@@ -260,26 +261,6 @@ pub struct Bench {
     pub load: Load,
     #[command(flatten)]
     pub hardware: Hardware,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub enum Op {
-    Embed,
-    Project,
-    /// Top-k 40 and top-p 0.95
-    Sample,
-    /// A gather into width x tokens
-    ChannelFirst,
-    /// A gather into f16, at an offset and a stride
-    Fused,
-    /// A gather of each distinct row once, on ids that repeat as words do
-    Dedup,
-    /// A gather that sums three hashes
-    Hashed,
-    /// Channel-first gradients to a sparse one
-    Backward,
-    /// A sparse Adam step
-    Update,
 }
 
 fn shape(text: &str) -> Result<(usize, usize), &'static str> {

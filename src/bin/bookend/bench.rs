@@ -7,7 +7,7 @@ use bookend::bench::{self, Measurement};
 use bookend::{Device, DeviceKind, Engine, Format, Model, Tier};
 use serde_json::json;
 
-use crate::args::{Bench, Op};
+use crate::args::Bench;
 use crate::describe::merged;
 use crate::{Outcome, print_json};
 
@@ -47,18 +47,7 @@ pub fn bench(args: &Bench) -> Outcome {
             let start = Instant::now();
             let vocab = engine.load(model)?;
             let load_ms = start.elapsed().as_secs_f64() * 1e3;
-            for (op, &batch) in args.op.iter().flat_map(|op| args.batch.iter().map(move |batch| (op, batch))) {
-                let op = match op {
-                    Op::Embed => bench::Op::Embed,
-                    Op::Project => bench::Op::Project,
-                    Op::Sample => bench::Op::Sample,
-                    Op::ChannelFirst => bench::Op::ChannelFirst,
-                    Op::Fused => bench::Op::Fused,
-                    Op::Dedup => bench::Op::Dedup,
-                    Op::Hashed => bench::Op::Hashed,
-                    Op::Backward => bench::Op::Backward,
-                    Op::Update => bench::Op::Update,
-                };
+            for (&op, &batch) in args.op.iter().flat_map(|op| args.batch.iter().map(move |batch| (op, batch))) {
                 let result = bench::measure(&engine, &vocab, op, batch as usize)?;
                 writeln!(table, "{}", line(&result, bandwidth))?;
                 results.push(merged(json!(result), json!({ "load_ms": load_ms })));

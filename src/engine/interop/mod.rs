@@ -4,8 +4,9 @@
 //! is read back, apart from what [`record_sample`] says of screening.
 //!
 //! Loading compiles the kernels for one token. The first call in a larger class of batch (2, 4, 8, 16, 32, more)
-//! compiles one more, as do the first draw and the first mask. A recorded call has no fallback: on a lost device, or with no memory for its scratch buffers, it
-//! returns an error and records nothing. In a browser, those errors go to the device's own handler instead.
+//! compiles one more, as do the first draw and the first mask. A recorded call has no fallback: on a lost device, or
+//! with no memory for its scratch buffers, it returns an error and records nothing. In a browser, those errors go to
+//! the device's own handler instead.
 //!
 //! ```
 //! use bookend::interop::{self, Slice, Workspace, wgpu};

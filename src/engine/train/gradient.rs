@@ -48,7 +48,7 @@ impl SparseGradient {
             self.width,
             table.width
         );
-        check_ids(&self.ids, table.rows)?;
+        check_ids(&self.ids, "table", table.rows)?;
         for (id, row) in self.ids.iter().zip(self.rows.chunks_exact(self.width)) {
             ensure!(crate::simd::largest(row).is_finite(), Input, "the gradient of row {id} is not finite");
         }

@@ -208,7 +208,7 @@ impl TrainableTable {
             }
             #[cfg(feature = "gpu")]
             Store::Gpu { gpu, table, fault } => {
-                fault.as_ref().or(gpu.lost.get()).map_or(Ok(()), |fault| Err(gone(fault)))?;
+                check_alive(gpu, fault.as_ref())?;
                 let (needed, budget) = (3 * self.layout.bytes(), self.engine.options.gpu_budget.unwrap_or(u64::MAX));
                 crate::error::ensure!(
                     step.adam.is_none() || needed <= budget,
@@ -250,7 +250,7 @@ impl TrainableTable {
             }
             #[cfg(feature = "gpu")]
             Store::Gpu { gpu, table, fault } => {
-                fault.as_ref().or(gpu.lost.get()).map_or(Ok(()), |fault| Err(gone(fault)))?;
+                check_alive(gpu, fault.as_ref())?;
                 table.embedding.gather(gpu, bags, grid, out).await?;
             }
         }
@@ -261,6 +261,11 @@ impl TrainableTable {
 #[cfg(feature = "gpu")]
 fn gone(fault: &crate::Error) -> crate::Error {
     fault.clone().within("the trainable table's only copy is gone")
+}
+
+#[cfg(feature = "gpu")]
+fn check_alive(gpu: &Gpu, fault: Option<&crate::Error>) -> Result<()> {
+    fault.or(gpu.lost.get()).map_or(Ok(()), |fault| Err(gone(fault)))
 }
 
 fn step_on_host(

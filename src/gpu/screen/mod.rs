@@ -49,18 +49,12 @@ pub(crate) struct GpuLearnt {
     lines: Vec<wgpu::Buffer>,
 }
 
-fn filled(gpu: &Gpu, label: &str, bytes: &[u8]) -> wgpu::Buffer {
-    let buffer = gpu.buffer(label, bytes.len() as u64, USAGE);
-    gpu.queue.write_buffer(&buffer, 0, bytes);
-    buffer
-}
-
 fn room_for(gpu: &Gpu, basis: &Basis, pieces: &[(Range<usize>, wgpu::Buffer)], directions: Vec<f32>) -> GpuLearnt {
     let (count, mut all) = (directions.len() / basis.shape.width, [&basis.directions[..], &directions].concat());
     all.resize(DIRECTIONS * basis.shape.width, 0.0);
     let sizes = pieces.iter().map(|(blocks, _)| (blocks.len() * count.div_ceil(2) * size_of::<Line>()) as u64);
     let lines = sizes.filter(|&size| size > 0).map(|size| gpu.buffer("learnt lines", size, USAGE)).collect();
-    GpuLearnt { directions, count, all_directions: filled(gpu, "directions", bytemuck::cast_slice(&all)), lines }
+    GpuLearnt { directions, count, all_directions: gpu.filled("directions", bytemuck::cast_slice(&all)), lines }
 }
 
 impl GpuSketch {
@@ -99,7 +93,7 @@ impl GpuSketch {
                 ids: head.ids(),
                 scale: head.scale(),
                 soft_cap: head.soft_cap(),
-                rotation: filled(gpu, "rotation", bytemuck::cast_slice(&basis.rotation.0)),
+                rotation: gpu.filled("rotation", bytemuck::cast_slice(&basis.rotation.0)),
                 learnt: Mutex::new(Arc::new(room_for(gpu, basis, &pieces, Vec::new()))),
                 pieces,
             }
