@@ -5,15 +5,15 @@
 use std::cell::LazyCell;
 use std::time::Duration;
 
-use bookend::bench::gather::Case;
-use bookend::bench::random::Random;
-use bookend::bench::{Op, measure, random_model};
+use bookend::bench::{Case, Op, random_model};
 use bookend::{Device, DeviceKind, Engine, Format, Options};
 use criterion::{Criterion, SamplingMode, Throughput};
+use pollster::block_on;
 
 const ROWS: usize = 128_256;
 const WIDTH: usize = 2048;
-const GATHERS: [(&str, Op); 7] = [
+const OPS: [(&str, Op); 8] = [
+    ("project", Op::Project),
     ("embed", Op::Embed),
     ("channel-first", Op::ChannelFirst),
     ("fused", Op::Fused),
@@ -31,30 +31,24 @@ fn ends(criterion: &mut Criterion) {
             // Made only if the filter picks one of its cases.
             let vocab = LazyCell::new(|| engine.load(&random_model(format, ROWS, WIDTH).unwrap()).unwrap());
             let row_bytes = (WIDTH / format.block_weights() * format.block_bytes()) as u64;
-            let mut random = Random::new(0);
-
-            let mut group = criterion.benchmark_group(format!("project/{device}/{format}"));
-            group.sampling_mode(SamplingMode::Flat).throughput(Throughput::BytesDecimal(ROWS as u64 * row_bytes));
-            for batch in [1, 8, 64] {
-                let checked = LazyCell::new(|| measure(&engine, &vocab, Op::Project, batch).unwrap());
-                let (hidden, mut logits) = (random.normals(batch * WIDTH), vec![0.0; batch * ROWS]);
-                group.bench_function(batch.to_string(), |bencher| {
-                    LazyCell::force(&checked);
-                    bencher.iter(|| vocab.project(&hidden, &mut logits).unwrap());
-                });
-            }
-            group.finish();
-
             for (name, op) in
-                GATHERS.into_iter().filter(|&(_, op)| format == Format::F32 || !matches!(op, Op::Backward | Op::Update))
+                OPS.into_iter().filter(|&(_, op)| format == Format::F32 || !matches!(op, Op::Backward | Op::Update))
             {
                 let mut group = criterion.benchmark_group(format!("{name}/{device}/{format}"));
-                for batch in [1, 256] {
+                for &batch in if op == Op::Project { &[1, 8, 64][..] } else { &[1, 256] } {
                     let mut case = None;
-                    group.throughput(Throughput::Elements(batch as u64));
+                    match op {
+                        Op::Project => group
+                            .sampling_mode(SamplingMode::Flat)
+                            .throughput(Throughput::BytesDecimal(ROWS as u64 * row_bytes)),
+                        _ => group.throughput(Throughput::Elements(batch as u64)),
+                    };
                     group.bench_function(batch.to_string(), |bencher| {
-                        let case = case.get_or_insert_with(|| Case::new(&engine, &vocab, op, batch).unwrap());
-                        bencher.iter_custom(|calls| (0..calls).map(|_| case.run().unwrap()).sum());
+                        let vocabs = std::slice::from_ref(&*vocab);
+                        let case =
+                            case.get_or_insert_with(|| block_on(Case::new(&engine, vocabs, op, batch, None)).unwrap());
+                        let mut call = || Duration::from_secs_f64(block_on(case.run(1)).unwrap() / 1e3);
+                        bencher.iter_custom(|calls| (0..calls).map(|_| call()).sum());
                     });
                 }
                 group.finish();

@@ -23,7 +23,7 @@ struct Params {
 }
 
 @group(0) @binding(1) var<uniform> params: Params;
-@group(0) @binding(2) var<storage, read> staged: array<vec4f>;
+@group(0) @binding(2) var<storage, read> staged: array<vec4u>;
 @group(0) @binding(4) var<storage, read> bias: array<f32>;
 
 // Past the last row or token, a kernel works on the last again, and `store_logit` drops the result.

@@ -1,5 +1,5 @@
 // Copies hidden states into the order in which a projection kernel reads them, so that its loads are aligned and
-// coalesced whatever the format, the width and the caller's offset. A workgroup copies THREADS quads of one token.
+// coalesced whatever the format, the width and the caller's offset. Another file has the entry point.
 //
 // Binding 1: Params. Binding 2: the caller's states. Binding 3: the staged states, padded with zeros to whole spans.
 
@@ -14,7 +14,7 @@ struct Params {
 
 @group(0) @binding(1) var<uniform> params: Params;
 @group(0) @binding(2) var<storage, read> hidden: array<u32>;
-@group(0) @binding(3) var<storage, read_write> staged: array<vec4f>;
+@group(0) @binding(3) var<storage, read_write> staged: array<vec4u>;
 
 // Infinity becomes NaN, which a soft-cap cannot hide from the sampler.
 fn value(at: u32) -> f32 {
@@ -23,18 +23,4 @@ fn value(at: u32) -> f32 {
         bits = bitcast<u32>(halves(bits >> (at % 2u * 16u)).x);
     }
     return bitcast<f32>(select(bits, bits | 0x00400000u, (bits & 0x7F800000u) == 0x7F800000u));
-}
-
-@compute @workgroup_size(THREADS)
-fn main(@builtin(global_invocation_id) id: vec3u) {
-    let span = id.x / QUADS;
-    let quad = id.x % QUADS;
-    if span >= SPANS {
-        return;
-    }
-    let columns = quad_column(span, quad) + vec4(0u, 1u, 2u, 3u);
-    let at = params.first_value + id.y * WIDTH + min(columns, vec4(WIDTH - 1u));
-    let values = vec4(value(at.x), value(at.y), value(at.z), value(at.w));
-    let slot = id.y * SPANS * QUADS + span * params.span_stride + quad * params.quad_stride;
-    staged[slot] = select(vec4f(), values, columns < vec4(WIDTH));
 }

@@ -1,7 +1,7 @@
 // Small batches, bound by bandwidth. A workgroup is TEAMS teams of LANES threads. A team multiplies ROWS rows by
 // TOKENS tokens: its threads take adjacent spans, so that their loads coalesce, with one load in flight for each row.
 //
-// Bindings: table.wgsl and finish.wgsl. States are staged as [token][quad][span].
+// Bindings: table.wgsl and finish.wgsl. Another file gives `multiply`, which adds a span to the sums.
 
 const SUMS = ROWS * TOKENS;
 // One slot when a team is one thread and has nothing to add up.
@@ -12,22 +12,6 @@ var<workgroup> partials: array<f32, SLOTS>;
 var<private> loaded: array<Loaded, ROWS>;
 var<private> tokens: array<u32, TOKENS>;
 var<private> sums: array<array<f32, ROWS>, TOKENS>;
-
-fn multiply(span: u32, quad: u32) {
-    if quad >= QUADS {
-        return;
-    }
-    var weights: array<vec4f, ROWS>;
-    for (var r = 0u; r < ROWS; r++) {
-        weights[r] = row_weights(loaded[r], span, quad);
-    }
-    for (var t = 0u; t < TOKENS; t++) {
-        let values = staged[tokens[t] + quad * SPANS + span];
-        for (var r = 0u; r < ROWS; r++) {
-            sums[t][r] += dot(weights[r], values);
-        }
-    }
-}
 
 // One workgroup's rows and tokens. A barrier must come between two calls.
 fn stream(group_row: u32, first_token: u32, thread: u32) {
@@ -42,15 +26,7 @@ fn stream(group_row: u32, first_token: u32, thread: u32) {
         for (var r = 0u; r < ROWS; r++) {
             loaded[r] = load_row(first_row + r, span);
         }
-        // Unrolled by hand: compilers leave so long a loop rolled, and then decode with variable shifts.
-        multiply(span, 0u);
-        multiply(span, 1u);
-        multiply(span, 2u);
-        multiply(span, 3u);
-        multiply(span, 4u);
-        multiply(span, 5u);
-        multiply(span, 6u);
-        multiply(span, 7u);
+        multiply(span);
     }
 
     if LANES == 1u {

@@ -28,7 +28,7 @@ fn fill_tiles(thread: u32, first_row: u32, first_token: u32, first_span: u32) {
         let token = i / STEP_QUADS;
         let quad = i % STEP_QUADS;
         let at = min(first_span * QUADS + quad, SPANS * QUADS - 1u);
-        hidden_tile[quad * TILE_TOKENS + (token ^ quad)] = staged[token_address(first_token + token) + at];
+        hidden_tile[quad * TILE_TOKENS + (token ^ quad)] = bitcast<vec4f>(staged[token_address(first_token + token) + at]);
     }
 }
 

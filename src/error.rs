@@ -11,7 +11,6 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Error {
     kind: ErrorKind,
     message: String,
-    #[cfg_attr(not(feature = "gpu"), allow(dead_code))]
     out_of_memory: bool,
 }
 
@@ -47,7 +46,6 @@ impl Error {
         Error { kind: ErrorKind::Device, message: format!("{device}: out of memory"), out_of_memory: true }
     }
 
-    #[cfg(feature = "gpu")]
     pub(crate) fn is_out_of_memory(&self) -> bool {
         self.out_of_memory
     }

@@ -23,7 +23,7 @@
 //! ```
 //!
 //! # Features
-//! All but `capi` are on by default.
+//! The first three are on by default.
 //!
 //! | Feature | Adds |
 //! |---|---|
@@ -31,15 +31,15 @@
 //! | `hub` | models by Hugging Face id |
 //! | `cli` | the `bookend` command |
 //! | `capi` | the C functions of `include/bookend.h` |
+//! | `web` | the bindings of the npm package; no Rust API |
 
-// A browser has no files to open and no clock to benchmark with, so the code for those has no caller there. wgpu's
-// handles are not `Send` there either.
+// A browser has no files to map and no threads, so the code for those has no caller there. wgpu's handles are not
+// `Send` there either.
 #![cfg_attr(target_family = "wasm", allow(dead_code, clippy::arc_with_non_send_sync))]
 
 #[cfg(target_endian = "big")]
 compile_error!("model files are little-endian, and bookend reads them in place");
 
-#[cfg(not(target_family = "wasm"))]
 #[doc(hidden)]
 pub mod bench;
 #[cfg(all(any(feature = "capi", test), not(target_family = "wasm")))]
@@ -57,10 +57,14 @@ mod lookup;
 mod model;
 mod placement;
 mod progress;
+#[cfg(not(target_family = "wasm"))]
+mod replace;
 mod sample;
 mod screen;
 mod simd;
 mod table;
+#[cfg(all(feature = "web", target_family = "wasm"))]
+mod web;
 
 pub use device::{Device, DeviceInfo, DeviceKind};
 #[cfg(not(target_family = "wasm"))]

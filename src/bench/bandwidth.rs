@@ -1,77 +1,52 @@
-//! How fast a device can read memory and do nothing with it: the ceiling of a projection at batch 1.
+//! How fast the CPU can read memory and do nothing with it: the ceiling of a projection at batch 1.
 
 use std::hint::black_box;
-use std::time::Instant;
+use std::sync::Arc;
 
-use super::median;
-use crate::Engine;
+use web_time::Instant;
+
+use super::clock::ms_since;
 use crate::cpu::Cpu;
 use crate::cpu::threads::Grain;
 use crate::error::Result;
 use crate::simd::{Simd, vectorised, with_simd};
+use crate::{Engine, Format};
 
-/// Well past any cache.
-const BYTES: usize = 512 << 20;
+/// Well past any cache. A phone's browser has less to give.
+const BYTES: usize = if cfg!(target_family = "wasm") { 128 << 20 } else { 512 << 20 };
 const LINE: usize = 64;
-const ROUNDS: usize = 11;
 
-/// Memory on an engine's device, to read in each way that might be the fastest.
+/// Random bytes, to read in each way that might be the fastest.
 pub struct Reader {
-    engine: Engine,
-    lines: Vec<[u8; LINE]>,
-    #[cfg(feature = "gpu")]
-    resident: Option<(crate::gpu::Resident, usize)>,
+    cpu: Arc<Cpu>,
+    bytes: Vec<u8>,
 }
 
 impl Reader {
-    /// Fills the memory.
     pub fn new(engine: &Engine) -> Result<Self> {
-        let engine = engine.clone();
-        #[cfg(feature = "gpu")]
-        if let Some(gpu) = engine.gpus.first() {
-            let bytes = if gpu.info.kind == crate::DeviceKind::Software { BYTES / 16 } else { BYTES };
-            // Random, as some GPUs compress their memory.
-            let table = super::random::table(crate::Format::F32, bytes / 256, 64, 0)?;
-            let resident = pollster::block_on(crate::gpu::Resident::upload(gpu, &table))?;
-            return Ok(Reader { engine, lines: Vec::new(), resident: Some((resident, bytes)) });
-        }
-        Ok(Reader {
-            engine,
-            lines: vec![[1; LINE]; BYTES / LINE],
-            #[cfg(feature = "gpu")]
-            resident: None,
-        })
+        Ok(Reader { cpu: engine.cpu.clone(), bytes: super::random::bytes(Format::SFP, BYTES >> 16, 1 << 16, 0)? })
     }
 
-    /// Reads it once in each way, and gives the GB/s of each. Empty for a GPU with no timestamps.
-    pub fn round(&self) -> Result<Vec<f64>> {
-        #[cfg(feature = "gpu")]
-        if let (Some(gpu), Some((resident, bytes))) = (self.engine.gpus.first(), &self.resident) {
-            let timer = crate::gpu::timer::Timer::new(gpu);
-            return timer
-                .iter()
-                .map(|timer| Ok(*bytes as f64 / pollster::block_on(timer.read(resident))? / 1e6))
-                .collect();
-        }
+    /// Reads it once in each way, and gives the GB/s of each.
+    pub fn round(&self) -> Vec<f64> {
         let rate = |read: fn(&Cpu, &[[u8; LINE]])| {
             let start = Instant::now();
-            read(&self.engine.cpu, &self.lines);
-            BYTES as f64 / start.elapsed().as_secs_f64() / 1e9
+            read(&self.cpu, self.bytes.as_chunks().0);
+            BYTES as f64 / ms_since(start) / 1e6
         };
-        Ok([read::<1, 0>, read::<4, 0>, read::<8, 0>, read::<2, 16>, read::<4, 16>, read::<8, 8>].map(rate).into())
+        [read::<1, 0>, read::<4, 0>, read::<8, 0>, read::<2, 16>, read::<4, 16>, read::<8, 8>].map(rate).into()
     }
-}
 
-/// The median GB/s of the fastest way to read, or `None` for a GPU with no timestamps.
-pub fn read_bandwidth(engine: &Engine) -> Result<Option<f64>> {
-    let reader = Reader::new(engine)?;
-    let rounds = (0..ROUNDS).map(|_| reader.round()).collect::<Result<Vec<_>>>()?;
-    let of_way = |way: usize| {
-        let mut rates: Vec<_> = rounds.iter().map(|round| round[way]).collect();
-        rates.sort_by(f64::total_cmp);
-        median(&rates)
-    };
-    Ok((0..rounds[0].len()).map(of_way).reduce(f64::max))
+    /// The milliseconds of random reads, each at an address that needs the one before. `shaders/chase.wgsl` is the twin.
+    pub(super) fn chase(&self, reads: u32, seed: u32) -> f64 {
+        let (words, start) = (self.bytes.as_chunks().0, Instant::now());
+        let next = |word: u32, read: u32| {
+            let at = word.wrapping_add(read).wrapping_mul(0x9E37_79B9) >> (32 - words.len().ilog2());
+            u32::from_le_bytes(words[at as usize])
+        };
+        black_box((0..reads).fold(seed, next));
+        ms_since(start)
+    }
 }
 
 /// Each thread reads from `STREAMS` distant places in turn, and prefetches `AHEAD` lines on.

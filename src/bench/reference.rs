@@ -1,18 +1,12 @@
 //! The right answers: reference decoders, and sums in f64.
 
 use crate::error::{Result, ensure};
-use crate::format::Format;
 use crate::table::{Embedding, Head};
 
 /// The relative L2 error allowed where hidden states stay f32.
 pub(crate) const EXACT: f64 = 1e-5;
 /// What ggml's rounding of Gaussian states to bytes comes to at most, over a few hundred logits.
 const GGML: f64 = 8e-3;
-
-/// Whether a format has CPU kernels that round the states.
-pub(crate) fn may_round(format: Format) -> bool {
-    matches!(format, Format::Q8_0 | Format::Q4_0 | Format::Q6_K | Format::Q5_K | Format::Q4_K)
-}
 
 pub(crate) fn row(embedding: &Embedding, id: u32) -> Vec<f32> {
     let row = id as usize - embedding.ids().start;
@@ -68,19 +62,24 @@ pub(crate) fn check_rows(embedding: &Embedding, ids: &[u32], rows: &[f32]) -> Re
 }
 
 /// Holds the logits of a few hundred rows, from the first to the last, to the reference.
-pub(super) fn check_logits(head: &Head, hidden: &[f32], found: &[f32]) -> Result<()> {
+pub(super) fn check_logits(head: &Head, hidden: &[f32], found: &[f32], exact: bool) -> Result<()> {
     let rows = head.table().rows();
     let checked = (0..rows).step_by(rows.div_ceil(251)).chain([rows - 1]);
     let pairs = checked.flat_map(|row| found[row..].iter().step_by(rows).copied().zip(logits(head, row, hidden)));
-    check("the logits", pairs, if may_round(head.table().format()) { GGML } else { EXACT })
+    check("the logits", pairs, if head.table().format().may_round() && !exact { GGML } else { EXACT })
 }
 
 /// Holds drawn tokens to being among the `top_k` best of logits that have been checked, give or take their rounding.
-pub(super) fn check_tokens(head: &Head, logits: &[f32], tokens: &[u32], top_k: usize) -> Result<()> {
+pub(super) fn check_tokens(head: &Head, logits: &[f32], tokens: &[u32], top_k: usize, exact: bool) -> Result<()> {
     for (logits, &token) in logits.chunks_exact(head.table().rows()).zip(tokens) {
-        let slack = GGML as f32 * crate::simd::largest(logits);
+        let slack = if exact { EXACT } else { GGML } as f32 * crate::simd::largest(logits);
         let better = logits[..head.tokens()].iter().filter(|&&logit| logit > logits[token as usize] + slack).count();
         ensure!(better < top_k, Device, "token {token} was drawn, but {better} are better, with a top-k of {top_k}");
     }
     Ok(())
+}
+
+/// After a fault, answers and times would be the CPU's under the GPU's name.
+pub(super) fn check_no_fault(vocab: &crate::Vocabulary) -> Result<()> {
+    vocab.fault().map_or(Ok(()), |fault| Err(fault.clone()))
 }

@@ -3,6 +3,7 @@
 use super::parts::{EmbeddingPart, Parts};
 use super::together::Job;
 use crate::cpu::{Cpu, Source};
+use crate::error::Result;
 use crate::lookup::{Bags, Grid, Groups, STAGED_VALUES, cut};
 
 /// By default, distinct rows are gathered once where they come back from a GPU, and at most this share are distinct.
@@ -53,7 +54,7 @@ impl Job for Gather<'_> {
 
 impl Parts {
     /// The model has an embedding, and `out` holds `grid`.
-    pub async fn gather(&self, bags: Bags<'_>, grid: Grid, out: &mut [u8], deduplicate: Option<bool>) {
+    pub async fn gather(&self, bags: Bags<'_>, grid: Grid, out: &mut [u8], deduplicate: Option<bool>) -> Result<()> {
         let (cpu, part) = (&*self.cpu, &self.embedding[0]);
         let is_direct = self.embedding.len() == 1 && part.can_gather(bags);
         let could_save = part.uses_gpu() && bags.ids.len() * grid.width > SAVED_VALUES;
@@ -66,18 +67,19 @@ impl Parts {
             // What would come back without it is a vector for each token, which may be in 16 bits.
             let saves = (4 * ids.len()) as f32 <= DISTINCT_SHARE * (grid.tokens * grid.value_bytes()) as f32;
             if is_direct && !deduplicate.unwrap_or(saves) {
-                self.run(&mut [Gather { cpu, part, bags, grid, out }]).await;
+                self.run(&mut [Gather { cpu, part, bags, grid, out }]).await?;
                 continue;
             }
             let mut scratch = cpu.scratch();
             let staged = scratch.floats(ids.len() * grid.width);
-            self.gather_sorted(&ids, grid.width, staged).await;
+            self.gather_sorted(&ids, grid.width, staged).await?;
             cpu.gather(Source::floats(staged, grid.width), Bags { ids: &slots, ..bags }, grid, out);
         }
+        Ok(())
     }
 
     /// The first and last parts also take the ids that none holds, and give zeros for them.
-    async fn gather_sorted(&self, mut ids: &[u32], width: usize, mut rows: &mut [f32]) {
+    async fn gather_sorted(&self, mut ids: &[u32], width: usize, mut rows: &mut [f32]) -> Result<()> {
         let mut jobs = Vec::new();
         for (index, part) in self.embedding.iter().enumerate() {
             let is_last = index + 1 == self.embedding.len();
@@ -87,6 +89,6 @@ impl Parts {
                 jobs.push(Gather { cpu: &self.cpu, part, bags, grid, out });
             }
         }
-        self.run(&mut jobs).await;
+        self.run(&mut jobs).await
     }
 }

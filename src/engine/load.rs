@@ -94,7 +94,8 @@ impl Loader<'_> {
             let mut loaded = HeadPart::on_cpu(end.clone());
             if let Some(index) = part.gpu.filter(|_| part.tier != Tier::Sketch) {
                 let (link, (table, resident)) = (links[index].clone(), self.table(end.table(), part, index).await?);
-                let on_gpu = GpuHead::new(&link.gpu, &end, resident).await.map_err(on(index))?;
+                let on_gpu =
+                    GpuHead::new(&link.gpu, &end, resident, self.engine.options.is_exact()).await.map_err(on(index))?;
                 shaders[index].extend(on_gpu.shaders(&link.gpu));
                 (loaded.end, loaded.on_gpu) = (end.with_table(Some(table)), Some((link, on_gpu)));
             }

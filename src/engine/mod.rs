@@ -24,12 +24,14 @@ use parts::{EmbeddingPart, HeadPart, Parts};
 use together::Waiters;
 pub use train::{Optimizer, SparseGradient, TrainableTable};
 pub use vocabulary::Vocabulary;
+#[cfg(all(feature = "web", target_family = "wasm"))]
+pub(crate) use vocabulary::check_hidden;
 
 use crate::cpu::{Cpu, Threads};
 use crate::device::{Device, DeviceInfo, DeviceKind};
 use crate::error::{Result, ensure};
 #[cfg(feature = "gpu")]
-use crate::gpu::Gpu;
+use crate::gpu::{Gpu, tuning::Kernel, winners};
 use crate::model::Model;
 use crate::placement::{self, Offer, Placement, Tables, Tier};
 use crate::simd::Isa;
@@ -135,9 +137,17 @@ impl Engine {
     async fn open(&mut self, survey: &Survey, first: Option<usize>) -> Result<()> {
         let others = self.options.spill_to.iter().map(|device| Ok(placement::choose(&survey.devices, device)?.0));
         let chosen = first.map(Ok).into_iter().chain(others).collect::<Result<Vec<_>>>()?;
-        for adapter in chosen.into_iter().filter_map(|index| survey.adapters[index].as_ref()) {
-            match Gpu::open(adapter, self.options.max_binding).await {
-                Ok(gpu) => self.gpus.push(Arc::new(gpu)),
+        for (info, adapter) in
+            chosen.into_iter().filter_map(|at| Some((&survey.devices[at], survey.adapters[at].as_ref()?)))
+        {
+            let winners = self.winners(info);
+            let won =
+                winners.iter().flat_map(|winner| &winner.kernels).any(|kernel| matches!(kernel, Kernel::Matrices(_)));
+            match Gpu::open(adapter, self.options.max_binding, won || self.options.tunes).await {
+                Ok(mut gpu) => {
+                    gpu.winners = winners;
+                    self.gpus.push(Arc::new(gpu));
+                }
                 Err(error) if self.options.device != Device::Auto || error.kind() == crate::ErrorKind::Input => {
                     return Err(error);
                 }
@@ -152,9 +162,23 @@ impl Engine {
         Ok(())
     }
 
+    #[cfg(feature = "gpu")]
+    fn winners(&self, adapter: &DeviceInfo) -> Vec<winners::Winner> {
+        if self.options.untuned { Vec::new() } else { winners::load(adapter) }
+    }
+
+    /// An engine on a device that is open already.
+    #[cfg(feature = "gpu")]
+    pub(crate) fn on_gpu(mut gpu: Gpu, options: Options) -> Result<Self> {
+        let mut engine = Engine::on_cpu(options.device(Device::Gpu))?;
+        gpu.winners = engine.winners(&gpu.info);
+        engine.gpus.push(Arc::new(gpu));
+        engine.options.records = true;
+        Ok(engine)
+    }
+
     fn on_cpu(options: Options) -> Result<Self> {
-        let bits = options.screening().unwrap_or(2);
-        ensure!((2..=4).contains(&bits), Input, "a sketch of {bits} bits was asked for; use 2, 3 or 4");
+        options.check()?;
         let threads =
             options.pool.clone().map_or_else(|| Threads::new(options.threads), |pool| Ok(Threads::App(pool)))?;
         Ok(Engine {
@@ -171,6 +195,13 @@ impl Engine {
     /// The device that this engine prefers.
     pub fn device(&self) -> DeviceInfo {
         self.offers().into_iter().next().map_or_else(|| cpu_info(self.cpu.isa), |offer| offer.info)
+    }
+
+    pub(crate) fn is_tuned(&self) -> bool {
+        #[cfg(feature = "gpu")]
+        return self.gpus.iter().any(|gpu| !gpu.winners.is_empty());
+        #[cfg(not(feature = "gpu"))]
+        false
     }
 
     fn offers(&self) -> Vec<Offer> {
@@ -226,7 +257,7 @@ impl Engine {
         Ok(Vocabulary {
             model: model.clone(),
             parts: Arc::new(parts),
-            precision: if self.options.screening().is_some() { Precision::Exact } else { self.options.precision },
+            precision: if self.options.is_exact() { Precision::Exact } else { self.options.precision },
             deduplicate: self.options.deduplicate,
             placement: Arc::new(placement),
         })

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::device::Device;
+use crate::error::{Result, ensure};
 use crate::placement::{Tier, Wishes};
 use crate::sample::Sampling;
 use crate::screen::Goal;
@@ -45,6 +46,10 @@ pub struct Options {
     pub(crate) deduplicate: Option<bool>,
     /// The device is the app's own.
     pub(crate) records: bool,
+    /// Whether stored tuning is left unread.
+    pub(crate) untuned: bool,
+    /// Whether GPUs open with all that any kernel needs.
+    pub(crate) tunes: bool,
     batch: usize,
     row_cache: Option<u64>,
     /// The bits that suit the settings that were given, and those that were chosen.
@@ -149,6 +154,23 @@ impl Options {
     /// to the host, and it halves their bytes. A gather that no one dispatch can do, such as from a split table, always does.
     pub fn deduplicate(self, always: bool) -> Self {
         Options { deduplicate: Some(always), ..self }
+    }
+
+    /// Says whether GPUs use the kernels that `bookend tune` has stored for their adapter and driver. They do by
+    /// default. With `false`, no file is read.
+    pub fn tuning(self, stored: bool) -> Self {
+        Options { untuned: !stored, ..self }
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        let bits = self.screening().unwrap_or(2);
+        ensure!((2..=4).contains(&bits), Input, "a sketch of {bits} bits was asked for; use 2, 3 or 4");
+        Ok(())
+    }
+
+    /// Whether states must stay f32.
+    pub(crate) fn is_exact(&self) -> bool {
+        self.precision == Precision::Exact || self.screening().is_some()
     }
 
     /// The sketch's bits, if the head is to be screened.

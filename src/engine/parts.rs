@@ -8,9 +8,10 @@ use super::link::Link;
 use super::screen::Screen;
 use super::together::{Job, Waiters};
 use crate::cpu::Cpu;
+use crate::error::Result;
 #[cfg(feature = "gpu")]
 use crate::gpu::{GpuEmbedding, GpuHead, RowCache};
-use crate::table::{Embedding, Head};
+use crate::table::{Embedding, Head, Table};
 
 pub(crate) struct Parts {
     pub cpu: Arc<Cpu>,
@@ -137,19 +138,38 @@ impl Parts {
     }
 
     /// Gives each part of the head that no GPU has a share in a sketch on the host.
-    pub(super) fn sketch_on_host(&mut self, bits: Option<u32>) -> crate::Result<()> {
+    pub(super) fn sketch_on_host(&mut self, bits: Option<u32>) -> Result<()> {
         for (part, bits) in self.head.iter_mut().filter(|part| part.link().is_none()).zip(bits.iter().cycle()) {
             part.screen = Screen::on_host(&self.cpu, part, *bits as usize)?;
         }
         Ok(())
     }
 
-    pub(super) async fn run(&self, jobs: &mut [impl Job]) {
-        self.waiters.run(self.links.len(), jobs).await;
+    /// Fails only where a GPU does, and the host has no rows to take over with.
+    pub(super) async fn run(&self, jobs: &mut [impl Job]) -> Result<()> {
+        let mut tables = self.head.iter().map(|part| part.end.table());
+        if tables.all(Table::is_on_host) && self.embedding.iter().all(|part| part.end.table().is_on_host()) {
+            self.waiters.run(self.links.len(), jobs).await;
+            return Ok(());
+        }
+        for job in jobs.iter_mut().filter(|job| job.has_gpu()) {
+            job.on_gpu().await;
+        }
+        self.links.iter().find_map(|link| link.fault()).map_or(Ok(()), |fault| Err(fault.clone()))
+    }
+
+    /// Frees the tables' buffers in a browser. No call may follow.
+    pub fn destroy(&self) {
+        #[cfg(feature = "gpu")]
+        {
+            let embeddings = self.embedding.iter().filter_map(|part| part.on_gpu.as_ref()).map(|(_, end)| &end.table);
+            let heads = self.head.iter().filter_map(|part| part.on_gpu.as_ref()).map(|(_, end)| &end.table);
+            embeddings.chain(heads).for_each(|table| table.destroy());
+        }
     }
 
     /// The model has a head, and the lengths are right.
-    pub async fn project(&self, hidden: &[f32], logits: &mut [f32], exact: bool) {
+    pub async fn project(&self, hidden: &[f32], logits: &mut [f32], exact: bool) -> Result<()> {
         let rows = |part: &HeadPart| part.end.table().rows();
         let job = |part| Project { cpu: &self.cpu, part, hidden, logits: Vec::new(), exact };
         let mut jobs: Vec<_> = self.head.iter().map(job).collect();
@@ -158,6 +178,6 @@ impl Parts {
                 job.logits.extend(rest.split_off_mut(..rows(job.part)));
             }
         }
-        self.run(&mut jobs).await;
+        self.run(&mut jobs).await
     }
 }

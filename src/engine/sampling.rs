@@ -173,7 +173,7 @@ impl Vocabulary {
             }];
             let requests = asked.iter().map(|&(sampler, query)| sampler.request(want(sampler, query), size, 0));
             let requests = requests.collect::<Result<Vec<_>>>()?;
-            let mut found = self.search(&hidden[answers.len() * width..][..asked.len() * width], &requests).await;
+            let mut found = self.search(&hidden[answers.len() * width..][..asked.len() * width], &requests).await?;
             for &(sampler, query) in asked {
                 let partial = |(part, found): (&HeadPart, &mut std::vec::IntoIter<Found>)| {
                     Partial::new(part.end.ids(), all.clone(), sampler, query, found.next().unwrap_or_default())
@@ -191,11 +191,11 @@ impl Vocabulary {
     }
 
     /// Each part's answers, in order. Parts that are all padding, which come last, give none.
-    async fn search(&self, hidden: &[f32], requests: &[Request<'_>]) -> Vec<std::vec::IntoIter<Found>> {
+    async fn search(&self, hidden: &[f32], requests: &[Request<'_>]) -> Result<Vec<std::vec::IntoIter<Found>>> {
         let (parts, exact) = (&*self.parts, self.precision == Precision::Exact);
         let mut jobs: Vec<_> =
             parts.head.iter().filter_map(|part| Search::new(parts, part, hidden, requests, exact)).collect();
-        parts.run(&mut jobs).await;
+        parts.run(&mut jobs).await?;
         for job in &mut jobs {
             if let Some(screen) = &job.part.screen {
                 job.work.bytes_read += screen.adapt(&parts.cpu, job.part).await;
@@ -205,6 +205,6 @@ impl Vocabulary {
         parts.count(jobs.iter().map(|job| job.work).fold(states, Counters::beside));
         let mut found: Vec<_> = jobs.into_iter().map(|job| job.found.into_iter()).collect();
         found.resize_with(parts.head.len(), Default::default);
-        found
+        Ok(found)
     }
 }

@@ -115,7 +115,9 @@ impl Search<'_> {
     async fn answer_on_gpu(&mut self) -> Result<()> {
         let on_gpu = self.part.on_gpu.as_ref().map(|(link, end)| (&*link.gpu, end));
         let at_once = on_gpu.and_then(|(gpu, end)| end.states_at_once(gpu, self.ids.len(), self.requests));
-        if let Some(screen @ Screen { sketch: Sketch::Gpu(sketch), .. }) = &self.part.screen {
+        if let Some(screen @ Screen { sketch: Sketch::Gpu(sketch), .. }) = &self.part.screen
+            && (at_once.is_some() || self.part.end.table().is_on_host())
+        {
             for plan in &self.plans(screen) {
                 let sift = self.next_sift(screen, plan);
                 // The host also rescores for a head that is more than one submission could scan.

@@ -62,7 +62,7 @@ impl Vocabulary {
         Ok(())
     }
 
-    pub(super) fn check_ids(&self, ids: &[u32]) -> Result<()> {
+    pub(crate) fn check_ids(&self, ids: &[u32]) -> Result<()> {
         check_ids(ids, "table", self.model.embedding()?.all_rows())
     }
 
@@ -93,8 +93,7 @@ impl Vocabulary {
     pub async fn embed_async(&self, ids: &[u32], rows: &mut [f32]) -> Result<()> {
         check_output("rows", rows.len(), ids.len(), self.model.embedding()?.table().width())?;
         self.check_ids(ids)?;
-        self.gather(Bags::plain(ids), Grid::plain(ids.len(), self.model.width()), bytemuck::cast_slice_mut(rows)).await;
-        Ok(())
+        self.gather(Bags::plain(ids), Grid::plain(ids.len(), self.model.width()), bytemuck::cast_slice_mut(rows)).await
     }
 
     /// Writes each token's vector to `out`, in any [`RowLayout`], as f32, f16 or bf16. Decoding, the embedding scale
@@ -114,12 +113,11 @@ impl Vocabulary {
     pub async fn embed_into_async<T: Value>(&self, lookup: &Lookup, layout: RowLayout, out: &mut [T]) -> Result<()> {
         self.check_lookup(lookup)?;
         let grid = layout.grid(("out", out.len()), T::FORMAT, lookup.tokens(), self.model.width())?;
-        self.gather(lookup.bags(), grid, bytemuck::cast_slice_mut(out)).await;
-        Ok(())
+        self.gather(lookup.bags(), grid, bytemuck::cast_slice_mut(out)).await
     }
 
-    async fn gather(&self, bags: Bags<'_>, grid: Grid, out: &mut [u8]) {
-        self.parts.gather(bags, grid, out, self.deduplicate).await;
+    async fn gather(&self, bags: Bags<'_>, grid: Grid, out: &mut [u8]) -> Result<()> {
+        self.parts.gather(bags, grid, out, self.deduplicate).await
     }
 
     /// Writes the model's final logits, with its scale, bias and soft-cap, to `logits` as `[token][row]`.
@@ -141,13 +139,12 @@ impl Vocabulary {
         let head = self.model.head()?;
         let batch = check_hidden(hidden, head.table().width())?;
         check_output("logits", logits.len(), batch, head.table().rows())?;
-        self.parts.project(hidden, logits, self.precision == Precision::Exact).await;
-        Ok(())
+        self.parts.project(hidden, logits, self.precision == Precision::Exact).await
     }
 }
 
 /// The number of states, if they are whole and finite.
-pub(super) fn check_hidden(hidden: &[f32], width: usize) -> Result<usize> {
+pub(crate) fn check_hidden(hidden: &[f32], width: usize) -> Result<usize> {
     let len = hidden.len();
     ensure!(
         len.is_multiple_of(width),

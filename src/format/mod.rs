@@ -153,6 +153,11 @@ impl Format {
         matches!(self, Format::FP8 | Format::SFP | Format::MLX4 | Format::MLX8)
     }
 
+    /// Whether it has kernels that round hidden states.
+    pub(crate) fn may_round(self) -> bool {
+        matches!(self, Format::Q8_0 | Format::Q4_0 | Format::Q6_K | Format::Q5_K | Format::Q4_K)
+    }
+
     /// The names of all formats, for an error message.
     pub(crate) fn names() -> String {
         Format::ALL.iter().map(|format| format.name()).collect::<Vec<_>>().join(", ")

@@ -6,10 +6,11 @@ use futures_channel::oneshot;
 
 use super::adapter::describe;
 use super::host::Transfer;
-use super::import;
 use super::pipelines::Pipelines;
 use super::quirks::Quirks;
-use super::tuning::{Abilities, Kernel};
+use super::tuning::Abilities;
+use super::winners::Winner;
+use super::{import, matrices};
 use crate::device::DeviceInfo;
 use crate::error::{Error, Result, ensure, error};
 
@@ -28,8 +29,8 @@ pub(crate) struct Gpu {
     /// The most bytes in a binding. A multiple of [`BINDING_ALIGNMENT`].
     pub max_binding: u64,
     pub abilities: Abilities,
-    /// A kernel to use for every projection, in place of the defaults.
-    pub forced: Option<Kernel>,
+    /// The kernels that tuning found fastest.
+    pub winners: Vec<Winner>,
     pub quirks: Quirks,
     pub(super) import_alignment: Option<usize>,
     /// Set once the device is known to be lost.
@@ -39,10 +40,18 @@ pub(crate) struct Gpu {
     pub(super) idle: Mutex<Vec<Transfer>>,
 }
 
+/// Bytes on their way back from a submission.
+pub(crate) struct Reading {
+    buffer: wgpu::Buffer,
+    len: u64,
+    submission: Option<wgpu::SubmissionIndex>,
+    mapped: oneshot::Receiver<bool>,
+}
+
 impl Gpu {
     /// Opens a device of our own with the optional features and the large bindings that the adapter has.
-    pub async fn open(adapter: &wgpu::Adapter, max_binding: Option<u64>) -> Result<Gpu> {
-        let descriptor = wgpu::DeviceDescriptor {
+    pub async fn open(adapter: &wgpu::Adapter, max_binding: Option<u64>, with_matrices: bool) -> Result<Gpu> {
+        let mut descriptor = wgpu::DeviceDescriptor {
             label: Some("bookend"),
             required_features: adapter.features() & (wgpu::Features::SUBGROUP | wgpu::Features::TIMESTAMP_QUERY),
             required_limits: adapter.limits(),
@@ -50,10 +59,13 @@ impl Gpu {
             memory_hints: wgpu::MemoryHints::MemoryUsage,
             ..Default::default()
         };
+        let matrices = with_matrices.then(|| matrices::request(adapter, &mut descriptor)).flatten();
         let opened = import::request_device(adapter, &descriptor).await;
         let (device, queue) =
             opened.map_err(|cause| error!(Device, "could not open {}: {cause}", adapter.get_info().name))?;
-        Gpu::adopt(device, queue, max_binding).await
+        let mut gpu = Gpu::adopt(device, queue, max_binding).await?;
+        gpu.abilities.matrices = matrices;
+        Ok(gpu)
     }
 
     /// Uses a device as it is, and leaves its callbacks alone.
@@ -73,7 +85,7 @@ impl Gpu {
             info,
             max_binding: max_binding - max_binding % BINDING_ALIGNMENT,
             abilities: Abilities::BASELINE,
-            forced: None,
+            winners: Vec::new(),
             quirks: Quirks::default(),
             import_alignment: memory.import_alignment,
             lost: OnceLock::new(),
@@ -137,21 +149,23 @@ impl Gpu {
         if submission.is_none() && !cfg!(target_family = "wasm") { Err(self.lose()) } else { Ok(()) }
     }
 
-    /// Waits for a submission, then hands the first `len` bytes of a mappable buffer to `take`.
-    pub async fn read<T>(
-        &self,
-        buffer: &wgpu::Buffer,
-        len: u64,
-        submission: Option<wgpu::SubmissionIndex>,
-        take: impl FnOnce(&[u8]) -> T,
-    ) -> Result<T> {
-        let (sender, mapped) = oneshot::channel();
-        self.checked(|| buffer.map_async(wgpu::MapMode::Read, ..len, |outcome| drop(sender.send(outcome)))).await?;
+    /// Submits an encoder that fills the first `len` bytes of a mappable buffer, and asks for them. In a browser, any
+    /// wait between the two would cost a trip to the GPU's process.
+    pub fn submit_to_read(&self, encoder: wgpu::CommandEncoder, buffer: wgpu::Buffer, len: u64) -> Reading {
+        let ((sender, mapped), submission) = (oneshot::channel(), self.queue.submit([encoder.finish()]));
+        buffer.map_async(wgpu::MapMode::Read, ..len, |outcome| _ = sender.send(outcome.is_ok()));
+        Reading { buffer, len, submission, mapped }
+    }
+
+    /// Waits for those bytes, and hands them to `take`.
+    pub async fn read<T>(&self, reading: Reading, take: impl FnOnce(&[u8]) -> T) -> Result<T> {
+        let Reading { buffer, len, submission, mapped } = reading;
         self.wait(submission)?;
-        let outcome = mapped.await.map_err(|_| self.lose())?;
-        outcome.map_err(|_| self.lose())?;
+        if mapped.await != Ok(true) {
+            return Err(self.lose());
+        }
         let value = take(&buffer.get_mapped_range(..len).map_err(|cause| self.fault(cause))?);
-        self.checked(|| buffer.unmap()).await?;
+        self.checked_now(|| buffer.unmap())?;
         Ok(value)
     }
 

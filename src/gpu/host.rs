@@ -67,10 +67,10 @@ impl Gpu {
                 None,
             );
             encoder.copy_buffer_to_buffer(&output, 0, &readback, 0, size);
-            (transfer, readback, self.queue.submit([encoder.finish()]))
+            (transfer, self.submit_to_read(encoder, readback, size))
         };
-        let (transfer, readback, submission) = self.checked(submit).await?;
-        let taken = self.read(&readback, size, submission, take).await?;
+        let (transfer, reading) = self.checked(submit).await?;
+        let taken = self.read(reading, take).await?;
         self.idle.lock().unwrap_or_else(PoisonError::into_inner).push(transfer);
         Ok(taken)
     }

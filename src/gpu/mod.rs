@@ -11,6 +11,7 @@ mod dispatch;
 mod gather;
 mod host;
 mod import;
+pub(crate) mod matrices;
 mod pipelines;
 mod project;
 pub(crate) mod quirks;
@@ -26,6 +27,7 @@ pub(crate) mod timer;
 mod trainable;
 mod trial;
 pub(crate) mod tuning;
+pub(crate) mod winners;
 mod workspace;
 
 pub(crate) use adapter::adapters;

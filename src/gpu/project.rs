@@ -8,6 +8,7 @@ use super::dispatch::{Binding, Dispatch, Place, whole};
 use super::resident::Resident;
 use super::shader::{Decoder, Shader, THREADS};
 use super::tuning::{Kernel, products_per_submission};
+use super::winners;
 use super::workspace::{Scratch, Workspace};
 use crate::error::Result;
 use crate::lookup::cut;
@@ -20,12 +21,17 @@ const SLAB_TOKENS: usize = 256;
 /// The most host memory that one submission reads: a tenth of a second over a card's bus.
 const SHARED_BYTES: usize = 1 << 30;
 
+#[derive(Clone)]
 pub(crate) struct GpuHead {
     pub table: Arc<Resident>,
     /// For each piece of the table, or empty.
     bias: Vec<wgpu::Buffer>,
     scale: f32,
     soft_cap: Option<f32>,
+    /// Whether states must stay f32.
+    exact: bool,
+    /// A kernel to use at every batch size, to time or test it.
+    pub forced: Option<Kernel>,
 }
 
 /// Where hidden states start, as `[token][width]`.
@@ -67,26 +73,32 @@ impl Listed {
 }
 
 impl GpuHead {
-    pub async fn new(gpu: &Gpu, head: &Head, table: Arc<Resident>) -> Result<Self> {
+    pub async fn new(gpu: &Gpu, head: &Head, table: Arc<Resident>, exact: bool) -> Result<Self> {
         let upload = |values: &[f32]| gpu.filled("bias", bytemuck::cast_slice(values));
         let parts = table.pieces.iter().filter_map(|piece| Some(&head.bias()?[piece.rows.clone()]));
         let bias = gpu.checked(|| parts.map(upload).collect()).await?;
-        Ok(GpuHead { table, bias, scale: head.scale(), soft_cap: head.soft_cap() })
+        Ok(GpuHead { table, bias, scale: head.scale(), soft_cap: head.soft_cap(), exact, forced: None })
     }
 
     /// What a projection of one token runs.
     pub fn shaders(&self, gpu: &Gpu) -> [Shader; 2] {
-        let decoder = self.table.decoder;
-        [Shader::Project { decoder, kernel: self.kernel(gpu, 1), listed: false }, self.stager()]
+        let kernel = self.kernel(gpu, 1);
+        [Shader::Project { decoder: self.table.decoder, kernel, listed: false }, self.stager(kernel)]
     }
 
-    fn stager(&self) -> Shader {
+    fn stager(&self, kernel: Kernel) -> Shader {
         // Only the conversion by bits is sure to keep infinities and NaN.
-        Shader::Stage(Decoder { native_half: false, ..self.table.decoder })
+        Shader::Stage { decoder: Decoder { native_half: false, ..self.table.decoder }, bytes: kernel.rounds() }
     }
 
     pub fn kernel(&self, gpu: &Gpu, batch: usize) -> Kernel {
-        gpu.forced.unwrap_or_else(|| Kernel::choose(gpu.info.kind, gpu.abilities, self.table.decoder, batch))
+        let mut winners = winners::find(&gpu.winners, self.table.decoder, batch).iter().copied();
+        let winner = || winners.find(|kernel| kernel.runs_with(gpu.abilities) && !(self.exact && kernel.rounds()));
+        self.forced.or_else(winner).unwrap_or_else(|| self.default_kernel(gpu, batch))
+    }
+
+    pub fn default_kernel(&self, gpu: &Gpu, batch: usize) -> Kernel {
+        Kernel::choose(gpu.info.kind, gpu.abilities, self.table.decoder, batch)
     }
 
     /// The most tokens that are staged at once.
@@ -177,7 +189,7 @@ impl GpuHead {
 
     /// The same table, with no scale, bias or soft-cap.
     pub(super) fn plain(&self) -> GpuHead {
-        GpuHead { table: self.table.clone(), bias: Vec::new(), scale: 1.0, soft_cap: None }
+        GpuHead { table: self.table.clone(), bias: Vec::new(), scale: 1.0, soft_cap: None, exact: true, forced: None }
     }
 
     /// The pieces that hold the first `rows` rows, and their share of those.
@@ -188,8 +200,7 @@ impl GpuHead {
 
     /// The shader that rescores rows for one state, and the dispatch that stages the state for it.
     pub(super) fn rescorer(&self, gpu: &Gpu, workspace: &mut Workspace, hidden: Hidden<'_>) -> (Shader, Dispatch) {
-        let decoder = self.table.decoder;
-        let kernel = Kernel::choose(gpu.info.kind, gpu.abilities, decoder, 1);
+        let (decoder, kernel) = (self.table.decoder, self.default_kernel(gpu, 1));
         (Shader::Rescore { decoder, kernel }, self.stage(gpu, workspace, hidden, 0..1, kernel))
     }
 
@@ -211,13 +222,14 @@ impl GpuHead {
         let (values, first_value) = hidden.window(slab.clone(), decoder.width);
         let (span_stride, quad_stride) = match kernel {
             Kernel::Stream { .. } => (1, decoder.spans()),
-            Kernel::Tiled { .. } => (decoder.span_quads(), 1),
+            Kernel::Tiled { .. } | Kernel::Matrices(_) => (decoder.span_quads(), 1),
         };
         let params =
             workspace.slot(gpu, &[first_value, span_stride as u32, quad_stride as u32, hidden.are_halves.into()]);
         let staged = workspace.scratch(gpu, Scratch::Staged, slab.len() * decoder.quads() * 16);
-        let workgroups = [decoder.quads().div_ceil(THREADS), slab.len()];
-        gpu.dispatch(self.stager(), [(1, params), (2, values), (3, staged)], workgroups)
+        let workgroups =
+            [if kernel.rounds() { decoder.spans() } else { decoder.quads() }.div_ceil(THREADS), slab.len()];
+        gpu.dispatch(self.stager(kernel), [(1, params), (2, values), (3, staged)], workgroups)
     }
 }
 

@@ -32,6 +32,34 @@ impl Piece {
     pub fn side_binding(&self) -> Binding {
         self.side.as_ref().map_or_else(|| self.binding.clone(), whole)
     }
+
+    async fn copy_in(&self, gpu: &Gpu, table: &Table) -> Result<()> {
+        let (rows, view) = (&self.rows, table.view(self.rows.clone()));
+        for part in cut(0..view.bytes.len(), UPLOAD_STEP) {
+            gpu.checked(|| write(gpu, &self.binding.buffer, self.first_byte, view.bytes, part.clone())).await?;
+            // Reading a page maps its neighbours too, which may be in the step before.
+            let first = (rows.start * view.row_bytes + part.start).saturating_sub(UPLOAD_STEP) / view.row_bytes;
+            table.release(first..rows.start + part.end / view.row_bytes);
+            gpu.flush().await?;
+        }
+        side::upload(gpu, table, self).await
+    }
+
+    /// For a remote table. The piece starts on a word.
+    async fn stream_in(&self, gpu: &Gpu, table: &Table) -> Result<()> {
+        for rows in table.steps(self.rows.clone()) {
+            let (first, step) = (rows.start - self.rows.start, table.fetch(rows).await?);
+            let view = step.view(0..step.rows());
+            let send = || {
+                let start = self.first_byte + first * view.row_bytes;
+                write(gpu, &self.binding.buffer, start, view.bytes, 0..view.bytes.len());
+                side::write(gpu, &step, 0..step.rows(), self, first);
+            };
+            gpu.checked(send).await?;
+            gpu.flush().await?;
+        }
+        Ok(())
+    }
 }
 
 pub(crate) struct Resident {
@@ -87,17 +115,20 @@ impl Resident {
         gpu.quirks.allocating(gpu, table)?;
         let resident = gpu.checked(|| Resident::empty(gpu, table, decoder, table.rows(), lead)).await?;
         for piece in &resident.pieces {
-            let (rows, bytes) = (&piece.rows, table.view(piece.rows.clone()).bytes);
-            for part in cut(0..bytes.len(), UPLOAD_STEP) {
-                gpu.checked(|| write(gpu, &piece.binding.buffer, lead, bytes, part.clone())).await?;
-                // Reading a page maps its neighbours too, which may be in the step before.
-                let first = (rows.start * row_bytes + part.start).saturating_sub(UPLOAD_STEP) / row_bytes;
-                table.release(first..rows.start + part.end / row_bytes);
-                gpu.flush().await?;
-            }
-            side::upload(gpu, table, piece).await?;
+            let filled = match table.is_on_host() {
+                true => piece.copy_in(gpu, table).await,
+                false => piece.stream_in(gpu, table).await,
+            };
+            filled.inspect_err(|_| resident.destroy())?;
         }
         Ok(resident)
+    }
+
+    /// Frees its buffers now, where a browser would wait for its garbage collector. Nothing may use them afterwards.
+    pub fn destroy(&self) {
+        for Piece { binding, side, .. } in self.pieces.iter().filter(|_| cfg!(target_family = "wasm")) {
+            side.iter().chain([&binding.buffer]).for_each(wgpu::Buffer::destroy);
+        }
     }
 
     /// Rows in f32 that a dispatch has written.

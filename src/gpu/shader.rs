@@ -1,5 +1,6 @@
 //! The list of shader variants. Each is a prelude of constants, followed by whole files from `shaders/`.
 
+use super::matrices::Matrices;
 use super::tuning::Kernel;
 use crate::format::Format;
 use crate::screen::{ROUNDS, Shape};
@@ -8,6 +9,8 @@ use crate::screen::{ROUNDS, Shape};
 pub(super) const THREADS: usize = 128;
 /// 16-byte loads for each thread of [`Shader::Read`].
 pub(super) const READ_LOADS: usize = 16;
+/// Turns of 128 flops for each thread of [`Shader::Arithmetic`].
+pub(super) const ARITHMETIC_TURNS: usize = 512;
 
 /// The most rows that a workgroup of [`Shader::Rescore`] looks at.
 pub(super) const RESCORE_REACH: usize = 256;
@@ -72,7 +75,10 @@ pub(crate) enum Shader {
     Update {
         adam: bool,
     },
-    Stage(Decoder),
+    Stage {
+        decoder: Decoder,
+        bytes: bool,
+    },
     Project {
         decoder: Decoder,
         kernel: Kernel,
@@ -96,6 +102,8 @@ pub(crate) enum Shader {
     TrialHalf,
     TrialSubgroup,
     Read,
+    Arithmetic,
+    Chase,
 }
 
 macro_rules! wgsl {
@@ -134,15 +142,18 @@ impl Shader {
             Shader::Update { adam } => {
                 (None, vec![threads], vec![wgsl!("update"), if adam { wgsl!("adam") } else { wgsl!("sgd") }])
             }
-            Shader::Stage(decoder) => (Some(decoder), vec![threads], vec![wgsl!("stage")]),
+            Shader::Stage { decoder, bytes } => {
+                let entry = if bytes { wgsl!("stage_bytes") } else { wgsl!("stage_floats") };
+                (Some(decoder), vec![threads], vec![wgsl!("stage"), entry])
+            }
             Shader::Project { decoder, kernel, listed } => {
-                let (sizes, mut files) = projection(kernel);
+                let (sizes, mut files) = projection(kernel, decoder.format);
                 files.extend([take(listed), wgsl!("logits")]);
                 files.extend(matches!(kernel, Kernel::Stream { .. }).then_some(wgsl!("stream_grid")));
                 (Some(decoder), sizes, files)
             }
             Shader::Rescore { decoder, kernel } => {
-                let (mut sizes, mut files) = projection(kernel);
+                let (mut sizes, mut files) = projection(kernel, decoder.format);
                 sizes.push(("REACH", RESCORE_REACH));
                 files.extend(screening(&[wgsl!("noise"), wgsl!("penalise"), wgsl!("rescore")]));
                 (Some(decoder), sizes, files)
@@ -162,6 +173,8 @@ impl Shader {
             Shader::TrialHalf => (None, vec![threads], vec![wgsl!("trial_half")]),
             Shader::TrialSubgroup => (None, vec![threads], vec![wgsl!("trial_subgroup")]),
             Shader::Read => (None, vec![threads, ("LOADS", READ_LOADS)], vec![wgsl!("read")]),
+            Shader::Arithmetic => (None, vec![threads, ("TURNS", ARITHMETIC_TURNS)], vec![wgsl!("arithmetic")]),
+            Shader::Chase => (None, Vec::new(), vec![wgsl!("chase")]),
         };
         if let Some(Decoder { format, width, row_bytes, alignment, native_half, scales }) = decoder {
             let (entry, columns) = scales.map_or((0, width), |scales| (scales.entry as usize, scales.columns));
@@ -171,10 +184,18 @@ impl Shader {
             let half = if native_half { wgsl!("half_native") } else { wgsl!("half_bits") };
             files.splice(0..0, [half, wgsl!("table"), wgsl!("codes"), decode]);
         }
-        // Browsers need this line, and naga 31 rejects it.
-        let enable = if cfg!(target_family = "wasm") && self.uses_subgroups() { "enable subgroups;\n" } else { "" };
         let prelude: String = constants.iter().map(|(name, value)| format!("const {name} = {value}u;\n")).collect();
-        [enable, &prelude, &files.join("\n")].concat()
+        [self.directives(), prelude, files.join("\n")].concat()
+    }
+
+    fn directives(self) -> String {
+        if let Shader::Project { kernel: Kernel::Matrices(Matrices { side, .. }), .. } = self {
+            let roles = [("States", "f16, A"), ("Weights", "f16, B"), ("Sums", "f32, C")];
+            let aliases = roles.map(|(name, role)| format!("alias {name} = coop_mat{side}x{side}<{role}>;\n"));
+            return ["enable f16;\nenable wgpu_cooperative_matrix;\n", &aliases.concat()].concat();
+        }
+        // Browsers need this line, and naga 31 rejects it.
+        if cfg!(target_family = "wasm") && self.uses_subgroups() { "enable subgroups;\n" } else { "" }.into()
     }
 
     pub fn uses_subgroups(self) -> bool {
@@ -188,12 +209,17 @@ impl Shader {
 }
 
 /// The constants and the files of a projection kernel.
-fn projection(kernel: Kernel) -> (Vec<(&'static str, usize)>, Vec<&'static str>) {
+fn projection(kernel: Kernel, format: Format) -> (Vec<(&'static str, usize)>, Vec<&'static str>) {
     match kernel {
-        Kernel::Stream { lanes, teams, rows, tokens, subgroups } => {
+        Kernel::Stream { lanes, teams, rows, tokens, subgroups, bytes } => {
             let fold = if subgroups { wgsl!("fold_subgroup") } else { wgsl!("fold_none") };
-            let sizes = vec![("LANES", lanes), ("TEAMS", teams), ("ROWS", rows), ("TOKENS", tokens)];
-            (sizes, vec![wgsl!("soft_cap"), wgsl!("finish"), fold, wgsl!("stream")])
+            let multiply = if bytes { wgsl!("multiply_bytes") } else { wgsl!("multiply_floats") };
+            let bias = ("CODE_BIAS", if format == Format::Q8_0 { 128 } else { 0 });
+            let sizes = vec![("LANES", lanes), ("TEAMS", teams), ("ROWS", rows), ("TOKENS", tokens), bias];
+            (sizes, vec![wgsl!("soft_cap"), wgsl!("finish"), fold, wgsl!("stream"), multiply])
+        }
+        Kernel::Matrices(Matrices { side, threads }) => {
+            (vec![("SIDE", side), ("THREADS", threads)], vec![wgsl!("soft_cap"), wgsl!("finish"), wgsl!("matrices")])
         }
         Kernel::Tiled { row_threads, token_threads, rows, tokens } => (
             vec![("ROW_THREADS", row_threads), ("TOKEN_THREADS", token_threads), ("ROWS", rows), ("TOKENS", tokens)],

@@ -90,12 +90,11 @@ async fn reads_back(gpu: &Gpu, buffer: &wgpu::Buffer, lead: usize, bytes: &[u8])
             let to = (sample * SAMPLE_BYTES) as u64;
             encoder.copy_buffer_to_buffer(buffer, start as u64, &readback, to, SAMPLE_BYTES as u64);
         }
-        (readback, gpu.queue.submit([encoder.finish()]))
+        gpu.submit_to_read(encoder, readback, len)
     };
-    let (readback, submission) = gpu.checked(submit).await?;
     let compare = |found: &[u8]| {
         let mut each = starts.into_iter().flat_map(|start| start..start + SAMPLE_BYTES).zip(found);
         each.all(|(at, found)| bytes.get(at.wrapping_sub(lead)).is_none_or(|expected| expected == found))
     };
-    gpu.read(&readback, len, submission, compare).await
+    gpu.read(gpu.checked(submit).await?, compare).await
 }

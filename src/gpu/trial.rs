@@ -11,7 +11,7 @@ impl Gpu {
         let native_half = self.passes(Shader::TrialHalf).await?;
         // Some shader compilers refuse subgroup operations that their adapter lists.
         let subgroups = self.info.subgroups && self.passes(Shader::TrialSubgroup).await.unwrap_or(false);
-        Ok(Abilities { native_half, subgroups })
+        Ok(Abilities { native_half, subgroups, matrices: None })
     }
 
     /// Whether every thread of a trial writes a one.
@@ -23,9 +23,8 @@ impl Gpu {
             let mut encoder = self.encoder();
             encode(&mut encoder, &[self.dispatch(trial, [(3, whole(&words))], [1, 1])], None);
             encoder.copy_buffer_to_buffer(&words, 0, &readback, 0, BYTES);
-            (readback, self.queue.submit([encoder.finish()]))
+            self.submit_to_read(encoder, readback, BYTES)
         };
-        let (readback, submission) = self.checked(run).await?;
-        self.read(&readback, BYTES, submission, |bytes| bytes.chunks(4).all(|word| word == [1, 0, 0, 0])).await
+        self.read(self.checked(run).await?, |bytes| bytes.chunks(4).all(|word| word == [1, 0, 0, 0])).await
     }
 }

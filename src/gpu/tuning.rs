@@ -1,7 +1,11 @@
 //! Which projection kernel to use, and with what tile sizes.
 
+use serde::{Deserialize, Serialize};
+
+use super::matrices::Matrices;
 use super::shader::Decoder;
 use crate::device::DeviceKind;
+use crate::format::Format;
 
 /// What a device can do beyond baseline WebGPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -10,14 +14,18 @@ pub(crate) struct Abilities {
     pub subgroups: bool,
     /// Its `unpack2x16float` keeps subnormals.
     pub native_half: bool,
+    pub matrices: Option<Matrices>,
 }
 
 impl Abilities {
-    pub const BASELINE: Abilities = Abilities { subgroups: false, native_half: false };
+    pub const BASELINE: Abilities = Abilities { subgroups: false, native_half: false, matrices: None };
 }
 
 /// A projection shader and its sizes, which are powers of two. The shaders' headers say what each one means.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+///
+/// Tuning files hold these, so the names stay as they are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(tag = "shader", rename_all = "snake_case")]
 pub(crate) enum Kernel {
     Stream {
         lanes: usize,
@@ -25,6 +33,8 @@ pub(crate) enum Kernel {
         rows: usize,
         tokens: usize,
         subgroups: bool,
+        /// Whether it rounds states to bytes, for packed products.
+        bytes: bool,
     },
     /// Both sides of the tile are at least 8.
     Tiled {
@@ -33,6 +43,22 @@ pub(crate) enum Kernel {
         rows: usize,
         tokens: usize,
     },
+    Matrices(Matrices),
+}
+
+impl std::fmt::Display for Kernel {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match *self {
+            Kernel::Stream { lanes, teams, rows, tokens, subgroups, bytes } => {
+                let extras = [if subgroups { ", subgroups" } else { "" }, if bytes { ", bytes" } else { "" }].concat();
+                write!(f, "stream: {teams} teams of {lanes}, {rows} rows x {tokens} tokens{extras}")
+            }
+            Kernel::Tiled { row_threads, token_threads, rows, tokens } => {
+                write!(f, "tiled: {row_threads} x {token_threads} threads, {rows} rows x {tokens} tokens")
+            }
+            Kernel::Matrices(Matrices { side, .. }) => write!(f, "matrices of {side} x {side}"),
+        }
+    }
 }
 
 impl Kernel {
@@ -41,30 +67,52 @@ impl Kernel {
         match self {
             Kernel::Stream { teams, rows, tokens, .. } => (teams * rows, tokens),
             Kernel::Tiled { row_threads, token_threads, rows, tokens } => (row_threads * rows, token_threads * tokens),
+            Kernel::Matrices(Matrices { side, .. }) => (4 * side, 2 * side),
         }
     }
 
+    pub fn rounds(self) -> bool {
+        matches!(self, Kernel::Stream { bytes: true, .. })
+    }
+
+    pub fn runs_with(self, abilities: Abilities) -> bool {
+        match self {
+            Kernel::Stream { subgroups, .. } => abilities.subgroups || !subgroups,
+            Kernel::Tiled { .. } => true,
+            Kernel::Matrices(matrices) => abilities.matrices == Some(matrices),
+        }
+    }
+
+    /// Whether [`Kernel::candidates`] lists it on some device. Sizes from a file must pass this to reach a shader.
+    pub fn is_candidate(self, kind: DeviceKind, format: Format, batch: usize) -> bool {
+        let matrices = if let Kernel::Matrices(matrices) = self { Some(matrices) } else { None };
+        let abilities = |subgroups| Abilities { subgroups, native_half: true, matrices };
+        [true, false].into_iter().any(|has| Kernel::candidates(kind, abilities(has), format, batch).contains(&self))
+    }
+
     /// Every kernel worth timing at a batch size, within WebGPU's default limits.
-    pub fn candidates(kind: DeviceKind, abilities: Abilities, batch: usize) -> Vec<Kernel> {
-        let most_tokens = batch.next_power_of_two();
+    pub fn candidates(kind: DeviceKind, abilities: Abilities, format: Format, batch: usize) -> Vec<Kernel> {
+        let (most_tokens, is_software) = (batch.next_power_of_two(), kind == DeviceKind::Software);
         let mut kernels = Vec::new();
-        for (lanes, threads) in [(1, 32), (8, 64), (16, 64), (32, 64), (16, 128), (32, 128)] {
-            for (rows, tokens) in
-                [1, 2, 4, 8].into_iter().flat_map(|rows| [8, 16, 32].map(|most| (rows, most_tokens.min(most))))
-            {
-                let suits = if kind == DeviceKind::Software { lanes == 1 } else { lanes > 1 && batch <= 16 };
-                let kernel = Kernel::Stream {
-                    lanes,
-                    teams: threads / lanes,
-                    rows,
-                    tokens,
-                    subgroups: abilities.subgroups && lanes > 1,
-                };
-                if suits && (lanes == 1 || threads * rows * tokens <= 4096) && !kernels.contains(&kernel) {
-                    kernels.push(kernel);
+        let teams: &[_] = match (is_software, batch) {
+            (true, _) => &[(1, 32)],
+            (_, ..=16) => &[(8, 8), (16, 4), (32, 2), (16, 8), (32, 4)],
+            _ => &[],
+        };
+        for (&(lanes, teams), rows) in teams.iter().flat_map(|team| [1, 2, 4, 8].map(|rows| (team, rows))) {
+            for tokens in [8, 16].map(|most| most_tokens.min(most)) {
+                let subgroups = abilities.subgroups && lanes > 1;
+                // The plain reduction is tried at one size.
+                let variants = [(subgroups, false), (subgroups, format.may_round()), (subgroups && rows != 4, false)];
+                for (subgroups, bytes) in variants {
+                    let kernel = Kernel::Stream { lanes, teams, rows, tokens, subgroups, bytes };
+                    if (lanes == 1 || lanes * teams * rows * tokens <= 4096) && !kernels.contains(&kernel) {
+                        kernels.push(kernel);
+                    }
                 }
             }
         }
+        kernels.extend(abilities.matrices.filter(|_| format == Format::F16 && batch >= 8).map(Kernel::Matrices));
         for [row_threads, token_threads, rows, tokens] in
             [[32, 2, 2, 4], [16, 4, 4, 4], [32, 2, 2, 8], [16, 4, 4, 8], [8, 8, 8, 8], [16, 8, 4, 8], [16, 16, 4, 4]]
         {
@@ -80,7 +128,14 @@ impl Kernel {
         if kind == DeviceKind::Software {
             // Such a driver runs threads as SIMD lanes. It loads lane by lane unless all read one address, and its
             // barriers are costly. So each thread takes whole rows, and all read the same column of a state.
-            return Kernel::Stream { lanes: 1, teams: 32, rows: 4, tokens: tokens.min(8), subgroups: false };
+            return Kernel::Stream {
+                lanes: 1,
+                teams: 32,
+                rows: 4,
+                tokens: tokens.min(8),
+                subgroups: false,
+                bytes: false,
+            };
         }
         match tokens {
             ..=8 => {
@@ -88,7 +143,7 @@ impl Kernel {
                 let lanes = 1 << (decoder.spans() / 4).clamp(8, 32).ilog2();
                 // With more tokens, more rows share each load of a state, as far as 32 sums in registers allow.
                 let rows = if matches!(tokens, 2 | 4) { 8 } else { 4 };
-                Kernel::Stream { lanes, teams: 64 / lanes, rows, tokens, subgroups: abilities.subgroups }
+                Kernel::Stream { lanes, teams: 64 / lanes, rows, tokens, subgroups: abilities.subgroups, bytes: false }
             }
             16 => Kernel::Tiled { row_threads: 16, token_threads: 4, rows: 4, tokens: 4 },
             32 => Kernel::Tiled { row_threads: 16, token_threads: 4, rows: 4, tokens: 8 },

@@ -6,12 +6,14 @@ use naga::back::{hlsl, msl, spv};
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 use rayon::prelude::*;
 
+use crate::gpu::matrices::Matrices;
 use crate::gpu::shader::{Decoder, ScaleEntry, ScaleLayout, Shader};
 use crate::gpu::tuning::{Abilities, Kernel};
 use crate::{DeviceKind, Format};
 
 fn variants() -> HashSet<Shader> {
-    let mut shaders = HashSet::from([Shader::TrialHalf, Shader::TrialSubgroup, Shader::Read]);
+    let mut shaders =
+        HashSet::from([Shader::TrialHalf, Shader::TrialSubgroup, Shader::Read, Shader::Arithmetic, Shader::Chase]);
     shaders.extend([Shader::ListRows, Shader::Summarise, Shader::Pick, Shader::Threshold]);
     shaders.extend([false, true].map(|marks| Shader::Adjust { marks }));
     shaders.extend([Shader::Transpose, Shader::SumRows, Shader::Update { adam: false }, Shader::Update { adam: true }]);
@@ -31,9 +33,10 @@ fn variants() -> HashSet<Shader> {
             let decoder =
                 Decoder { format, width, row_bytes: format.bytes_of(width), alignment, native_half: extras, scales };
             let output = [Format::F32, Format::F16, Format::BF16][shaders.len() % 3];
-            let abilities = Abilities { subgroups: extras, native_half: extras };
+            let abilities =
+                Abilities { subgroups: extras, native_half: extras, matrices: Some(Matrices { side: 8, threads: 32 }) };
             shaders.extend([
-                Shader::Stage(decoder),
+                Shader::Stage { decoder, bytes: format.may_round() && extras },
                 Shader::Gather { decoder, channel_first: extras, output, aligned: width == 8192 },
             ]);
             for kind in [DeviceKind::Discrete, DeviceKind::Software] {
@@ -47,13 +50,12 @@ fn variants() -> HashSet<Shader> {
                         kernel,
                         listed: matches!(alignment, 1 | 16) && matches!(batch, 2 | 32),
                     });
-                    if format == Format::Q4_0 && alignment == 2 {
+                    if alignment == 2 && (format == Format::Q4_0 && batch != 2 || format == Format::F16 && batch == 64)
+                    {
                         shaders.extend(
-                            Kernel::candidates(kind, abilities, batch).into_iter().map(|kernel| Shader::Project {
-                                decoder,
-                                kernel,
-                                listed: false,
-                            }),
+                            Kernel::candidates(kind, abilities, format, batch)
+                                .into_iter()
+                                .map(|kernel| Shader::Project { decoder, kernel, listed: false }),
                         );
                     }
                 }
@@ -69,6 +71,8 @@ fn translate(shader: Shader) -> Result<(), Box<dyn std::error::Error>> {
     // What every WebGPU device has, and subgroups only where the variant says so.
     let mut capabilities = Capabilities::default();
     capabilities.set(Capabilities::SUBGROUP, shader.uses_subgroups());
+    let has_matrices = matches!(shader, Shader::Project { kernel: Kernel::Matrices(_), .. });
+    capabilities.set(Capabilities::COOPERATIVE_MATRIX | Capabilities::SHADER_FLOAT16, has_matrices);
     let info = Validator::new(ValidationFlags::all(), capabilities)
         .validate(&module)
         .map_err(|error| error.emit_to_string(&source))?;
@@ -83,6 +87,10 @@ fn translate(shader: Shader) -> Result<(), Box<dyn std::error::Error>> {
     spv::write_vec(&module, &info, &spv::Options { lang_version: (1, 3), ..Default::default() }, None)?;
     let metal = msl::Options { lang_version: (2, 3), fake_missing_bindings: true, ..Default::default() };
     msl::write_string(&module, &info, &metal, &Default::default())?.1.entry_point_names.remove(0)?;
+    // DX12 has none.
+    if has_matrices {
+        return Ok(());
+    }
     let shader_model = if shader.uses_subgroups() { hlsl::ShaderModel::V6_0 } else { hlsl::ShaderModel::V5_1 };
     let (options, pipeline, mut text) =
         (hlsl::Options { shader_model, ..Default::default() }, Default::default(), String::new());

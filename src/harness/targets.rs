@@ -23,7 +23,7 @@ impl fmt::Display for Target {
 impl Target {
     /// Whether it runs the same kernels on this format as the target before it.
     pub fn repeats(&self, format: Format) -> bool {
-        self.exact && self.engine.device().kind == DeviceKind::Cpu && !crate::bench::reference::may_round(format)
+        self.exact && self.engine.device().kind == DeviceKind::Cpu && !format.may_round()
     }
 
     pub fn load(&self, model: &Model) -> Vocabulary {
@@ -35,7 +35,7 @@ impl Target {
     }
 
     pub fn may_round(&self, format: Format) -> bool {
-        !self.exact && self.engine.device().kind == DeviceKind::Cpu && crate::bench::reference::may_round(format)
+        !self.exact && self.engine.device().kind == DeviceKind::Cpu && format.may_round()
     }
 }
 
@@ -101,7 +101,7 @@ mod on_gpu {
         if ADAPTER.is_none() {
             skip();
         }
-        let mut gpu = pollster::block_on(Gpu::open(ADAPTER.as_ref()?, max_binding)).unwrap();
+        let mut gpu = pollster::block_on(Gpu::open(ADAPTER.as_ref()?, max_binding, false)).unwrap();
         gpu.info.kind = kind;
         Some(gpu)
     }
@@ -119,10 +119,10 @@ mod on_gpu {
     pub fn gpus() -> &'static [Target] {
         static ALL: LazyLock<Vec<Target>> = LazyLock::new(|| {
             let Some(adapter) = &*ADAPTER else { return Vec::new() };
-            let open = || pollster::block_on(Gpu::open(adapter, None)).unwrap();
+            let open = || pollster::block_on(Gpu::open(adapter, None, false)).unwrap();
             let full = open();
             if std::env::var_os("BOOKEND_EXPECT_ABILITIES").is_some() {
-                assert_eq!(full.abilities, Abilities { subgroups: true, native_half: true });
+                assert_eq!(full.abilities, Abilities { subgroups: true, native_half: true, matrices: None });
                 assert!(full.info.shares_memory);
             }
             vec![

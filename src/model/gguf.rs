@@ -88,6 +88,21 @@ pub(super) fn token_count(metadata: &Settings) -> Result<Option<u64>> {
     Ok([texts?, types?].into_iter().flatten().map(|count| count as u64).filter(|&count| count > 0).min())
 }
 
+/// The text of each token, from a whole header. Empty if it has no tokenizer.
+#[cfg(all(feature = "web", target_family = "wasm"))]
+pub(super) fn token_texts(header: &[u8]) -> Result<Vec<String>, Stop> {
+    let mut reader = Reader { bytes: header, position: 16, file_len: header.len() as u64 };
+    for _ in 0..reader.u64()? {
+        let (key, kind) = (reader.name()?, reader.u32()?);
+        if kind == ARRAY && key == TOKEN_KEYS[0] {
+            let count = if reader.u32()? == STRING { reader.u64()? } else { 0 };
+            return (0..count).map(|_| reader.name()).collect();
+        }
+        reader.value(kind)?;
+    }
+    Ok(Vec::new())
+}
+
 struct Reader<'a> {
     bytes: &'a [u8],
     position: usize,

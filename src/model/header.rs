@@ -32,7 +32,7 @@ pub(super) struct Tensor {
     pub len: u64,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Header {
     pub container: Container,
     pub tensors: BTreeMap<String, Tensor>,

@@ -6,17 +6,15 @@
 
 mod assemble;
 mod family;
-#[cfg(not(target_family = "wasm"))]
-mod files;
+pub(crate) mod files;
 mod gguf;
 mod header;
 mod identity;
 mod in_memory;
 mod safetensors;
 mod scaled;
-mod settings;
+pub(crate) mod settings;
 mod tensors;
-#[cfg(not(target_family = "wasm"))]
 mod tokens;
 
 #[cfg(not(target_family = "wasm"))]
@@ -194,6 +192,20 @@ impl Model {
     /// What was doubtful about the checkpoint. Each was also logged.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
+    }
+
+    /// The same model over a table of the same shape for each of [`Model::tables`].
+    fn over(&self, tables: Vec<Table>) -> Model {
+        Model {
+            embedding: self.embedding.clone().map(|end| end.with_table(tables.first().cloned())),
+            head: self.head.clone().map(|end| end.with_table(tables.last().cloned())),
+            ..self.clone()
+        }
+    }
+
+    /// The same model in new memory.
+    pub(crate) fn duplicate(&self) -> Result<Model> {
+        Ok(self.over(self.tables().map(Table::copied).collect::<Result<_>>()?))
     }
 
     /// The distinct tables, the embedding's first.

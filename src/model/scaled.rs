@@ -18,7 +18,7 @@ fn sibling(name: &str, part: &str) -> String {
 /// A tensor of scales, as a column if it has fewer than two dimensions.
 fn scales(source: &mut dyn Tensors, name: &str) -> Result<Table> {
     ensure!(source.has(name), Model, "its tensor {name:?} is missing");
-    let (tensor, bytes) = source.fetch(name)?;
+    let (tensor, bytes) = source.fetch_small(name)?;
     let table = || {
         let (rows, columns) = match tensor.shape[..] {
             [] => (1, 1),

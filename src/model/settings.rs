@@ -80,7 +80,7 @@ pub(super) fn float_value(value: f64) -> Value {
 }
 
 /// UTF-8, or UTF-16 with a byte order mark, which is what PowerShell redirects to a file.
-fn decode_text(bytes: &[u8]) -> String {
+pub fn decode_text(bytes: &[u8]) -> String {
     let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
         String::from_utf16_lossy(&rest.as_chunks().0.iter().map(|&pair| unit(pair)).collect::<Vec<_>>())
     };

@@ -23,6 +23,11 @@ pub(super) trait Tensors {
 
     /// The description and the bytes of a tensor that it has.
     fn fetch(&mut self, name: &str) -> Result<(Tensor, Plane)>;
+
+    /// The same for a small tensor, whose bytes must be in host memory.
+    fn fetch_small(&mut self, name: &str) -> Result<(Tensor, Plane)> {
+        self.fetch(name)
+    }
 }
 
 /// A few tensor names, those that look like a table's first, for an error message.
@@ -40,11 +45,11 @@ pub(super) fn listing(source: &dyn Tensors) -> String {
 
 fn with_tensor<T>(
     source: &mut dyn Tensors,
-    name: &str,
+    (name, is_small): (&str, bool),
     convert: impl FnOnce(&mut dyn Tensors, Tensor, Plane) -> Result<T>,
 ) -> Result<T> {
     ensure!(source.has(name), Model, "there is no tensor {name:?}. {}", listing(source));
-    let (tensor, bytes) = source.fetch(name)?;
+    let (tensor, bytes) = if is_small { source.fetch_small(name) } else { source.fetch(name) }?;
     convert(source, tensor, bytes).map_err(|error| error.in_file(format_args!("tensor {name:?}")))
 }
 
@@ -77,7 +82,7 @@ pub(super) fn shape(source: &mut dyn Tensors, name: &str) -> Result<[u64; 2]> {
 }
 
 pub(super) fn table(source: &mut dyn Tensors, name: &str) -> Result<Table> {
-    with_tensor(source, name, |source, tensor, bytes| {
+    with_tensor(source, (name, false), |source, tensor, bytes| {
         let [rows, width] = two_dimensions(&tensor)?;
         if scaled::is_mlx(source, name, &tensor) {
             return Ok(scaled::mlx(source, name, bytes, rows, width)?.named(name));
@@ -89,7 +94,7 @@ pub(super) fn table(source: &mut dyn Tensors, name: &str) -> Result<Table> {
 
 /// All of a small tensor's values, as floats.
 pub(super) fn vector(source: &mut dyn Tensors, name: &str) -> Result<Vec<f32>> {
-    with_tensor(source, name, |_, tensor, bytes| {
+    with_tensor(source, (name, true), |_, tensor, bytes| {
         let format = format_of(&tensor)?;
         ensure!(!format.takes_scales(), Unsupported, "its type is {}; expected floats", tensor.type_name);
         let count = bytes.bytes().len() / format.block_bytes() * format.block_weights();

@@ -10,7 +10,7 @@ use super::{
     TABLE_DIRECTIONS, UNITS, directions,
 };
 use crate::simd::{GROUP, LANES, Lanes, SHIFT, Simd, vectorised};
-use crate::table::{Head, Rows};
+use crate::table::{Head, Rows, Table};
 
 /// The most rows, and weights, that the table's directions are found from.
 const SAMPLE: [usize; 2] = [512, 1 << 20];
@@ -28,11 +28,16 @@ pub(crate) struct Basis {
 }
 
 impl Basis {
-    pub fn new<S: Simd>(s: S, head: &Head, bits: usize) -> Self {
-        let (table, width) = (head.table(), head.table().width());
+    /// The rows of a table that its directions are found from.
+    pub fn sampled(table: &Table) -> impl Iterator<Item = usize> + use<> {
+        (0..table.rows()).step_by(table.rows().div_ceil(SAMPLE[0].min(SAMPLE[1] / table.width())))
+    }
+
+    /// `table` is the head's, or just its sampled rows.
+    pub fn new<S: Simd>(s: S, head: &Head, table: &Table, bits: usize) -> Self {
+        let (rows, width) = (table.view(0..table.rows()), table.width());
         let shape = Shape { bits, width, has_bias: head.bias().is_some() };
-        let (rows, count) = (table.view(0..table.rows()), SAMPLE[0].min(SAMPLE[1] / width));
-        let samples = (0..table.rows()).step_by(table.rows().div_ceil(count)).map(|row| {
+        let samples = Basis::sampled(table).map(|row| {
             let mut weights = vec![0.0; width];
             rows.read(s, row, &mut weights);
             weights

@@ -13,6 +13,8 @@ mod narrow;
 #[cfg(target_arch = "aarch64")]
 pub(crate) mod neon;
 pub(crate) mod portable;
+#[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
+pub(crate) mod simd128;
 #[cfg(test)]
 mod tests;
 
@@ -171,6 +173,11 @@ pub(crate) trait Simd: Copy + Send + Sync {
     }
 }
 
+#[cfg(not(all(target_arch = "wasm32", target_feature = "simd128")))]
+pub(crate) use portable::Portable as Baseline;
+#[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
+pub(crate) use simd128::Simd128 as Baseline;
+
 /// An instruction set that this processor has.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Isa {
@@ -180,7 +187,8 @@ pub(crate) enum Isa {
     NeonDot(neon::Neon<true>),
     #[cfg(target_arch = "aarch64")]
     Neon(neon::Neon<false>),
-    Portable,
+    /// The build's own target: plain arrays, or SIMD128 in a wasm module that has it.
+    Baseline,
 }
 
 impl Isa {
@@ -193,14 +201,14 @@ impl Isa {
             neon::Neon::detect().map(Isa::NeonDot),
             #[cfg(target_arch = "aarch64")]
             neon::Neon::detect().map(Isa::Neon),
-            Some(Isa::Portable),
+            Some(Isa::Baseline),
         ]
         .into_iter()
         .flatten()
     }
 
     pub fn best() -> Isa {
-        Isa::available().next().unwrap_or(Isa::Portable)
+        Isa::available().next().unwrap_or(Isa::Baseline)
     }
 
     pub fn name(self) -> &'static str {
@@ -211,7 +219,8 @@ impl Isa {
             Isa::NeonDot(_) => "neon+dotprod",
             #[cfg(target_arch = "aarch64")]
             Isa::Neon(_) => "neon",
-            Isa::Portable => "portable",
+            Isa::Baseline if cfg!(all(target_arch = "wasm32", target_feature = "simd128")) => "simd128",
+            Isa::Baseline => "portable",
         }
     }
 }
@@ -226,8 +235,8 @@ macro_rules! with_simd {
             $crate::simd::Isa::NeonDot($s) => $body,
             #[cfg(target_arch = "aarch64")]
             $crate::simd::Isa::Neon($s) => $body,
-            $crate::simd::Isa::Portable => {
-                let $s = $crate::simd::portable::Portable;
+            $crate::simd::Isa::Baseline => {
+                let $s = $crate::simd::Baseline;
                 $body
             }
         }

@@ -35,7 +35,7 @@ impl Table {
     /// # Errors
     /// If the format is none of those or does not fit the width, or a weight is NaN, infinite or too large for it.
     pub fn compress(&self, format: Format) -> Result<Table> {
-        self.compress_reporting(format, &Reporter::default())
+        self.compress_from(format, 1.0, &Reporter::default())
     }
 
     /// What a compression would give, or why it cannot be done. It reads no weight.
@@ -46,7 +46,8 @@ impl Table {
         Ok((encoder, Layout::new(format, self.rows() as u64, self.width() as u64).map_err(|error| self.blame(error))?))
     }
 
-    pub(crate) fn compress_reporting(&self, format: Format, reporter: &Reporter) -> Result<Table> {
+    /// Where the format has one scale for the whole table, that is at least `least_scale`.
+    pub(crate) fn compress_from(&self, format: Format, least_scale: f32, reporter: &Reporter) -> Result<Table> {
         if format == self.format() {
             return Ok(self.clone());
         }
@@ -60,12 +61,13 @@ impl Table {
                 .map_err(|error| self.blame(error))
         };
         // Most tables need no scale, so the pass that finds the peak also encodes, until it meets a weight too large.
-        let peak = pass(1.0)?;
+        let peak = pass(least_scale)?;
         let (factors, block_rows) = match encoder.scaling() {
-            Scaling::Table(most) if peak > most => {
+            Scaling::Table(most) if peak / most > least_scale => {
                 pass(peak / most)?;
                 (vec![peak / most], layout.rows)
             }
+            Scaling::Table(_) if least_scale > 1.0 => (vec![least_scale], layout.rows),
             _ => (row_scales, 1),
         };
         let table = Table { name: self.name.clone(), ..Table::over(bytes.into_plane(), layout)? };

@@ -1,12 +1,15 @@
 //! New memory for a table or a sketch, which a GPU can share.
 #![cfg_attr(windows, allow(unsafe_code))]
 
-use super::Layout;
 use super::plane::{Memory, Plane};
+use super::{Layout, Table};
 use crate::error::{Result, error};
 
 /// DX12 places a buffer in whole blocks of this size.
 const BLOCK: usize = 64 << 10;
+
+/// The bytes of a mapped source that are resident at once during a copy.
+const COPY_STEP: usize = 4 << 20;
 
 /// Zeroed pages, in whole blocks from a page boundary on.
 pub(crate) struct Fresh {
@@ -34,7 +37,21 @@ impl Fresh {
 
     pub(super) fn into_plane(self) -> Plane {
         let len = self.len;
-        Plane::new(self).part(0..len)
+        Plane::new(self).part(0..len as u64)
+    }
+}
+
+impl Table {
+    /// The same table in fresh pages. A mapped source leaves resident memory as it goes.
+    pub(crate) fn copied(&self) -> Result<Table> {
+        let mut fresh = Fresh::new(self.layout)?;
+        let steps = fresh.contents_mut().chunks_mut(COPY_STEP).zip(self.weights.bytes().chunks(COPY_STEP));
+        for (step, (to, from)) in steps.enumerate() {
+            to.copy_from_slice(from);
+            // Reading a page maps its neighbours too, which may be in the step before.
+            self.weights.release(step.saturating_sub(1) * COPY_STEP..step * COPY_STEP + from.len());
+        }
+        Ok(Table { weights: fresh.into_plane(), ..self.clone() })
     }
 }
 

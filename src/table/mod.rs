@@ -8,6 +8,9 @@ mod mapping;
 #[cfg(all(feature = "gpu", not(target_family = "wasm")))]
 mod pages;
 mod plane;
+mod remote;
+#[cfg(any(test, target_family = "wasm"))]
+mod remote_passes;
 mod rows;
 #[cfg(not(target_family = "wasm"))]
 mod save;
@@ -22,6 +25,8 @@ pub(crate) use fresh::Fresh;
 #[cfg(all(feature = "gpu", not(target_family = "wasm")))]
 pub(crate) use pages::{Pages, page_size};
 pub(crate) use plane::Plane;
+#[cfg(any(test, all(feature = "web", target_family = "wasm")))]
+pub(crate) use remote::{Pending, Source};
 pub(crate) use rows::Rows;
 #[cfg(not(target_family = "wasm"))]
 pub(crate) use save::save;
@@ -164,9 +169,7 @@ impl Table {
 
     /// Whether the two are the same bytes in memory, read the same way.
     pub(crate) fn is(&self, other: &Table) -> bool {
-        self.layout == other.layout
-            && std::ptr::eq(self.weights.bytes(), other.weights.bytes())
-            && self.scaled_like(other)
+        self.layout == other.layout && self.weights.is(&other.weights) && self.scaled_like(other)
     }
 
     /// Whether the two hold the same weights in the same format.
@@ -180,13 +183,17 @@ impl Table {
 
     /// Some of the rows, over the same bytes.
     pub(crate) fn slice(&self, rows: Range<usize>) -> Table {
-        let row_bytes = self.layout.row_bytes();
         Table {
             layout: Layout { rows: rows.len(), ..self.layout },
-            weights: self.weights.part(rows.start * row_bytes..rows.end * row_bytes),
+            weights: self.weights.part(self.bytes_of(rows.clone())),
             first_scaled: self.first_scaled + rows.start,
             ..self.clone()
         }
+    }
+
+    fn bytes_of(&self, rows: Range<usize>) -> Range<u64> {
+        let row_bytes = self.layout.row_bytes() as u64;
+        rows.start as u64 * row_bytes..rows.end as u64 * row_bytes
     }
 
     /// Asks the system to start reading a row of a mapped file.

@@ -2,12 +2,7 @@
 
 use std::ops::Range;
 
-use super::fresh::Fresh;
 use super::{Plane, Table};
-use crate::error::Result;
-
-/// The bytes of a mapped source that are resident at once during a copy.
-const COPY_STEP: usize = 4 << 20;
 
 pub(crate) fn page_size() -> usize {
     #[cfg(unix)]
@@ -52,7 +47,7 @@ impl Table {
             start - start % alignment..(start + bytes.len()).next_multiple_of(alignment)
         };
         let (memory, row_bytes) = (self.weights.memory.bytes(), self.layout.row_bytes());
-        let bytes = &memory[self.weights.range.clone()][rows.start * row_bytes..rows.end * row_bytes];
+        let bytes = &self.weights.bytes()[rows.start * row_bytes..rows.end * row_bytes];
         let (mapped, addresses) = (around(memory, page_size()), around(bytes, alignment));
         let lead = bytes.as_ptr().addr() - addresses.start;
         (mapped.start <= addresses.start && addresses.end <= mapped.end).then(|| Pages {
@@ -65,17 +60,5 @@ impl Table {
     /// Whether its bytes are in pages of our own, so that [`Table::copied`] would give a driver nothing easier.
     pub(crate) fn is_fresh(&self) -> bool {
         self.weights.memory.is_fresh()
-    }
-
-    /// The same table in fresh pages. A mapped source leaves resident memory as it goes.
-    pub(crate) fn copied(&self) -> Result<Table> {
-        let mut fresh = Fresh::new(self.layout)?;
-        let steps = fresh.contents_mut().chunks_mut(COPY_STEP).zip(self.weights.bytes().chunks(COPY_STEP));
-        for (step, (to, from)) in steps.enumerate() {
-            to.copy_from_slice(from);
-            // Reading a page maps its neighbours too, which may be in the step before.
-            self.weights.release(step.saturating_sub(1) * COPY_STEP..step * COPY_STEP + from.len());
-        }
-        Ok(Table { weights: fresh.into_plane(), ..self.clone() })
     }
 }

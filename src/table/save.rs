@@ -1,12 +1,11 @@
 //! Writing a table as a safetensors file.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
 use std::path::Path;
 
 use super::{Layout, Table};
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, ensure};
 use crate::format::Format;
+use crate::replace::replace;
 
 impl Table {
     /// Saves an F32, F16 or BF16 table as a safetensors file of one tensor. Named `model.embed_tokens.weight`, it opens
@@ -35,22 +34,4 @@ pub(crate) fn save(path: &Path, tensor: &str, layout: Layout, bytes: &[u8]) -> R
     let mut header = serde_json::json!({ "__metadata__": { "format": "pt" }, tensor: entry }).to_string().into_bytes();
     header.resize(header.len().next_multiple_of(8), b' ');
     replace(path, &[&(header.len() as u64).to_le_bytes(), &header, bytes])
-        .map_err(|cause| error!(Io, "cannot write {}: {cause}", path.display()))
-}
-
-/// A link is replaced too, as what it points to may be a model in the Hub's cache.
-fn replace(path: &Path, parts: &[&[u8]]) -> io::Result<()> {
-    let (path, existing) = (std::path::absolute(path)?, fs::symlink_metadata(path).ok());
-    let existing = existing.filter(|existing| !existing.is_symlink());
-    if existing.as_ref().is_some_and(|existing| !existing.is_file()) {
-        return Err(io::Error::other("it is not an ordinary file"));
-    }
-    let folder = path.parent().unwrap_or(&path);
-    let mut partial = tempfile::Builder::new().prefix(".bookend-").make_in(folder, |path| File::create_new(path))?;
-    if let Some(existing) = existing {
-        partial.as_file().set_permissions(existing.permissions())?;
-    }
-    parts.iter().try_for_each(|bytes| partial.write_all(bytes))?;
-    partial.as_file().sync_all()?;
-    partial.into_temp_path().persist(path).map_err(|failure| failure.error)
 }

@@ -4,10 +4,12 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use bookend::bench::Op;
+use bookend::bench::costs::{self, PRESETS};
 use bookend::{Format, Sampling};
-use clap::{Args, Parser, ValueEnum};
+use clap::builder::{PathBufValueParser, TypedValueParser};
+use clap::{Args, CommandFactory, Parser, ValueEnum};
 
-use crate::estimate::PRESETS;
+use crate::results::Form;
 use crate::setup::{Hardware, Load, Screen};
 
 const MODEL_HELP: &str = "A .safetensors or .gguf file, a shard, an index file, a model folder or a Hugging Face id";
@@ -34,19 +36,27 @@ pub enum Command {
     Sample(Sample),
     /// Measure what compressing the head costs on your hidden states
     Quality(Quality),
-    /// Time the operations, on a model or on random tables
+    /// Time every device against its ceilings, on a model or on random tables
     Bench(Bench),
+    /// Draw one HTML page that compares the JSON of some benchmark runs
+    Report(Report),
+    /// Find the fastest shaders for each GPU, and store them for the library
+    Tune(Tune),
+    /// Check every device's answers, and print a report for a bug ticket
+    Check(Check),
 }
 
 impl Command {
     pub fn threads(&self) -> Option<u16> {
         match self {
-            Command::Devices { .. } | Command::Estimate(_) => None,
+            Command::Devices { .. } | Command::Estimate(_) | Command::Report(_) => None,
             Command::Inspect(Inspect { hardware, .. })
             | Command::Embed(Embed { hardware, .. })
             | Command::Project(Project { hardware, .. })
             | Command::Sample(Sample { hardware, .. })
             | Command::Quality(Quality { hardware, .. })
+            | Command::Tune(Tune { hardware, .. })
+            | Command::Check(Check { hardware, .. })
             | Command::Bench(Bench { hardware, .. }) => hardware.threads,
         }
     }
@@ -216,11 +226,11 @@ pub struct Quality {
 #[derive(Args)]
 pub struct Estimate {
     #[arg(required_unless_present = "shape", conflicts_with = "shape")]
-    #[arg(help = format!("{MODEL_HELP}, or one of {}", PRESETS.map(|preset| preset.0).join(", ")))]
+    #[arg(help = model_or_preset())]
     pub model: Option<PathBuf>,
     /// The table's shape
     #[arg(long, value_name = "ROWSxWIDTH", value_parser = shape)]
-    pub shape: Option<(usize, usize)>,
+    pub shape: Option<[usize; 2]>,
     /// The formats to show [default: all that fit the width]
     #[arg(long, value_delimiter = ',')]
     pub format: Vec<Format>,
@@ -237,37 +247,129 @@ pub struct Estimate {
 
 #[derive(Args)]
 pub struct Bench {
-    #[arg(help = MODEL_HELP, conflicts_with_all = ["shape", "format"])]
+    #[arg(help = model_or_preset(), conflicts_with_all = ["shape", "preset"])]
     pub model: Option<PathBuf>,
-    /// The shape of the random tables [default: 128256x2048; on a software adapter, 4096x2048]
+    /// The shape of the random tables [default: 128256x2048; on a software adapter, 1024x2048]
     #[arg(long, value_name = "ROWSxWIDTH", value_parser = shape)]
-    pub shape: Option<(usize, usize)>,
-    /// The operations to time
-    #[arg(long, value_delimiter = ',', default_value = "embed,project,sample")]
+    pub shape: Option<[usize; 2]>,
+    /// Random tables in the shapes of these models
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = preset)]
+    pub preset: Vec<[usize; 2]>,
+    /// The operations to time [default: embed,project,sample,load; and screen, if nothing else is given]
+    #[arg(long, value_delimiter = ',')]
     pub op: Vec<Op>,
-    /// The formats of the random tables [default: those of f16,bf16,q8_0,q6_k,q4_k,q4_0 that fit the width]
+    /// The formats of the random tables [default: those of f16,q8_0,q4_k,q6_k,q4_0,bf16 that fit the width]
     #[arg(long, value_delimiter = ',')]
     pub format: Vec<Format>,
-    /// Tokens in a call
-    #[arg(long, value_delimiter = ',', default_value = "1,8,64", value_parser = clap::value_parser!(u32).range(1..))]
+    /// Tokens in a call [default: 1,2,4,8,64 to project, 1 to sample, 1,256 to gather]
+    #[arg(long, value_delimiter = ',', value_parser = clap::value_parser!(u32).range(1..))]
     pub batch: Vec<u32>,
+    /// The model's real states, to time screening on
+    #[arg(long, value_name = "HIDDEN.npy")]
+    pub hidden: Option<PathBuf>,
+    /// Skip the cases that would take the run past this [default: 45 if nothing else is given, or else none]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    pub time_limit: Option<f64>,
     /// Never round hidden states, even for a block-quantised table
     #[arg(long)]
     pub exact: bool,
-    /// Print JSON
-    #[arg(long)]
+    /// Print JSON, with every sample
+    #[arg(long, group = "form")]
     pub json: bool,
+    /// Print CSV
+    #[arg(long, group = "form")]
+    pub csv: bool,
+    /// Print Markdown
+    #[arg(long, group = "form")]
+    pub markdown: bool,
+    /// Also write a .json, .csv, .md or .html file; may be repeated
+    #[arg(long, value_name = "FILE", value_parser = PathBufValueParser::new().try_map(output))]
+    pub out: Vec<(PathBuf, Form)>,
     #[command(flatten)]
     pub load: Load,
     #[command(flatten)]
     pub hardware: Hardware,
 }
 
-fn shape(text: &str) -> Result<(usize, usize), &'static str> {
+#[derive(Args)]
+pub struct Report {
+    /// Files from `bookend bench --json`, or from the browser's page
+    #[arg(value_name = "RUN.json", required = true)]
+    pub runs: Vec<PathBuf>,
+    /// Where to write the page
+    #[arg(long, value_name = "PAGE.html")]
+    pub out: PathBuf,
+}
+
+#[derive(Args)]
+pub struct Tune {
+    #[arg(help = model_or_preset(), conflicts_with = "shape")]
+    pub model: Option<PathBuf>,
+    /// The shape to tune for [default: widths of 1024 and 4096]
+    #[arg(long, value_name = "ROWSxWIDTH", value_parser = shape)]
+    pub shape: Option<[usize; 2]>,
+    /// The formats [default: the model's own, or those that `bench` takes]
+    #[arg(long, value_delimiter = ',')]
+    pub format: Vec<Format>,
+    /// Tokens in a call; each stands for those up to the next power of two, and 64 for all above
+    #[arg(long, value_delimiter = ',', default_value = "1,8,64", value_parser = clap::value_parser!(u32).range(1..))]
+    pub batch: Vec<u32>,
+    /// Print JSON, with every kernel's time
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub hardware: Hardware,
+}
+
+#[derive(Args)]
+pub struct Check {
+    /// Check only the gather and the projection, in these formats
+    #[arg(long, value_delimiter = ',')]
+    pub format: Vec<Format>,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub hardware: Hardware,
+}
+
+/// Ends the command as clap does on bad usage.
+pub fn usage_error(message: &str) -> ! {
+    Command::command().error(clap::error::ErrorKind::ArgumentConflict, message).exit()
+}
+
+fn preset_names() -> String {
+    PRESETS.map(|preset| preset.0).join(", ")
+}
+
+fn model_or_preset() -> String {
+    format!("{MODEL_HELP}, or one of {}", preset_names())
+}
+
+fn preset(name: &str) -> Result<[usize; 2], String> {
+    costs::preset(name).ok_or_else(|| format!("expected one of {}", preset_names()))
+}
+
+fn output(path: PathBuf) -> Result<(PathBuf, Form), &'static str> {
+    let form = match path.extension().unwrap_or_default().to_string_lossy().to_lowercase().as_str() {
+        "json" => Form::Json,
+        "csv" => Form::Csv,
+        "md" => Form::Markdown,
+        "html" => Form::Page,
+        _ => return Err("expected a name that ends in .json, .csv, .md or .html"),
+    };
+    Ok((path, form))
+}
+
+fn seconds(text: &str) -> Result<f64, &'static str> {
+    text.trim_end_matches('s').parse().ok().filter(|&seconds: &f64| seconds > 0.0).ok_or("expected seconds, above zero")
+}
+
+fn shape(text: &str) -> Result<[usize; 2], &'static str> {
     let parts = text
         .split_once(['x', 'X'])
-        .and_then(|(rows, width)| Some((rows.trim().parse().ok()?, width.trim().parse().ok()?)));
-    parts.filter(|&(rows, width)| rows > 0 && width > 0).ok_or("expected ROWSxWIDTH, such as 128256x2048")
+        .and_then(|(rows, width)| Some([rows.trim().parse().ok()?, width.trim().parse().ok()?]));
+    parts.filter(|parts| !parts.contains(&0)).ok_or("expected ROWSxWIDTH, such as 128256x2048")
 }
 
 fn bias(text: &str) -> Result<(u32, f32), &'static str> {

@@ -1,86 +1,77 @@
-//! `bench`.
+//! `bench` and `report`.
 
 use std::io::{self, Write};
-use std::time::Instant;
+use std::path::Path;
 
-use bookend::bench::{self, Measurement};
-use bookend::{Device, DeviceKind, Engine, Format, Model, Tier};
-use serde_json::json;
+use bookend::bench::costs::preset;
+use bookend::bench::{self, Plan, Subject};
 
-use crate::args::Bench;
-use crate::describe::merged;
-use crate::{Outcome, print_json};
+use crate::Outcome;
+use crate::args::{Bench, Report, usage_error};
+use crate::host::Machine;
+use crate::results::{Form, Run, page};
+use crate::run::read_hidden;
 
-/// Llama-3.2-1B's table.
-const SHAPE: (usize, usize) = (128_256, 2048);
-/// A software adapter would take minutes over the usual shape.
-const SOFTWARE_SHAPE: (usize, usize) = (4096, 2048);
-const FORMATS: [Format; 6] = [Format::F16, Format::BF16, Format::Q8_0, Format::Q6_K, Format::Q4_K, Format::Q4_0];
+/// The default run ends within a minute, though a case that has begun is finished.
+const SECONDS: f64 = 45.0;
 
-pub fn bench(args: &Bench) -> Outcome {
-    let model = args.model.as_deref().map(|model| args.load.open(model, None)).transpose()?;
-    if model.is_none() && args.load.compress.is_some() {
-        return Err("--compress needs a model; for random tables, use --format".into());
-    }
-    let options =
-        args.hardware.options(args.exact).expected_batch(args.batch.iter().max().map_or(1, |&most| most as usize));
-    let mut engines = vec![Engine::new(options.clone())?];
-    if args.hardware.device == Device::Auto && engines[0].device().kind != DeviceKind::Cpu {
-        engines.push(Engine::new(options.device(Device::Auto).placement(Tier::Host))?);
-    }
-    // With JSON on stdout, the table shows the progress.
-    let mut table: Box<dyn Write> = if args.json { Box::new(io::stderr()) } else { Box::new(io::stdout()) };
-    let (mut devices, mut results) = (Vec::new(), Vec::new());
-    for engine in engines {
-        let (device, threads, bandwidth) = (engine.device(), bench::threads(&engine), bench::read_bandwidth(&engine)?);
-        let note = match device.kind {
-            DeviceKind::Cpu => format!(", {threads} threads"),
-            DeviceKind::Software => ": it runs on the CPU, so these are not a GPU's times".into(),
-            _ => String::new(),
-        };
-        writeln!(table, "{device}{note}")?;
-        if let Some(bandwidth) = bandwidth {
-            writeln!(table, "read bandwidth {bandwidth:.1} GB/s")?;
+fn subject(args: &Bench) -> Outcome<Subject> {
+    let named = args.model.as_deref().filter(|path| !path.exists()).and_then(|name| preset(&name.to_string_lossy()));
+    if let (Some(model), None) = (&args.model, named) {
+        if !args.format.is_empty() {
+            usage_error("--format is for random tables; to convert a model, use --compress");
         }
-        writeln!(table, "\nop            format  shape          batch  median ms  kernel ms     GB/s  of read")?;
-        let mut run = |model: &Model| -> Outcome {
-            let start = Instant::now();
-            let vocab = engine.load(model)?;
-            let load_ms = start.elapsed().as_secs_f64() * 1e3;
-            for (&op, &batch) in args.op.iter().flat_map(|op| args.batch.iter().map(move |batch| (op, batch))) {
-                let result = bench::measure(&engine, &vocab, op, batch as usize)?;
-                writeln!(table, "{}", line(&result, bandwidth))?;
-                results.push(merged(json!(result), json!({ "load_ms": load_ms })));
-            }
-            Ok(())
-        };
-        if let Some(model) = &model {
-            run(model)?;
-        } else {
-            let (rows, width) =
-                args.shape.unwrap_or(if device.kind == DeviceKind::Software { SOFTWARE_SHAPE } else { SHAPE });
-            let fitting: Vec<_> =
-                FORMATS.into_iter().filter(|format| width.is_multiple_of(format.block_weights())).collect();
-            for &format in if args.format.is_empty() { &fitting } else { &args.format } {
-                run(&bench::random_model(format, rows, width)?)?;
-            }
-        }
-        writeln!(table)?;
-        let threads = (device.kind == DeviceKind::Cpu).then_some(threads);
-        devices.push(merged(json!(device), json!({ "threads": threads, "read_gb_per_s": bandwidth })));
+        return Ok(Subject::Model(Box::new(args.load.open(model, None)?)));
     }
-    if args.json {
-        print_json(
-            &json!({ "schema": 1, "version": env!("CARGO_PKG_VERSION"), "devices": devices, "results": results }),
-        )?;
+    if args.load.compress.is_some() || args.hidden.is_some() {
+        return Err("--compress and --hidden need a model; for random tables, use --format".into());
     }
-    Ok(())
+    let shapes = named.into_iter().chain(args.shape).chain(args.preset.iter().copied()).collect();
+    Ok(Subject::Random { shapes, formats: args.format.clone() })
 }
 
-fn line(result: &Measurement, bandwidth: Option<f64>) -> String {
-    let Measurement { op, format, rows, width, batch, median_ms, gb_per_s, .. } = result;
-    let (op, shape) = (json!(op).as_str().unwrap_or_default().to_owned(), format!("{rows}x{width}"));
-    let kernel = result.kernel_ms.map_or("-".into(), |ms| format!("{ms:.4}"));
-    let share = bandwidth.map_or("-".into(), |bandwidth| format!("{:.0}%", 100.0 * gb_per_s / bandwidth));
-    format!("{op:<13} {format:<7} {shape:<14} {batch:>5} {median_ms:>10.4} {kernel:>10} {gb_per_s:>8.2} {share:>8}")
+/// A run is long, so an output that cannot be written is refused before it.
+fn check_writable(path: &Path) -> Outcome {
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let trial = if path.is_dir() { Err(io::Error::other("it is a folder")) } else { tempfile::tempfile_in(folder) };
+    Ok(trial.map(drop).map_err(|cause| format!("cannot write {}: {cause}", path.display()))?)
+}
+
+pub fn bench(args: &Bench) -> Outcome {
+    args.out.iter().try_for_each(|(path, _)| check_writable(path))?;
+    let (subject, mut states) = (subject(args)?, None);
+    if let (Subject::Model(model), Some(path)) = (&subject, &args.hidden) {
+        let values = Some(read_hidden(path, model.width())?.values).filter(|values| !values.is_empty());
+        states = Some(values.ok_or_else(|| format!("{}: it holds no states", path.display()))?);
+    }
+    let batches: Vec<_> = args.batch.iter().map(|&batch| batch as usize).collect();
+    let options = args.hardware.options(args.exact).expected_batch(batches.iter().copied().max().unwrap_or(1));
+    let mut plan = Plan { subject, ops: args.op.clone(), batches, states, seconds: None };
+    plan.seconds = args.time_limit.or(plan.is_default().then_some(SECONDS));
+
+    let report =
+        pollster::block_on(async { bench::run(bench::engines(&options).await?, &plan, &Machine::new()).await })?;
+    let run = Run::new(String::new(), serde_json::json!(report))?;
+    for skipped in report.skipped.iter().filter(|skipped| skipped.failed) {
+        log::warn!("{} failed on {}: {}", skipped.device, skipped.format, skipped.reason);
+    }
+    let forms = [(args.json, Form::Json), (args.csv, Form::Csv), (args.markdown, Form::Markdown)];
+    let form = forms.into_iter().find(|(chosen, _)| *chosen).map_or(Form::Terminal, |(_, form)| form);
+    // Neither a closed pipe nor a full disk may cost the other output.
+    let printed = io::stdout().write_all(run.as_text(form)?.as_bytes());
+    for (path, form) in &args.out {
+        bench::write_file(path, &[run.as_text(*form)?.as_bytes()])?;
+    }
+    Ok(printed?)
+}
+
+pub fn report(args: &Report) -> Outcome {
+    let same =
+        |input: &Path| input.canonicalize().is_ok_and(|input| args.out.canonicalize().is_ok_and(|out| out == input));
+    if args.runs.iter().any(|input| same(input)) {
+        return Err(format!("{} is one of the runs, and the page would replace it", args.out.display()).into());
+    }
+    let open = |path: &std::path::PathBuf| Run::open(path).map_err(|error| format!("{}: {error}", path.display()));
+    let runs = args.runs.iter().map(open).collect::<Result<Vec<_>, _>>()?;
+    Ok(bench::write_file(&args.out, &[page(&runs).as_bytes()])?)
 }

@@ -2,87 +2,36 @@
 
 use std::io::{self, Write};
 
+use bookend::bench::costs::{cost, preset};
 use bookend::{Format, Loader};
 use indicatif::DecimalBytes;
-use serde::Serialize;
 use serde_json::json;
 
 use crate::args::Estimate;
 use crate::{Outcome, print_json};
 
-/// Names, rows and widths.
-pub const PRESETS: [(&str, usize, usize); 8] = [
-    ("stories110m", 32_000, 768),
-    ("gpt-2", 50_257, 768),
-    ("smollm2", 49_152, 576),
-    ("qwen3-0.6b", 151_936, 1024),
-    ("llama-3.2-1b", 128_256, 2048),
-    ("gemma-2-2b", 256_000, 2304),
-    ("llama-3-8b", 128_256, 4096),
-    ("llama-3-70b", 128_256, 8192),
-];
-
-#[derive(Serialize)]
-struct Cost {
-    format: &'static str,
-    bits_per_weight: f64,
-    resident_bytes_tied: u64,
-    resident_bytes_untied: u64,
-    bytes_per_token: u64,
-    /// The table, the states and the logits.
-    projection_bytes: u64,
-    projection_flops: u64,
-    flops_per_byte: f64,
-    floor_ms: f64,
-}
-
-fn cost(format: Format, rows: usize, width: usize, args: &Estimate) -> Option<Cost> {
-    let (multiple, scale_bytes) = match format {
-        // An f32 for each row, as compression gives it.
-        Format::FP8 => (1, 4),
-        // Two 16-bit values for each 64, MLX's default.
-        Format::MLX4 | Format::MLX8 => (64, width / 64 * 4),
-        _ => (format.block_weights(), 0),
-    };
-    let row = (width / format.block_weights()) as f64 * format.block_bytes() as f64 + scale_bytes as f64;
-    let (rows, columns, batch) = (rows as f64, width as f64, f64::from(args.batch));
-    let (moved, flops) = (rows * row + 4.0 * batch * (columns + rows), 2.0 * batch * rows * columns);
-    width.is_multiple_of(multiple).then(|| Cost {
-        format: format.name(),
-        bits_per_weight: 8.0 * row / columns,
-        resident_bytes_tied: (rows * row) as u64,
-        resident_bytes_untied: (2.0 * rows * row) as u64,
-        bytes_per_token: row as u64,
-        projection_bytes: moved as u64,
-        projection_flops: flops as u64,
-        flops_per_byte: flops / moved,
-        floor_ms: moved / args.bandwidth / 1e6,
-    })
-}
-
-fn shape(args: &Estimate) -> Outcome<(usize, usize)> {
+fn shape(args: &Estimate) -> Outcome<[usize; 2]> {
     let Some(model) = &args.model else { return Ok(args.shape.ok_or("give a model or --shape")?) };
-    let plain = |name: &str| name.to_lowercase().replace(['-', '_', ' '], "");
-    let preset = PRESETS.iter().find(|(name, ..)| plain(name) == plain(&model.to_string_lossy()) && !model.exists());
-    if let Some(&(_, rows, width)) = preset {
-        return Ok((rows, width));
+    if let Some(shape) = preset(&model.to_string_lossy()).filter(|_| !model.exists()) {
+        return Ok(shape);
     }
     match Loader::new().shape(model)? {
-        [rows @ 1..=u64::MAX, width @ 1..=u64::MAX] => Ok((rows.try_into()?, width.try_into()?)),
+        [rows @ 1..=u64::MAX, width @ 1..=u64::MAX] => Ok([rows.try_into()?, width.try_into()?]),
         _ => Err(format!("{}: its table is empty", model.display()).into()),
     }
 }
 
 pub fn estimate(args: &Estimate) -> Outcome {
-    let (rows, width) = shape(args)?;
+    let [rows, width] = shape(args)?;
     if 2.0 * f64::from(args.batch) * rows as f64 * width as f64 >= 2f64.powi(60) {
         return Err(format!("a batch of {} over {rows} x {width} is past the limit of 2^60 flops", args.batch).into());
     }
     let costs: Vec<_> = if args.format.is_empty() {
-        Format::ALL.iter().filter_map(|&format| cost(format, rows, width, args)).collect()
+        Format::ALL.iter().filter_map(|&format| cost(format, [rows, width], args.batch, args.bandwidth)).collect()
     } else {
         let asked = |&format: &Format| {
-            cost(format, rows, width, args).ok_or(format!("a width of {width} is not whole blocks of {format}"))
+            cost(format, [rows, width], args.batch, args.bandwidth)
+                .ok_or(format!("a width of {width} is not whole blocks of {format}"))
         };
         args.format.iter().map(asked).collect::<Result<_, _>>()?
     };

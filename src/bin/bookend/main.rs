@@ -2,14 +2,19 @@
 
 mod args;
 mod bench;
+mod check;
 mod describe;
 mod estimate;
+mod host;
 mod npy;
 mod progress;
 mod quality;
+mod results;
 mod run;
 mod sample;
 mod setup;
+#[cfg(feature = "gpu")]
+mod tune;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -56,6 +61,12 @@ fn execute(command: Command) -> Outcome {
         Command::Sample(args) => sample::sample(&args),
         Command::Quality(args) => quality::quality(&args),
         Command::Bench(args) => bench::bench(&args),
+        Command::Report(args) => bench::report(&args),
+        #[cfg(feature = "gpu")]
+        Command::Tune(args) => tune::tune(&args),
+        #[cfg(not(feature = "gpu"))]
+        Command::Tune(_) => Err("only shaders are tuned, and bookend was built without its `gpu` feature".into()),
+        Command::Check(args) => check::check(&args),
     }
 }
 

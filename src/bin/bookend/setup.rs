@@ -134,6 +134,9 @@ pub struct Hardware {
     /// Another GPU for rows that do not fit; may be repeated
     #[arg(long, value_name = "DEVICE")]
     spill_to: Vec<Device>,
+    /// Ignore what `bookend tune` has stored
+    #[arg(long)]
+    no_tuning: bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -164,7 +167,7 @@ impl Place {
 
 impl Hardware {
     pub fn options(&self, exact: bool) -> Options {
-        let mut options = Options::default().device(self.device.clone());
+        let mut options = Options::default().device(self.device.clone()).tuning(!self.no_tuning);
         options = self.spill_to.iter().cloned().fold(options, Options::spill_to);
         if let Some(bytes) = self.max_binding {
             options = options.max_binding(bytes);

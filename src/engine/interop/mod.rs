@@ -27,15 +27,12 @@
 mod record;
 mod slice;
 
-use std::sync::Arc;
-
 use record::link;
 pub use record::{record_embed, record_embed_ids, record_lookup, record_project, record_sample, row_cache_stats};
 pub use slice::Slice;
 pub use wgpu;
 
 use super::{Engine, Options, Survey, Vocabulary};
-use crate::device::Device;
 use crate::error::{Result, ensure};
 pub use crate::gpu::RowCacheStats;
 use crate::gpu::{self, Dispatch, Gpu};
@@ -59,9 +56,7 @@ pub async fn request_device(
 /// If the device's limits are too low, or it fails.
 pub async fn engine_on(device: &wgpu::Device, queue: &wgpu::Queue, options: Options) -> Result<Engine> {
     let gpu = Gpu::adopt(device.clone(), queue.clone(), options.max_binding).await?;
-    let mut engine = Engine::on_cpu(options.device(Device::Gpu))?;
-    engine.gpus.push(Arc::new(gpu));
-    engine.options.records = true;
+    let mut engine = Engine::on_gpu(gpu, options)?;
     engine.reasons.push("this is the app's own device".into());
     if !engine.options.spill_to.is_empty() {
         engine.open(&Survey::take(true).await, None).await?;

@@ -62,15 +62,15 @@ pub(super) enum Route {
 }
 
 impl Screen {
-    fn basis(cpu: &Cpu, part: &HeadPart, bits: usize) -> Option<(Head, Basis)> {
-        let head = part.end.slice(Some(part.token_ids()).filter(|ids| !ids.is_empty())?);
-        let basis = with_simd!(cpu.isa, s => Basis::new(s, &head, bits));
-        Some((head, basis))
+    /// The part's rows that are no padding, if it has any.
+    fn tokens_of(part: &HeadPart) -> Option<Head> {
+        Some(part.token_ids()).filter(|ids| !ids.is_empty()).map(|ids| part.end.slice(ids))
     }
 
     /// `None` for a part that is all padding.
     pub fn on_host(cpu: &Cpu, part: &HeadPart, bits: usize) -> Result<Option<Screen>> {
-        let Some((head, basis)) = Screen::basis(cpu, part, bits) else { return Ok(None) };
+        let Some(head) = Screen::tokens_of(part) else { return Ok(None) };
+        let basis = with_simd!(cpu.isa, s => Basis::new(s, &head, head.table(), bits));
         let sketch = Sketch::Host(HostSketch::new(cpu, &basis, &head)?);
         Ok(Some(Screen { head, basis, learner: Mutex::default(), sketch }))
     }

@@ -9,10 +9,16 @@ use crate::engine::Counters;
 use crate::engine::link::Link;
 use crate::engine::parts::HeadPart;
 use crate::error::Result;
-use crate::gpu::GpuHead;
 use crate::gpu::screen::{Courier, GpuSketch};
+use crate::gpu::{Gpu, GpuEmbedding, GpuHead};
+use crate::lookup::{Bags, Grid};
 use crate::sample::Found;
-use crate::screen::{BLOCK, Line};
+use crate::screen::{BLOCK, Basis};
+use crate::simd::with_simd;
+use crate::table::{Embedding, Table};
+
+/// The weights that come back from a GPU at once, to be sketched: 4 MiB.
+const READ_BACK_WEIGHTS: usize = 1 << 20;
 
 pub(crate) struct OnGpu {
     pub link: Arc<Link>,
@@ -22,20 +28,46 @@ pub(crate) struct OnGpu {
     pub(super) courier: Mutex<Courier<Note>>,
 }
 
+/// Some rows of `table`, which `head` holds, in f32.
+async fn read_back(gpu: &Gpu, head: &GpuHead, table: &Table, rows: Vec<usize>) -> Result<Table> {
+    let (ids, grid) = (Vec::from_iter(rows.iter().map(|&row| row as u32)), Grid::plain(rows.len(), table.width()));
+    let mut weights = vec![0.0f32; grid.tokens * grid.width];
+    let reader = GpuEmbedding::new(&Embedding::new(table.clone()), head.table.clone());
+    reader.gather(gpu, Bags::plain(&ids), grid, bytemuck::cast_slice_mut(&mut weights)).await?;
+    Table::from_f32(weights, grid.tokens, grid.width)
+}
+
 impl Screen {
     /// `None` for a part that is all padding. If the GPU has its own copy of the head, the host's pages are let go.
     pub async fn on_gpu(cpu: &Cpu, part: &HeadPart, bits: usize, link: &Arc<Link>) -> Result<Option<Screen>> {
-        let Some((head, basis)) = Screen::basis(cpu, part, bits) else { return Ok(None) };
-        let (table, mut norms) = (head.table(), Vec::new());
-        let encode = |first: usize, lines: &mut [Line]| {
-            cpu.encode(&basis, &head, first, lines);
-            match &part.on_gpu {
-                None => norms.extend(sketch::norms(basis.shape, lines)),
-                Some((_, end)) if end.table.shared => {}
-                Some(_) => table.release(0..table.rows()),
-            }
+        let Some(head) = Screen::tokens_of(part) else { return Ok(None) };
+        let (gpu, table) = (&*link.gpu, head.table());
+        // A remote table's rows come back from the GPU, so that they are downloaded once.
+        let only_copy = part.on_gpu.as_ref().filter(|_| !table.is_on_host()).map(|(_, end)| end);
+        let samples = match only_copy {
+            Some(end) => read_back(gpu, end, table, Basis::sampled(table).collect()).await?,
+            None => table.clone(),
         };
-        let sketch = GpuSketch::new(&link.gpu, &basis, &head, encode).await?;
+        let basis = with_simd!(cpu.isa, s => Basis::new(s, &head, &samples, bits));
+        let (sketch, mut lines, mut norms) = (GpuSketch::empty(gpu, &basis, &head).await?, Vec::new(), Vec::new());
+        let most = if only_copy.is_some() { READ_BACK_WEIGHTS.div_ceil(BLOCK * table.width()) } else { usize::MAX };
+        for (piece, blocks) in sketch.steps(most) {
+            lines.resize(blocks.len() * basis.shape.lines(), [0; _]);
+            if let Some(end) = only_copy {
+                let rows = blocks.start * BLOCK..table.rows().min(blocks.end * BLOCK);
+                let step = head.slice(head.ids().start + rows.start..head.ids().start + rows.end);
+                let step = step.with_table(Some(read_back(gpu, end, table, rows.collect()).await?));
+                cpu.encode(&basis, &step, 0, &mut lines);
+            } else {
+                cpu.encode(&basis, &head, blocks.start, &mut lines);
+                match &part.on_gpu {
+                    None => norms.extend(sketch::norms(basis.shape, &lines)),
+                    Some((_, end)) if end.table.shared => {}
+                    Some(_) => table.release(0..table.rows()),
+                }
+            }
+            sketch.fill(gpu, piece, blocks.start, &lines).await?;
+        }
         let sketch = Sketch::Gpu(Box::new(OnGpu { link: link.clone(), sketch, norms, courier: Mutex::default() }));
         Ok(Some(Screen { head, basis, learner: Mutex::default(), sketch }))
     }

@@ -73,13 +73,8 @@ impl GpuSketch {
         Ok(())
     }
 
-    /// Uploads the lines that `encode` gives from some block on, a step at a time.
-    pub async fn new(
-        gpu: &Gpu,
-        basis: &Basis,
-        head: &Head,
-        mut encode: impl FnMut(usize, &mut [Line]),
-    ) -> Result<Self> {
+    /// Its lines are still to be [filled](GpuSketch::fill).
+    pub async fn empty(gpu: &Gpu, basis: &Basis, head: &Head) -> Result<Self> {
         GpuSketch::check_fits(gpu, head)?;
         let (shape, block_bytes) = (basis.shape, basis.shape.lines() * size_of::<Line>());
         let most = (gpu.max_binding as usize / block_bytes).min(MAX_WORKGROUPS);
@@ -98,17 +93,22 @@ impl GpuSketch {
                 pieces,
             }
         };
-        let (sketch, mut lines) = (gpu.checked(create).await?, Vec::new());
-        for (blocks, buffer) in &sketch.pieces {
-            for step in cut(blocks.clone(), (UPLOAD_STEP / 4).div_ceil(block_bytes)) {
-                lines.resize(step.len() * shape.lines(), [0; _]);
-                encode(step.start, &mut lines);
-                let offset = ((step.start - blocks.start) * block_bytes) as u64;
-                gpu.checked(|| gpu.queue.write_buffer(buffer, offset, lines.as_flattened())).await?;
-                gpu.flush().await?;
-            }
-        }
-        Ok(sketch)
+        gpu.checked(create).await
+    }
+
+    /// Runs of at most `most` blocks that cover the sketch, each small enough to stage, and their pieces.
+    pub fn steps(&self, most: usize) -> Vec<(usize, Range<usize>)> {
+        let most = most.min((UPLOAD_STEP / 4).div_ceil(self.shape.lines() * size_of::<Line>()));
+        let steps = self.pieces.iter().map(|(blocks, _)| cut(blocks.clone(), most)).enumerate();
+        steps.flat_map(|(piece, steps)| steps.map(move |blocks| (piece, blocks))).collect()
+    }
+
+    /// Uploads the lines of a step, from block `first` on.
+    pub async fn fill(&self, gpu: &Gpu, piece: usize, first: usize, lines: &[Line]) -> Result<()> {
+        let (blocks, buffer) = &self.pieces[piece];
+        let offset = (first - blocks.start) * self.shape.lines() * size_of::<Line>();
+        gpu.checked(|| gpu.queue.write_buffer(buffer, offset as u64, lines.as_flattened())).await?;
+        gpu.flush().await
     }
 
     pub fn learnt(&self) -> Arc<GpuLearnt> {

@@ -5,6 +5,8 @@ use std::collections::{BTreeMap, HashMap};
 use super::Store;
 use super::locate::{self, INDEX, Numbered};
 use crate::error::{Error, Result, ensure, error};
+use crate::model::Model;
+use crate::model::assemble::{Chosen, assemble};
 use crate::model::header::{Container, Header, Tensor};
 use crate::model::settings::Settings;
 use crate::model::tensors::Tensors;
@@ -53,8 +55,22 @@ impl Checkpoint {
         Ok(checkpoint)
     }
 
+    pub fn model(&mut self, chosen: &Chosen, reads_tokenizer: bool) -> Result<Model> {
+        let mut model = assemble(self, chosen)?;
+        if !reads_tokenizer || model.head.is_err() {
+            return Ok(model);
+        }
+        let tokens = self.token_count().unwrap_or_else(|error| {
+            let warning = format!("the token count is unknown, so padding rows could be sampled: {error}");
+            log::warn!("{warning}");
+            model.warnings.push(warning);
+            None
+        });
+        model.with_token_count(tokens)
+    }
+
     /// The tokenizer's count, from its files. GGUF has none, as it holds the tokenizer itself.
-    pub fn token_count(&self) -> Result<Option<u64>> {
+    fn token_count(&self) -> Result<Option<u64>> {
         match self.container {
             Container::Safetensors => {
                 crate::model::tokens::count(|name| self.store.open(&locate::beside(&self.main, name)))
@@ -146,9 +162,8 @@ impl Checkpoint {
 
     fn map(&mut self, file: &str) -> Result<()> {
         if !self.opened.contains_key(file) {
-            let bytes =
-                self.store.open(file).map_err(|error| self.about(file, error))?.ok_or_else(|| self.missing(file))?;
-            let header = Header::parse_whole(bytes.bytes()).map_err(|error| self.about(file, error))?;
+            let weights = self.store.weights(file).map_err(|error| self.about(file, error))?;
+            let (header, bytes) = weights.ok_or_else(|| self.missing(file))?;
             bytes.release(0..header.len);
             self.opened.insert(file.into(), (header, bytes));
         }
@@ -188,5 +203,9 @@ impl Tensors for Checkpoint {
         let (header, bytes) = &self.opened[&file];
         let found = header.tensor(name, bytes);
         found.ok_or_else(|| error!(Model, "the index puts tensor {name:?} in {file:?}, which does not hold it"))
+    }
+
+    fn fetch_small(&mut self, name: &str) -> Result<(Tensor, Plane)> {
+        self.fetch(name).and_then(|(tensor, bytes)| Ok((tensor, self.store.hold(bytes)?)))
     }
 }

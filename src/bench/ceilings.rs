@@ -1,0 +1,186 @@
+//! The most that a device can do, and so the least time that a case could take.
+
+use std::hint::black_box;
+
+use web_time::Instant;
+
+use super::Reader;
+use super::clock::{Samples, ms_since};
+use super::record::{Bound, Ceilings};
+use crate::Engine;
+use crate::cpu::Cpu;
+use crate::cpu::threads::Grain;
+use crate::error::Result;
+use crate::simd::{GROUP, LANES, Simd, vectorised, with_simd};
+
+/// The time for each ceiling.
+const PROBE_MS: f64 = 150.0;
+const READ_ROUNDS: usize = 5;
+/// Sums that wait for no other: enough for two pipes of four cycles, and few enough for wasm's registers.
+const CHAINS: usize = if cfg!(target_family = "wasm") { 6 } else { 12 };
+/// Turns over the chains in one task, about half a millisecond.
+const TURNS: usize = 1 << 18;
+const CHASED_READS: u32 = 1 << 15;
+
+impl Ceilings {
+    pub(super) async fn measure(engine: &Engine) -> Result<Self> {
+        #[cfg(feature = "gpu")]
+        if let Some(gpu) = engine.gpus.first() {
+            return on_gpu(gpu).await;
+        }
+        on_cpu(engine).await
+    }
+
+    /// The least milliseconds for a call, and the ceiling that sets them. `rounds` is whether it multiplies bytes.
+    /// `trip` is whether it goes to a GPU and back.
+    pub(super) fn floor(self, (bytes, flops): (u64, u64), rounds: bool, trip: bool) -> Option<(Bound, f64)> {
+        let rate = self.int8_gop_per_s.filter(|_| rounds).or(self.gflop_per_s);
+        let floors = [
+            (Bound::Bandwidth, self.read_gb_per_s.map(|rate| bytes as f64 / rate / 1e6)),
+            (Bound::Arithmetic, rate.map(|rate| flops as f64 / rate / 1e6)),
+            (Bound::Latency, self.latency_ns.map(|ns| ns / 1e6)),
+            (Bound::RoundTrip, self.round_trip_ms.filter(|_| trip)),
+        ];
+        floors.into_iter().filter_map(|(bound, ms)| Some((bound, ms?))).max_by(|a, b| a.1.total_cmp(&b.1))
+    }
+}
+
+/// A ceiling is what the device can reach, so it takes a fast sample: nine in ten are slower.
+fn rate(amount: f64, times: &Samples) -> Option<f64> {
+    Some(amount / times.quantile(0.1) / 1e6).filter(|rate| rate.is_finite())
+}
+
+async fn on_cpu(engine: &Engine) -> Result<Ceilings> {
+    let (cpu, reader, mut seed) = (&*engine.cpu, Reader::new(engine)?, 0);
+    let rounds: Vec<_> = (0..READ_ROUNDS).map(|_| reader.round()).collect();
+    let of_way = |way: usize| Samples(rounds.iter().map(|round| round[way]).collect()).quantile(0.9);
+    let chase = async || {
+        seed += CHASED_READS;
+        Ok(reader.chase(CHASED_READS, seed))
+    };
+    let latency = Samples::take(PROBE_MS / 3.0, chase).await?.median();
+    let tasks = 16 * cpu.threads.count();
+    let mut rates = [None; 2];
+    for (found, (in_bytes, lanes)) in rates.iter_mut().zip([(false, LANES), (true, GROUP)]) {
+        let work = || with_simd!(cpu.isa, s => if in_bytes { multiply_bytes(s) } else { multiply_floats(s) });
+        let times = Samples::take(PROBE_MS, async || Ok(on_all_threads(cpu, tasks, work))).await?;
+        *found = rate((tasks * TURNS * CHAINS * lanes * 2) as f64, &times);
+    }
+    let wake = async |calls| {
+        let start = Instant::now();
+        (0..calls).for_each(|_| cpu.threads.share(tasks, Grain { least: 1, most: 1 }, drop, |_, ()| ()));
+        Ok(ms_since(start))
+    };
+    Ok(Ceilings {
+        read_gb_per_s: (0..rounds[0].len()).map(of_way).reduce(f64::max),
+        gflop_per_s: rates[0],
+        int8_gop_per_s: rates[1],
+        latency_ns: Some(latency * 1e6 / f64::from(CHASED_READS)),
+        round_trip_ms: Some(Samples::in_groups(PROBE_MS / 10.0, wake).await?.median()),
+    })
+}
+
+fn on_all_threads(cpu: &Cpu, tasks: usize, work: impl Fn() + Sync) -> f64 {
+    let start = Instant::now();
+    cpu.threads.share(tasks, Grain { least: 1, most: 1 }, drop, |tasks, ()| tasks.for_each(|_| work()));
+    ms_since(start)
+}
+
+fn multiply_floats<S: Simd>(s: S) {
+    vectorised!(s, {
+        let ([factor, term], starts) = black_box(([[0.999; LANES], [0.5; LANES]], [[1.0; LANES]; CHAINS]));
+        let (factor, term, mut sums) = (s.load(&factor), s.load(&term), [s.splat(0.0); CHAINS]);
+        for (sum, start) in sums.iter_mut().zip(&starts) {
+            *sum = s.load(start);
+        }
+        for _ in 0..TURNS {
+            for sum in &mut sums {
+                *sum = s.mul_add(*sum, factor, term);
+            }
+        }
+        let mut total = term;
+        for sum in sums {
+            total = s.add(total, sum);
+        }
+        black_box(s.sum(total));
+    });
+}
+
+/// Each chain's sums are its next codes, so that no product can be worked out once and kept.
+fn multiply_bytes<S: Simd>(s: S) {
+    vectorised!(s, {
+        let (levels, starts) = black_box(([1; GROUP], [[3; GROUP]; CHAINS]));
+        let levels = s.load_bytes(&levels);
+        let mut sums = [levels; CHAINS];
+        for (sum, start) in sums.iter_mut().zip(&starts) {
+            *sum = s.load_bytes(start);
+        }
+        for _ in 0..TURNS {
+            for sum in &mut sums {
+                *sum = s.byte_dot(false, *sum, *sum, levels);
+            }
+        }
+        let mut mixed = levels;
+        for sum in sums {
+            mixed = s.or(mixed, sum);
+        }
+        black_box(s.store_bytes(mixed));
+    });
+}
+
+#[cfg(feature = "gpu")]
+async fn on_gpu(gpu: &crate::gpu::Gpu) -> Result<Ceilings> {
+    use crate::gpu::timer::Timer;
+    use crate::gpu::{Gpu, Resident};
+
+    /// The work of a probe grows until it lasts this long, far past a browser's timestamps' 0.1 ms.
+    const LEAST_MS: f64 = 8.0;
+
+    /// The size that lasts long enough, and its times.
+    async fn grown(mut size: usize, most: usize, probe: impl AsyncFn(usize) -> Result<f64>) -> Result<(f64, Samples)> {
+        probe(size).await?;
+        while size < most && probe(size).await? < LEAST_MS {
+            size = most.min(4 * size);
+        }
+        Ok((size as f64, Samples::take(PROBE_MS, async || probe(size).await).await?))
+    }
+
+    // A limit on bindings that was asked for is no ceiling of the device's.
+    let gpu = &Gpu::adopt(gpu.device.clone(), gpu.queue.clone(), None).await?;
+    let timer = &Timer::new(gpu).await?;
+    let mut bytes = match gpu.info.kind {
+        crate::DeviceKind::Software => 16 << 20,
+        crate::DeviceKind::Other => 256 << 20,
+        _ => 512 << 20,
+    };
+    let table = loop {
+        // Random, as some GPUs compress their memory.
+        let random = super::random::table(crate::Format::SFP, bytes >> 12, 1 << 12, 0)?;
+        match Resident::upload(gpu, &random).await {
+            Err(error) if error.is_out_of_memory() && bytes > 16 << 20 => bytes /= 2,
+            outcome => break outcome?,
+        }
+    };
+    let probes = async {
+        timer.round_trip(&table).await?;
+        let trip = Samples::take(PROBE_MS / 2.0, async || timer.round_trip(&table).await).await?.median();
+        let empty = Samples::take(PROBE_MS / 10.0, async || timer.chase(&table, 0, 0).await).await?.median();
+        let net = |time: f64| (time - empty).max(0.0);
+        let (passes, reads) = grown(1, 64, async |passes| timer.read(&table, passes).await.map(net)).await?;
+        let (groups, sums) = grown(16, 65_535, async |groups| timer.arithmetic(groups).await.map(net)).await?;
+        let seed = std::cell::Cell::new(0);
+        let chase =
+            async |reads| timer.chase(&table, reads as u32, seed.replace(seed.get() + CHASED_READS)).await.map(net);
+        let (chased, waits) = grown(1 << 11, CHASED_READS as usize, chase).await?;
+        Ok(Ceilings {
+            read_gb_per_s: rate(passes * bytes as f64, &reads),
+            gflop_per_s: rate(groups * Timer::WORKGROUP_FLOPS, &sums),
+            int8_gop_per_s: None,
+            latency_ns: Some(waits.median() * 1e6 / chased),
+            round_trip_ms: Some(trip),
+        })
+    };
+    let outcome = probes.await;
+    table.destroy();
+    outcome
+}

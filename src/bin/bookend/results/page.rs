@@ -1,0 +1,150 @@
+//! One HTML page, with no script and nothing to fetch, that compares the devices of some runs.
+
+use super::roofline::roofline;
+use super::tables::{Block, CACHED, NOTES};
+use super::{Device, Run, Timing, figure, system_line};
+
+/// As many as `page.css` has.
+const COLOURS: usize = 8;
+
+/// One device of one run.
+pub(super) struct Entry<'a> {
+    run: &'a Run,
+    index: usize,
+    pub device: &'a Device,
+    /// Escaped.
+    pub title: String,
+    /// The CSS class of its colour.
+    pub class: String,
+}
+
+impl<'a> Entry<'a> {
+    pub fn projections(&self) -> impl Iterator<Item = &'a Timing> {
+        self.run.results_of(self.index).filter(|result| result.op == "project")
+    }
+}
+
+pub(super) fn escaped(text: &str) -> String {
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
+}
+
+fn distinct<T: PartialEq>(items: impl Iterator<Item = T>) -> Vec<T> {
+    items.fold(Vec::new(), |mut seen, item| {
+        seen.extend((!seen.contains(&item)).then_some(item));
+        seen
+    })
+}
+
+fn html(block: Block) -> String {
+    match block {
+        Block::Heading(text) => format!("<h3>{}</h3>", escaped(&text)),
+        Block::Line(text) => format!("<p>{}</p>", escaped(&text)),
+        Block::Table { texts, rows } => {
+            let row = |(at, row): (usize, &Vec<String>)| {
+                let tag = if at == 0 { "th" } else { "td" };
+                let class = |column| if column < texts { "" } else { " class=figure" };
+                let cells = row
+                    .iter()
+                    .enumerate()
+                    .map(|(column, cell)| format!("<{tag}{}>{}</{tag}>", class(column), escaped(cell)));
+                format!("<tr>{}</tr>\n", cells.collect::<String>())
+            };
+            format!(
+                "<div class=wide tabindex=0><table>{}</table></div>",
+                rows.iter().enumerate().map(row).collect::<String>()
+            )
+        }
+    }
+}
+
+fn ceilings(entries: &[Entry<'_>]) -> String {
+    let row = |entry: &Entry<'_>| {
+        let Entry { title, class, device: Device { ceilings, .. }, .. } = entry;
+        let figures = [ceilings.read_gb_per_s, ceilings.gflop_per_s, ceilings.latency_ns, ceilings.round_trip_ms];
+        let cells = figures.map(|value| format!("<td class=figure>{}</td>", value.map_or("-".into(), figure))).concat();
+        format!("<tr><td class=name><span class=\"key {class}\"></span>{title}</td>{cells}</tr>\n")
+    };
+    let heads = ["Reads, GB/s", "f32, GFLOP/s", "Random read, ns", "Round trip, ms"]
+        .map(|head| format!("<th class=figure>{head}</th>"));
+    let rows: String = entries.iter().map(row).collect();
+    format!("<div class=wide tabindex=0><table><tr><th>Device</th>{}</tr>\n{rows}</table></div>", heads.concat())
+}
+
+/// Tokens a second at one shape and batch: a group of bars for each format.
+fn bars(entries: &[Entry<'_>], case: (u64, u64, u64)) -> String {
+    let timed = entries.iter().flat_map(|entry| entry.projections().map(move |result| (entry, result)));
+    let timed: Vec<_> = timed.filter(|(_, result)| (result.rows, result.width, result.batch) == case).collect();
+    let fastest = timed.iter().map(|(_, result)| result.median_ms).fold(f64::INFINITY, f64::min);
+    let bar = |(Entry { title, class, .. }, result): &(&Entry<'_>, &Timing)| {
+        let share = result.ceiling_share.map_or(String::new(), |share| format!(", {:.0}% of ceiling", 100.0 * share));
+        let (length, time) = (55.0 * fastest / result.median_ms, figure(result.median_ms));
+        format!(
+            "<div class=bar title=\"{title}\"><span class={class} role=img aria-label=\"{title}\" style=\"width:{length:.1}%\"></span>{time} ms{share}</div>"
+        )
+    };
+    let group = |format: &String| {
+        let bars: String = timed.iter().filter(|(_, result)| result.format == *format).map(bar).collect();
+        format!("<b>{}</b><div>{bars}</div>\n", escaped(format))
+    };
+    let groups: String = distinct(timed.iter().map(|(_, result)| &result.format)).into_iter().map(group).collect();
+    format!(
+        "<figure><figcaption>{} × {}, batch {}</figcaption><div class=groups>{groups}</div></figure>\n",
+        case.0, case.1, case.2
+    )
+}
+
+/// For each shape, its smallest batch and its largest.
+fn comparisons(entries: &[Entry<'_>]) -> String {
+    let cases =
+        distinct(entries.iter().flat_map(Entry::projections).map(|result| (result.rows, result.width, result.batch)));
+    let is_extreme = |&&(rows, width, batch): &&(u64, u64, u64)| {
+        let others = || cases.iter().filter(|other| (other.0, other.1) == (rows, width)).map(|other| other.2);
+        [others().min(), others().max()].contains(&Some(batch))
+    };
+    cases.iter().filter(is_extreme).map(|&case| bars(entries, case)).collect()
+}
+
+pub fn page(runs: &[Run]) -> String {
+    let devices =
+        runs.iter().flat_map(|run| run.devices.iter().enumerate().map(move |(index, device)| (run, index, device)));
+    let label = |run: &Run| if runs.len() > 1 { format!("{}: ", run.label) } else { String::new() };
+    let entries: Vec<_> = devices
+        .enumerate()
+        .map(|(at, (run, index, device))| Entry {
+            run,
+            index,
+            device,
+            title: escaped(&(label(run) + &run.title(device))),
+            class: format!("c{}", at % COLOURS),
+        })
+        .collect();
+    let advice = |run: &Run| {
+        let system = escaped(&format!("{}bookend {} on {}", label(run), run.version, system_line(&run.system)));
+        let text: String = run.advice().iter().map(|line| format!("<li>{}</li>", escaped(line))).collect();
+        format!("<p class=quiet>{system}</p><ul>{text}</ul>\n")
+    };
+    let details = |entry: &Entry<'_>| {
+        let body: String = entry.run.device_blocks(entry.index).into_iter().map(html).collect();
+        format!(
+            "<details><summary><span class=\"key {}\"></span>{}</summary>{body}</details>\n",
+            entry.class, entry.title
+        )
+    };
+    let legend: String = entries
+        .iter()
+        .map(|entry| format!("<li><span class=\"key {}\"></span>{}</li>", entry.class, entry.title))
+        .collect();
+    let software = entries.iter().any(|entry| entry.device.kind == "software");
+    format!(
+        include_str!("page.html"),
+        style = include_str!("page.css"),
+        advice = runs.iter().map(advice).collect::<String>(),
+        ceilings = ceilings(&entries),
+        software = if software { "A software adapter runs on the CPU, so its times are not a GPU's." } else { "" },
+        legend = legend,
+        comparisons = comparisons(&entries),
+        roofline = roofline(&entries),
+        details = entries.iter().map(details).collect::<String>(),
+        notes = [NOTES, CACHED].join(" "),
+    )
+}

@@ -1,0 +1,181 @@
+//! Opening checkpoints on the disk or the Hub.
+
+use std::path::Path;
+
+use super::Store;
+use super::checkpoint::Checkpoint;
+use super::folder::Folder;
+#[cfg(feature = "hub")]
+use super::hub;
+use crate::error::{Result, error};
+use crate::format::Format;
+use crate::model::assemble::{Chosen, shape};
+use crate::model::{Model, tensors};
+use crate::progress::{Progress, Reporter};
+use crate::table::{Embedding, Head, Table};
+
+/// Opens checkpoints, with options. [`Model::open`] says what a checkpoint may be.
+///
+/// ```no_run
+/// let model = bookend::Loader::new()
+///     .progress(|progress| eprintln!("{}: {} of {}", progress.task, progress.done, progress.total))
+///     .open("openai-community/gpt2")?;
+/// # Ok::<(), bookend::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Loader {
+    chosen: Chosen,
+    local_only: bool,
+    /// For the embedding and for the head.
+    compress: [Option<Format>; 2],
+    mapped: bool,
+    skips_tokenizer: bool,
+    reporter: Reporter,
+}
+
+impl Loader {
+    /// The defaults, as [`Model::open`] uses them.
+    pub fn new() -> Self {
+        Loader::default()
+    }
+
+    /// Takes the embedding from this tensor, whatever the family calls it. If it is a second table beside the family's
+    /// own embedding, the model has no head, and a scale only where that table is known: Gemma's per-layer one.
+    pub fn embedding_name(mut self, name: impl Into<String>) -> Self {
+        self.chosen.embedding = Some(name.into());
+        self
+    }
+
+    /// Takes the head from this tensor.
+    pub fn head_name(mut self, name: impl Into<String>) -> Self {
+        self.chosen.head = Some(name.into());
+        self
+    }
+
+    /// Takes the head's bias from this tensor.
+    pub fn bias_name(mut self, name: impl Into<String>) -> Self {
+        self.chosen.bias = Some(name.into());
+        self
+    }
+
+    /// With `true`, never takes a name for a Hugging Face id, and so never uses the network.
+    pub fn local_only(self, local_only: bool) -> Self {
+        Loader { local_only, ..self }
+    }
+
+    /// Compresses both tables while loading, as [`Table::compress`] does. A tied table is compressed once.
+    pub fn compress(self, format: Format) -> Self {
+        Loader { compress: [Some(format); 2], ..self }
+    }
+
+    /// Compresses the embedding. If the head is tied to it and is not compressed alike, they become two tables.
+    pub fn compress_embedding(mut self, format: Format) -> Self {
+        self.compress[0] = Some(format);
+        self
+    }
+
+    /// Compresses the head.
+    pub fn compress_head(mut self, format: Format) -> Self {
+        self.compress[1] = Some(format);
+        self
+    }
+
+    /// With `true`, the tables stay mapped from their files even if compression is asked for, and a warning says so.
+    /// Tables that are not compressed are always mapped.
+    pub fn mapped(self, mapped: bool) -> Self {
+        Loader { mapped, ..self }
+    }
+
+    /// With `false`, neither fetches nor reads the tokenizer's files, which only say which of the head's rows are
+    /// padding. For apps that do not sample, or that give the count to [`Head::with_tokens`].
+    pub fn tokenizer(self, read: bool) -> Self {
+        Loader { skips_tokenizer: !read, ..self }
+    }
+
+    /// Calls `callback` as long tasks advance, possibly from other threads.
+    pub fn progress(self, callback: impl Fn(Progress<'_>) + Send + Sync + 'static) -> Self {
+        Loader { reporter: Reporter::new(callback), ..self }
+    }
+
+    /// Opens a model's two ends.
+    ///
+    /// # Errors
+    /// As for [`Model::open`].
+    pub fn open(&self, model: impl AsRef<Path>) -> Result<Model> {
+        let path = model.as_ref();
+        let model = self.with_checkpoint(path, |checkpoint| checkpoint.model(&self.chosen, !self.skips_tokenizer))?;
+        self.compressed(model).map_err(|error| error.within(path.display()))
+    }
+
+    /// Opens any two-dimensional tensor as a table, such as Gemma 3n's per-layer embeddings. It is compressed
+    /// as the embedding would be.
+    ///
+    /// # Errors
+    /// As for [`Model::open`], and if there is no such tensor.
+    pub fn open_table(&self, model: impl AsRef<Path>, tensor: &str) -> Result<Table> {
+        let path = model.as_ref();
+        let table = self.with_checkpoint(path, |checkpoint| tensors::table(checkpoint, tensor))?;
+        let model = self.compressed(Model::from_tables(Some(Embedding::new(table)), None)?);
+        Ok(model.map_err(|error| error.within(path.display()))?.embedding()?.table().clone())
+    }
+
+    /// The rows and the width of a model's head, from headers alone: no weights are downloaded.
+    ///
+    /// # Errors
+    /// As for [`Model::open`], except that the table may be in any type.
+    pub fn shape(&self, model: impl AsRef<Path>) -> Result<[u64; 2]> {
+        self.with_checkpoint(model.as_ref(), |checkpoint| shape(checkpoint, &self.chosen))
+    }
+
+    fn compressed(&self, mut model: Model) -> Result<Model> {
+        let tables = [model.embedding().ok().map(Embedding::table), model.head().ok().map(Head::table)];
+        let jobs =
+            [0, 1].map(|end| tables[end].zip(self.compress[end]).filter(|(table, format)| table.format() != *format));
+        if self.mapped && jobs.iter().any(Option::is_some) {
+            let warning = "compression needs memory of its own, but mapping was asked for too: the tables stay mapped and uncompressed";
+            log::warn!("{warning}");
+            model.warnings.push(warning.into());
+            return Ok(model);
+        }
+        jobs.iter().flatten().try_for_each(|(table, format)| table.check_compression(*format).map(drop))?;
+        let run =
+            |end: usize| jobs[end].map(|(table, format)| table.compress_from(format, 1.0, &self.reporter)).transpose();
+        let embedding = run(0)?;
+        let head = if model.is_tied() && self.compress[0] == self.compress[1] { embedding.clone() } else { run(1)? };
+        Ok(Model {
+            embedding: model.embedding.map(|end| end.with_table(embedding)),
+            head: model.head.map(|end| end.with_table(head)),
+            ..model
+        })
+    }
+
+    fn with_checkpoint<T>(&self, model: &Path, read: impl FnOnce(&mut Checkpoint) -> Result<T>) -> Result<T> {
+        let open = || {
+            let (store, file) = self.store(model)?;
+            read(&mut Checkpoint::open(store, file)?)
+        };
+        open().map_err(|error| error.in_file(model.display()))
+    }
+
+    /// Where the files are, and the one that the caller named, if any.
+    fn store(&self, model: &Path) -> Result<(Box<dyn Store>, Option<String>)> {
+        let cause = match std::fs::metadata(model) {
+            Ok(found) => return Folder::around(model, found.is_dir()),
+            Err(cause) => cause,
+        };
+        if cause.kind() != std::io::ErrorKind::NotFound {
+            return Err(error!(Io, "{cause}"));
+        }
+        if model.is_symlink() {
+            return Err(error!(Io, "it is a link to a file that is missing"));
+        }
+        if !self.local_only {
+            #[cfg(feature = "hub")]
+            if let Some(id) = model.to_str().and_then(hub::Id::parse) {
+                return Ok((Box::new(hub::Hub::new(&id, self.reporter.clone())?), id.file));
+            }
+        }
+        Err(error!(Io, "no such file or folder"))
+    }
+}

@@ -1,0 +1,67 @@
+//! What only the page uses: the benchmark and the size calculator.
+
+use serde::Deserialize;
+use serde_json::json;
+use wasm_bindgen::prelude::*;
+
+use super::engine::RawEngine;
+use super::parsed;
+use crate::Format;
+use crate::bench::costs::{PRESETS, cost};
+use crate::bench::{self, Host, Plan, Subject, System};
+use crate::error::{Result, error};
+use crate::table::Layout;
+
+/// What a tab can expect of wasm's 4 GiB.
+const WASM_BYTES: u64 = 3 << 30;
+
+#[derive(Deserialize)]
+struct Request {
+    shape: Option<[usize; 2]>,
+    seconds: f64,
+    system: System,
+}
+
+struct Browser(System, js_sys::Function);
+
+impl Host for Browser {
+    fn system(&self) -> System {
+        self.0.clone()
+    }
+
+    fn free_memory(&self) -> Option<u64> {
+        Some(self.0.memory.map_or(WASM_BYTES, |bytes| WASM_BYTES.min(bytes / 2)))
+    }
+
+    fn resident_memory(&self) -> Option<u64> {
+        None
+    }
+
+    fn progress(&self, task: &str, done: f64) {
+        _ = self.1.call2(&JsValue::UNDEFINED, &task.into(), &done.into());
+    }
+}
+
+/// Gives the JSON of `bookend bench`.
+#[wasm_bindgen]
+pub async fn benchmark(engines: Vec<RawEngine>, request: String, progress: js_sys::Function) -> Result<String> {
+    let Request { shape, seconds, system } = parsed("the benchmark", &request)?;
+    let subject = Subject::Random { shapes: shape.into_iter().collect(), formats: Vec::new() };
+    let plan = Plan { subject, ops: Vec::new(), batches: Vec::new(), states: None, seconds: Some(seconds) };
+    let engines = engines.into_iter().map(|engine| (engine.0.device(), Ok(engine.0))).collect();
+    let report = bench::run(engines, &plan, &Browser(system, progress)).await?;
+    serde_json::to_string(&report).map_err(|cause| error!(Input, "{cause}"))
+}
+
+#[wasm_bindgen]
+pub fn presets() -> String {
+    json!(PRESETS).to_string()
+}
+
+/// The `formats` of `bookend estimate`.
+#[wasm_bindgen]
+pub fn estimate(rows: f64, width: f64, gb_per_s: f64) -> Result<String> {
+    let Layout { rows, width, .. } = Layout::new(Format::F32, rows as u64, width as u64)?;
+    Ok(json!(Vec::from_iter(Format::ALL.iter().filter_map(|&format| cost(format, [rows, width], 1, gb_per_s))))
+        .to_string())
+}

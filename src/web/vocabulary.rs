@@ -1,0 +1,179 @@
+//! The operations, on typed arrays and on GPU buffers.
+
+use std::cell::RefCell;
+
+use js_sys::Float32Array;
+use serde_json::{Value, json};
+use wasm_bindgen::prelude::*;
+
+use super::engine::handle;
+use super::sampler::{RawSampler, copies};
+use crate::engine::check_hidden;
+use crate::error::{Result, error};
+use crate::interop::{self, Slice, Workspace};
+use crate::{Table, Vocabulary};
+
+/// The most results that are in wasm's memory at once, which never shrinks: 8 MiB.
+const STEP_VALUES: usize = 2 << 20;
+
+#[wasm_bindgen]
+pub struct RawSlice(pub(super) Slice);
+
+#[wasm_bindgen]
+pub struct RawVocabulary {
+    vocab: Vocabulary,
+    workspace: Option<RefCell<Workspace>>,
+}
+
+impl Drop for RawVocabulary {
+    fn drop(&mut self) {
+        self.vocab.parts.destroy();
+    }
+}
+
+fn describe(table: &Table, scale: f32) -> Value {
+    let (format, bytes) = (table.format().name(), table.size());
+    json!({ "tensor": table.name(), "format": format, "rows": table.rows(), "width": table.width(), "bytes": bytes, "scale": scale })
+}
+
+/// Fills `out` with `each` values for each `width` of `input`, some at a time.
+async fn in_steps<T>(
+    (input, width): (&[T], usize),
+    (out, each): (&Float32Array, usize),
+    call: impl AsyncFn(&[T], &mut [f32]) -> Result<()>,
+) -> Result<()> {
+    let tokens = 1 << (STEP_VALUES / each).max(1).ilog2();
+    let (mut values, mut start) = (vec![0.0; each * (input.len() / width).min(tokens)], 0);
+    for input in input.chunks(tokens * width) {
+        let values = &mut values[..input.len() / width * each];
+        call(input, values).await?;
+        out.subarray(start, start + values.len() as u32).copy_from(values);
+        start += values.len() as u32;
+    }
+    Ok(())
+}
+
+impl RawVocabulary {
+    pub(super) fn new(vocab: Vocabulary) -> Result<Self> {
+        let workspace = (!vocab.parts.links.is_empty()).then(|| Workspace::new(&vocab)).transpose()?;
+        Ok(RawVocabulary { vocab, workspace: workspace.map(RefCell::new) })
+    }
+
+    /// wgpu cannot record into a page's own encoder, so each call is a submission. The queue keeps them in order.
+    fn submit(&self, record: impl FnOnce(&mut Workspace, &mut wgpu::CommandEncoder) -> Result<()>) -> Result<()> {
+        let on_gpu = self.workspace.as_ref().zip(self.vocab.parts.links.first());
+        let (workspace, link) =
+            on_gpu.ok_or_else(|| error!(Device, "the vocabulary is on the CPU, so it takes no GPU buffers"))?;
+        let (mut workspace, mut encoder) = (workspace.borrow_mut(), link.gpu.encoder());
+        workspace.reset();
+        record(&mut workspace, &mut encoder).map(|()| _ = link.gpu.queue.submit([encoder.finish()]))
+    }
+}
+
+#[wasm_bindgen]
+impl RawVocabulary {
+    pub fn model(&self) -> String {
+        let model = self.vocab.model();
+        let head = model.head().ok().map(|end| {
+            let mut head = describe(end.table(), end.scale());
+            (head["bias"], head["softCap"], head["tokens"]) =
+                (json!(end.bias().is_some()), json!(end.soft_cap()), json!(end.tokens()));
+            head
+        });
+        let embedding = model.embedding().ok().map(|end| describe(end.table(), end.scale()));
+        json!({
+            "family": model.family(), "tied": model.is_tied(), "bytes": model.size(), "rows": model.rows(),
+            "width": model.width(), "embedding": embedding, "head": head, "warnings": model.warnings(),
+        })
+        .to_string()
+    }
+
+    pub fn placement(&self) -> String {
+        let crate::Placement { bytes, sketch_bits, setbacks, .. } = self.vocab.placement();
+        json!({
+            "tier": if self.workspace.is_some() { "device" } else { "host" }, "gpuBytes": bytes.device,
+            "wasmBytes": bytes.host, "sketchBytes": bytes.sketch, "sketchBits": sketch_bits, "reasons": setbacks,
+        })
+        .to_string()
+    }
+
+    pub fn counters(&self) -> String {
+        let crate::Counters { states, bytes_read, rows_rescored, fallbacks, violations } = self.vocab.counters();
+        json!({ "states": states, "bytesRead": bytes_read, "rowsRescored": rows_rescored, "fallbacks": fallbacks, "violations": violations })
+            .to_string()
+    }
+
+    /// The `GPUBuffer` of the status word, or undefined.
+    pub fn status(&self) -> JsValue {
+        self.workspace.as_ref().map_or(JsValue::UNDEFINED, |workspace| handle(workspace.borrow().status()))
+    }
+
+    /// `out` has the right length.
+    pub async fn embed(&self, ids: Vec<u32>, out: Float32Array) -> Result<()> {
+        self.vocab.check_ids(&ids)?;
+        in_steps((&ids, 1), (&out, self.vocab.model().width()), async |ids, rows| {
+            self.vocab.embed_async(ids, rows).await
+        })
+        .await
+    }
+
+    /// `out` has the right length.
+    pub async fn project(&self, hidden: Vec<f32>, out: Float32Array) -> Result<()> {
+        let table = self.vocab.model().head()?.table();
+        check_hidden(&hidden, table.width())?;
+        let call = async |hidden: &[f32], logits: &mut [f32]| self.vocab.project_async(hidden, logits).await;
+        in_steps((&hidden, table.width()), (&out, table.rows()), call).await
+    }
+
+    pub async fn sample(&self, hidden: Vec<f32>, samplers: Vec<RawSampler>) -> Result<Vec<u32>> {
+        let tokens = self.vocab.sample_batch_async(&hidden, &mut copies(&samplers)).await?;
+        samplers.iter().zip(&tokens).for_each(|(sampler, &token)| sampler.0.borrow_mut().advance(Some(token)));
+        Ok(tokens)
+    }
+
+    /// An id, a logit and a log-probability for each, best first, of one state.
+    pub async fn candidates(&self, hidden: Vec<f32>, sampler: RawSampler, count: usize) -> Result<Vec<f64>> {
+        let found = self.vocab.candidates_async(&hidden, &copies(&[sampler])[0], count).await?;
+        Ok(found.iter().flatten().flat_map(|each| [each.id.into(), each.logit.into(), each.log_prob.into()]).collect())
+    }
+
+    #[wasm_bindgen(js_name = submitEmbed)]
+    pub fn submit_embed(&self, ids: RawSlice, count: usize, rows: RawSlice) -> Result<()> {
+        self.submit(|workspace, encoder| interop::record_embed(&self.vocab, workspace, encoder, ids.0, count, rows.0))
+    }
+
+    #[wasm_bindgen(js_name = submitEmbedIds)]
+    pub fn submit_embed_ids(&self, ids: &[u32], rows: RawSlice) -> Result<()> {
+        self.submit(|workspace, encoder| interop::record_embed_ids(&self.vocab, workspace, encoder, ids, rows.0))
+    }
+
+    #[wasm_bindgen(js_name = submitProject)]
+    pub fn submit_project(&self, hidden: RawSlice, batch: usize, logits: RawSlice) -> Result<()> {
+        self.submit(|workspace, encoder| {
+            interop::record_project(&self.vocab, workspace, encoder, hidden.0, batch, logits.0)
+        })
+    }
+
+    #[wasm_bindgen(js_name = submitSample)]
+    pub fn submit_sample(
+        &self,
+        hidden: RawSlice,
+        samplers: Vec<RawSampler>,
+        tokens: RawSlice,
+        position: usize,
+    ) -> Result<()> {
+        self.submit(|workspace, encoder| {
+            interop::record_sample(
+                &self.vocab,
+                workspace,
+                encoder,
+                hidden.0,
+                &mut copies(&samplers),
+                tokens.0,
+                position,
+            )
+        })?;
+        samplers.iter().for_each(|sampler| sampler.0.borrow_mut().advance(None));
+        Ok(())
+    }
+}
