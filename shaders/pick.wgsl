@@ -22,6 +22,7 @@ var<workgroup> emitted: atomic<u32>;
 
 var<private> thread: u32;
 // A copy, made first. FXC takes a parameter that a varying loop has read for varying, and refuses a barrier under it.
+// Browsers take any private variable for varying, so the conditions above a barrier use a local copy, `all_positions`.
 var<private> positions: u32;
 
 // Joins a tally from each thread, always in the same order.
@@ -137,13 +138,13 @@ fn exact_floor(state: u32, rough: vec2u, count: u32) -> vec2u {
 }
 
 // The rank of the drawn token, among those that `kept` tallies.
-fn draw(state: u32, kept: Tally) -> vec2u {
+fn draw(state: u32, kept: Tally, all_positions: u32) -> vec2u {
     let best = kept.best.x;
     let reach = number(state, REACH);
     let least = select(1u, clamp(key_of(bitcast<u32>(score_of(best) - reach)), 1u, best), reach >= 0.0);
     let top_p = number(state, TOP_P);
     var drawn = vec2(kept.drawn_key, kept.drawn.y);
-    for (var round = 0u; round < positions; round++) {
+    for (var round = 0u; round < all_positions; round++) {
         let passes_min_p = drawn.x >= least;
         if all(drawn == kept.best) || (passes_min_p && top_p >= 1.0) {
             break;
@@ -163,8 +164,8 @@ fn put_entry(result: u32, slot: u32, rank: vec2u) {
 }
 
 // Writes the tokens from `floor` up, and gives the number of entries. If all are wanted, they keep their order.
-fn put_top(state: u32, result: u32, floor: vec2u, count: u32) -> u32 {
-    if count >= positions {
+fn put_top(state: u32, result: u32, floor: vec2u, count: u32, all_positions: u32) -> u32 {
+    if count >= all_positions {
         for (var at = thread; at < positions; at += THREADS) {
             put_entry(result, at, rank_at(state, at));
         }
@@ -188,7 +189,8 @@ fn put_top(state: u32, result: u32, floor: vec2u, count: u32) -> u32 {
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) index: u32) {
     thread = index;
-    positions = params.positions;
+    let all_positions = params.positions;
+    positions = all_positions;
     let state = group.y;
     let want = word(state, WANT);
     let count = word(state, COUNT);
@@ -201,7 +203,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) in
     var answer = best;
     var entries = 1u;
     if is_sound && (want != WANT_DRAW || number(state, TEMPERATURE) > 0.0) {
-        let has_top_k = want != WANT_SCORE && count > 0u && count < positions;
+        let has_top_k = want != WANT_SCORE && count > 0u && count < all_positions;
         var floor = ANY_TOKEN;
         if has_top_k {
             floor = exact_floor(state, rough_floor(own.best, count), count);
@@ -212,9 +214,9 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) in
             kept = join_all(own_blocks(state, best.x));
         }
         if want == WANT_DRAW {
-            answer = draw(state, kept);
+            answer = draw(state, kept, all_positions);
         } else if want == WANT_TOP {
-            entries = put_top(state, result, floor, count);
+            entries = put_top(state, result, floor, count, all_positions);
         } else {
             let position = position_of(count);
             entries = u32(position != NOWHERE);

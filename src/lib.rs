@@ -31,7 +31,7 @@
 //! | `hub` | models by Hugging Face id |
 //! | `cli` | the `bookend` command |
 //! | `capi` | the C functions of `include/bookend.h` |
-//! | `web` | the bindings of the npm package; no Rust API |
+//! | `web`, `page` | the bindings of the npm package and its page; no Rust API |
 
 // A browser has no files to map and no threads, so the code for those has no caller there. wgpu's handles are not
 // `Send` there either.

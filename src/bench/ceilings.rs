@@ -11,7 +11,7 @@ use crate::Engine;
 use crate::cpu::Cpu;
 use crate::cpu::threads::Grain;
 use crate::error::Result;
-use crate::simd::{GROUP, LANES, Simd, vectorised, with_simd};
+use crate::simd::{LINE, Line, Registers, Simd, vectorised, with_registers};
 
 /// The time for each ceiling.
 const PROBE_MS: f64 = 150.0;
@@ -61,10 +61,11 @@ async fn on_cpu(engine: &Engine) -> Result<Ceilings> {
     let latency = Samples::take(PROBE_MS / 3.0, chase).await?.median();
     let tasks = 16 * cpu.threads.count();
     let mut rates = [None; 2];
-    for (found, (in_bytes, lanes)) in rates.iter_mut().zip([(false, LANES), (true, GROUP)]) {
-        let work = || with_simd!(cpu.isa, s => if in_bytes { multiply_bytes(s) } else { multiply_floats(s) });
+    let parts = with_registers!(cpu.isa, s, W => parts::<_, W>(s));
+    for (found, (in_bytes, lanes)) in rates.iter_mut().zip([(false, LINE), (true, 4 * LINE)]) {
+        let work = || with_registers!(cpu.isa, s, W => multiply::<_, W>(s, in_bytes));
         let times = Samples::take(PROBE_MS, async || Ok(on_all_threads(cpu, tasks, work))).await?;
-        *found = rate((tasks * TURNS * CHAINS * lanes * 2) as f64, &times);
+        *found = rate((tasks * TURNS * CHAINS * lanes / parts * 2) as f64, &times);
     }
     let wake = async |calls| {
         let start = Instant::now();
@@ -86,45 +87,40 @@ fn on_all_threads(cpu: &Cpu, tasks: usize, work: impl Fn() + Sync) -> f64 {
     ms_since(start)
 }
 
-fn multiply_floats<S: Simd>(s: S) {
-    vectorised!(s, {
-        let ([factor, term], starts) = black_box(([[0.999; LANES], [0.5; LANES]], [[1.0; LANES]; CHAINS]));
-        let (factor, term, mut sums) = (s.load(&factor), s.load(&term), [s.splat(0.0); CHAINS]);
-        for (sum, start) in sums.iter_mut().zip(&starts) {
-            *sum = s.load(start);
-        }
-        for _ in 0..TURNS {
-            for sum in &mut sums {
-                *sum = s.mul_add(*sum, factor, term);
-            }
-        }
-        let mut total = term;
-        for sum in sums {
-            total = s.add(total, sum);
-        }
-        black_box(s.sum(total));
-    });
+fn parts<S: Simd, W: Registers<S>>(_: S) -> usize {
+    W::PARTS
 }
 
-/// Each chain's sums are its next codes, so that no product can be worked out once and kept.
-fn multiply_bytes<S: Simd>(s: S) {
+fn multiply<S: Simd, W: Registers<S>>(s: S, in_bytes: bool) {
     vectorised!(s, {
-        let (levels, starts) = black_box(([1; GROUP], [[3; GROUP]; CHAINS]));
-        let levels = s.load_bytes(&levels);
-        let mut sums = [levels; CHAINS];
-        for (sum, start) in sums.iter_mut().zip(&starts) {
-            *sum = s.load_bytes(start);
+        let (factor, starts) = black_box((Line([0.5; LINE]), [Line([1.0; LINE]); CHAINS]));
+        let (factor, levels) = (W::load(s, &factor, 0), W::load_bytes(s, &factor, 0));
+        let (mut floats, mut bytes) = ([factor; CHAINS], [levels; CHAINS]);
+        for (chain, start) in starts.iter().enumerate() {
+            (floats[chain], bytes[chain]) = (W::load(s, start, 0), W::load_bytes(s, start, 0));
         }
-        for _ in 0..TURNS {
-            for sum in &mut sums {
-                *sum = s.byte_dot(false, *sum, *sum, levels);
+        if in_bytes {
+            // Each chain's sums are its next codes, so that no product can be worked out once and kept.
+            for _ in 0..TURNS {
+                for sum in &mut bytes {
+                    *sum = W::byte_dot(s, false, *sum, *sum, levels);
+                }
+            }
+            for (float, sum) in floats.iter_mut().zip(bytes) {
+                *float = W::byte_total(s, false, sum);
+            }
+        } else {
+            for _ in 0..TURNS {
+                for sum in &mut floats {
+                    *sum = W::mul_add(s, *sum, factor, factor);
+                }
             }
         }
-        let mut mixed = levels;
-        for sum in sums {
-            mixed = s.or(mixed, sum);
+        let mut total = factor;
+        for sum in floats {
+            total = W::add(s, total, sum);
         }
-        black_box(s.store_bytes(mixed));
+        black_box(s.sum(W::fold(s, total)));
     });
 }
 

@@ -189,7 +189,9 @@ pub async fn run(engines: Vec<(DeviceInfo, Result<Engine>)>, plan: &Plan, host: 
         let Layout { format, rows, width } = job.layout;
         let is_software = |at: usize| kinds[at] == DeviceKind::Software;
         host.progress(&format!("making {}", job.layout), done / total);
-        let models = match left_ms() > 0.0 {
+        // Each device gets one table, however long its ceilings took.
+        let has_time = |report: &Report, at| left_ms() > 0.0 || report.results.iter().all(|result| result.device_index != at);
+        let models = match job.devices.iter().any(|&at| has_time(&report, at)) {
             true => job.models(&plan.subject, !job.devices.iter().copied().all(is_software), host),
             false => Err(error!(Unsupported, "the time limit was reached")),
         };
@@ -197,7 +199,7 @@ pub async fn run(engines: Vec<(DeviceInfo, Result<Engine>)>, plan: &Plan, host: 
             let weight = job.weight(kinds[device_index]);
             let work = async {
                 let models = models.as_ref().map_err(Clone::clone)?;
-                ensure!(left_ms() > 0.0, Unsupported, "the time limit was reached");
+                ensure!(has_time(&report, device_index), Unsupported, "the time limit was reached");
                 let is_large = rows as u64 * width as u64 > SOFTWARE_WEIGHTS && engines.len() > 1;
                 let is_slow = is_software(device_index) && is_large;
                 ensure!(

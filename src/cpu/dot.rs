@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::simd::Simd;
+use crate::simd::{Registers, Simd, unroll};
 use crate::table::Rows;
 
 pub(super) const CACHE_LINE: usize = 64;
@@ -24,6 +24,8 @@ pub(super) trait Dot<S: Simd> {
     const VALUE_BYTES: usize;
     /// The numbers of tokens that a pass may have, largest first, down to one.
     const PASSES: &[usize];
+    /// Whether there are registers for 24 sums, and not just 8.
+    const ROOMY: bool = false;
 
     /// The products over `columns`, which start at a multiple of 256. Each is summed in the same order for any `R`.
     fn dot<const R: usize, const B: usize>(
@@ -71,12 +73,20 @@ pub(super) fn parts<'a, const R: usize>(table: &Rows<'a>, rows: [usize; R], star
 }
 
 #[inline(always)]
-pub(super) fn reduce<S: Simd, const R: usize, const B: usize>(s: S, sums: [[S::Floats; B]; R]) -> [[f32; B]; R] {
-    let mut totals = [[0.0; B]; R];
-    for r in 0..R {
-        for b in 0..B {
-            totals[r][b] = s.sum(sums[r][b]);
+pub(super) fn reduce<S: Simd, W: Registers<S>, const R: usize, const B: usize>(
+    s: S,
+    sums: [[W::Floats; B]; R],
+) -> [[f32; B]; R] {
+    let (mut totals, sums) = ([[0.0; B]; R], sums.as_flattened());
+    unroll!(four in [0, 1, 2, 3, 4, 5] {
+        if 4 * four < R * B {
+            let mut vectors = [s.splat(0.0); 4];
+            for (vector, &sum) in vectors.iter_mut().zip(&sums[4 * four..]) {
+                *vector = W::fold(s, sum);
+            }
+            let len = 4.min(R * B - 4 * four);
+            totals.as_flattened_mut()[4 * four..][..len].copy_from_slice(&s.sums(vectors)[..len]);
         }
-    }
+    });
     totals
 }

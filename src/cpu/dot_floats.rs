@@ -8,22 +8,22 @@ use bytemuck::Zeroable;
 
 use super::dot::{Ahead, Dot, Prefetch, parts, reduce};
 use crate::format::Elements;
-use crate::simd::{GROUP, LANES, Lanes, Simd, keep_order, unroll, vectorised};
+use crate::simd::{GROUP, LINE, Line, Registers, Simd, keep_order, unroll, vectorised};
 use crate::table::Rows;
 
-/// Float vectors in a group.
-const VECTORS: usize = GROUP / LANES;
+/// Lines in a group.
+const LINES: usize = GROUP / LINE;
 
-/// Packs states as `[column / 8][token]`, padded with zeros to whole groups. `column` orders each group.
-pub(super) fn pack(states: &[&[f32]], column: impl Fn(usize) -> usize) -> Vec<Lanes> {
-    let mut packed = vec![Lanes::zeroed(); states[0].len().div_ceil(GROUP) * VECTORS * states.len()];
+/// Packs states as `[column / 16][token]`, padded with zeros to whole groups. `column` orders each group.
+pub(super) fn pack(states: &[&[f32]], column: impl Fn(usize) -> usize) -> Vec<Line> {
+    let mut packed = vec![Line::zeroed(); states[0].len().div_ceil(GROUP) * LINES * states.len()];
     for (token, state) in states.iter().enumerate() {
         let (groups, tail) = state.as_chunks::<GROUP>();
         let last = (!tail.is_empty()).then(|| from_fn(|i| tail.get(i).copied().unwrap_or(0.0)));
         for (group, values) in groups.iter().chain(&last).enumerate() {
-            for vector in 0..VECTORS {
-                packed[(group * VECTORS + vector) * states.len() + token].0 =
-                    from_fn(|lane| values[column(vector * LANES + lane)]);
+            for line in 0..LINES {
+                packed[(group * LINES + line) * states.len() + token].0 =
+                    from_fn(|lane| values[column(line * LINE + lane)]);
             }
         }
     }
@@ -31,72 +31,86 @@ pub(super) fn pack(states: &[&[f32]], column: impl Fn(usize) -> usize) -> Vec<La
 }
 
 #[inline(always)]
-fn accumulate<S: Simd, const B: usize>(s: S, sums: &mut [S::Floats; B], weights: S::Floats, hidden: &[Lanes; B]) {
+fn accumulate<S: Simd, W: Registers<S>, const B: usize>(
+    s: S,
+    sums: &mut [W::Floats; B],
+    weights: W::Floats,
+    (hidden, part): (&[Line; B], usize),
+) {
     for b in 0..B {
-        sums[b] = s.mul_add(weights, s.load(&hidden[b].0), sums[b]);
+        sums[b] = W::mul_add(s, weights, W::load(s, &hidden[b], part), sums[b]);
     }
 }
 
 /// Float formats: weights convert in registers.
-pub(super) struct FloatDot<F>(PhantomData<F>);
+pub(super) struct FloatDot<F, W>(PhantomData<(F, W)>);
 
-impl<F: Elements> FloatDot<F> {
+impl<F: Elements, W> FloatDot<F, W> {
     const GROUP_BYTES: usize = GROUP * F::SPEC.block_bytes;
 
     #[inline(always)]
     fn group<S: Simd, const R: usize, const B: usize>(
         s: S,
-        sums: &mut [[S::Floats; B]; R],
+        sums: &mut [[W::Floats; B]; R],
         rows: &[&[u8]; R],
         start: usize,
-        hidden: &[[Lanes; B]; VECTORS],
-    ) {
+        hidden: &[[Line; B]; LINES],
+    ) where
+        W: Registers<S>,
+    {
         let mut groups = *rows;
         for group in &mut groups {
             *group = &group[start..start + Self::GROUP_BYTES];
         }
+        let states = |index: usize| (&hidden[index / W::PARTS], index % W::PARTS);
         if F::SPEC.block_bytes == 1 {
             // Bytes convert 32 at a time, and several rows of those would not fit the registers.
             unroll!(r in [0, 1, 2, 3] {
                 if let (Some(group), Some(sums)) = (groups.get(r), sums.get_mut(r)) {
                     let weights = F::load_unordered(s, group);
-                    for vector in 0..VECTORS {
-                        accumulate(s, sums, weights[vector], &hidden[vector]);
+                    for index in 0..LINES * W::PARTS {
+                        accumulate::<S, W, B>(s, sums, W::of_vectors(s, weights, index), states(index));
                     }
                     keep_order();
                 }
             });
             return;
         }
-        unroll!(vector in [0, 1, 2, 3] {
-            for r in 0..R {
-                // The compiler drops the three vectors that are not used.
-                accumulate(s, &mut sums[r], F::load_unordered(s, groups[r])[vector], &hidden[vector]);
+        unroll!(index in [0, 1, 2, 3] {
+            if index < LINES * W::PARTS {
+                for r in 0..R {
+                    accumulate::<S, W, B>(s, &mut sums[r], F::load_register::<S, W>(s, groups[r], index), states(index));
+                }
+                keep_order();
             }
-            keep_order();
         });
     }
 }
 
-impl<S: Simd, F: Elements> Dot<S> for FloatDot<F> {
-    type Hidden = Vec<Lanes>;
+impl<S: Simd, F: Elements, W: Registers<S>> Dot<S> for FloatDot<F, W> {
+    type Hidden = Vec<Line>;
     const VALUE_BYTES: usize = 4;
-    const PASSES: &[usize] = if F::SPEC.block_bytes == 1 { &[8, 4, 3, 2, 1] } else { &[4, 3, 2, 1] };
+    const PASSES: &[usize] = match (W::PARTS, F::SPEC.block_bytes) {
+        (1, 2..) => &[8, 6, 4, 3, 2, 1],
+        (_, 1) => &[8, 4, 3, 2, 1],
+        _ => &[4, 3, 2, 1],
+    };
+    const ROOMY: bool = W::PARTS == 1 && F::SPEC.block_bytes > 1;
 
     fn dot<const R: usize, const B: usize>(
         s: S,
         table: &Rows<'_>,
         rows: [usize; R],
         columns: Range<usize>,
-        hidden: &Vec<Lanes>,
+        hidden: &Vec<Line>,
         ahead: Ahead,
     ) -> [[f32; B]; R] {
         vectorised!(s, {
             let size = F::SPEC.block_bytes;
             let rows = parts(table, rows, columns.start * size, columns.len() * size);
-            let hidden = &hidden.as_chunks::<B>().0.as_chunks::<VECTORS>().0[columns.start / GROUP..];
+            let hidden = &hidden.as_chunks::<B>().0.as_chunks::<LINES>().0[columns.start / GROUP..];
             let whole = columns.len() / GROUP;
-            let mut sums = [[s.splat(0.0); B]; R];
+            let mut sums = [[W::splat(s, 0.0); B]; R];
             // The ragged end comes first: sums that lived across its calls would be kept in memory.
             if whole * GROUP < columns.len() {
                 let mut padded = [[0; GROUP * size_of::<f32>()]; R];
@@ -111,16 +125,16 @@ impl<S: Simd, F: Elements> Dot<S> for FloatDot<F> {
                 prefetch.turn(s, &rows);
                 Self::group(s, &mut sums, &rows, i * Self::GROUP_BYTES, hidden);
             }
-            reduce(s, sums)
+            reduce::<S, W, R, B>(s, sums)
         })
     }
 }
 
 /// Any format, exactly: a piece of each row is decoded to the stack first.
-pub(super) struct DecodedDot;
+pub(super) struct DecodedDot<W>(PhantomData<W>);
 
-impl<S: Simd> Dot<S> for DecodedDot {
-    type Hidden = Vec<Lanes>;
+impl<S: Simd, W: Registers<S>> Dot<S> for DecodedDot<W> {
+    type Hidden = Vec<Line>;
     const VALUE_BYTES: usize = 4;
     const PASSES: &[usize] = &[8, 4, 3, 2, 1];
 
@@ -129,7 +143,7 @@ impl<S: Simd> Dot<S> for DecodedDot {
         table: &Rows<'_>,
         rows: [usize; R],
         columns: Range<usize>,
-        hidden: &Vec<Lanes>,
+        hidden: &Vec<Line>,
         ahead: Ahead,
     ) -> [[f32; B]; R] {
         const PIECE: usize = 256;
@@ -137,31 +151,34 @@ impl<S: Simd> Dot<S> for DecodedDot {
             let format = table.layout.format;
             let bytes = parts(table, rows, format.bytes_of(columns.start), 0);
             let mut prefetch = Prefetch::new(ahead, format.bytes_of(PIECE));
-            let mut decoded = [[Lanes::zeroed(); PIECE / LANES]; R];
-            let mut sums = [[s.splat(0.0); B]; R];
+            let mut decoded = [[Line::zeroed(); PIECE / LINE]; R];
+            let mut sums = [[W::splat(s, 0.0); B]; R];
             for start in columns.clone().step_by(PIECE) {
                 prefetch.turn(s, &bytes);
                 let len = PIECE.min(columns.end - start);
                 for r in 0..R {
                     let (weights, padding) = bytemuck::cast_slice_mut(&mut decoded[r]).split_at_mut(len);
                     table.decode(s, rows[r], start, weights);
-                    padding[..len.next_multiple_of(LANES) - len].fill(0.0);
+                    padding[..len.next_multiple_of(LINE) - len].fill(0.0);
                 }
                 // Summing each piece apart keeps the loop's sums in registers, which the calls above would spill.
-                let mut piece = [[s.splat(0.0); B]; R];
-                let hidden = &hidden.as_chunks::<B>().0[start / LANES..][..len.div_ceil(LANES)];
+                let mut piece = [[W::splat(s, 0.0); B]; R];
+                let hidden = &hidden.as_chunks::<B>().0[start / LINE..][..len.div_ceil(LINE)];
                 for (i, hidden) in hidden.iter().enumerate() {
-                    for r in 0..R {
-                        accumulate(s, &mut piece[r], s.load(&decoded[r][i].0), hidden);
+                    for part in 0..W::PARTS {
+                        for r in 0..R {
+                            accumulate::<S, W, B>(s, &mut piece[r], W::load(s, &decoded[r][i], part), (hidden, part));
+                        }
+                        keep_order();
                     }
                 }
                 for r in 0..R {
                     for b in 0..B {
-                        sums[r][b] = s.add(sums[r][b], piece[r][b]);
+                        sums[r][b] = W::add(s, sums[r][b], piece[r][b]);
                     }
                 }
             }
-            reduce(s, sums)
+            reduce::<S, W, R, B>(s, sums)
         })
     }
 }

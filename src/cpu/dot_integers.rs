@@ -8,7 +8,7 @@ use bytemuck::{Pod, Zeroable};
 use super::dot::{Ahead, Dot, Prefetch, parts, reduce};
 use super::rounding::{Rounded, offsets, short_step, to_shorts};
 use crate::format::{Blocks, Sink, SmallBlocks};
-use crate::simd::{GROUP, LANES, Lanes, Packed, Simd, keep_order, unroll, vectorised};
+use crate::simd::{GROUP, LANES, Lanes, Packed, Simd, Vectors, keep_order, unroll, vectorised};
 use crate::table::Rows;
 
 /// A kernel whose states are integers, in one unit for each state.
@@ -111,7 +111,7 @@ impl<S: Simd, F: SmallBlocks> Dot<S> for ShortDot<F> {
             if let (Some(levels), Some(zeros)) = (last_levels.first_chunk::<1>(), last_zeros.first_chunk()) {
                 Self::blocks(s, &mut sums, &mut rows, levels, zeros);
             }
-            reduce(s, sums)
+            reduce::<S, Vectors, R, B>(s, sums)
         })
     }
 }
@@ -146,7 +146,7 @@ impl<S: Simd, F: Blocks> Rounds<S> for ByteDot<F> {
                 let factor = (rounded.step / unit + 0.5) as i16;
                 block.levels[i] = bytemuck::must_cast(rounded.levels);
                 block.factors[i] = s.pack_factor(factor);
-                block.offsets[i] = vectorised!(s, offsets(s, F::ZERO, &block.levels[i..=i]));
+                block.offsets[i] = vectorised!(s, offsets(s, F::ZERO, [block.levels[i]]));
                 block.negated_sums.0[i] = -f32::from(factor) * rounded.level_sum();
             }
         }
@@ -217,7 +217,7 @@ impl<S: Simd, F: Blocks> Dot<S> for ByteDot<F> {
                     }
                 });
             }
-            reduce(s, sums)
+            reduce::<S, Vectors, R, B>(s, sums)
         })
     }
 }

@@ -54,6 +54,6 @@ impl Cpu {
 
     /// Writes `logits[token][row]` for each finite state in `hidden`. Unless `exact`, block formats may round the states.
     pub fn project(&self, head: &Head, hidden: &[f32], logits: &mut [&mut [f32]], exact: bool) {
-        with_simd!(self.isa, s => project::project(s, &self.threads, (head, None), hidden, logits, exact));
+        self.project_rows((head, None), hidden, logits, exact);
     }
 }

@@ -1,5 +1,8 @@
 //! Hidden states to logits: picks the kernels, and shares the rows among the threads.
 
+use std::marker::PhantomData;
+
+use super::Cpu;
 use super::dot::Dot;
 use super::dot_floats::{self, DecodedDot, FloatDot};
 use super::dot_integers::{ByteDot, Rounds, ShortDot};
@@ -12,35 +15,41 @@ use super::tile::{self, Tile};
 use super::tile_bytes::ByteTile;
 use super::tile_floats::{self, FloatTile};
 use crate::format::{Blocks, Elements, SmallBlocks, Tuned};
-use crate::simd::{LANES, Lanes, Simd, vectorised};
+use crate::simd::{LANES, LINE, Line, Registers, Simd, Vectors, vectorised, with_registers};
 use crate::table::Head;
 
 /// The most tokens for one reading of the table. It bounds the packed states, and reading costs little by then.
 pub(super) const SLAB: usize = 128;
 /// From this many tokens on, a padded tile is faster than streaming them.
-const FILLS_TWO_VECTORS: usize = 13;
+const FILLS_A_LINE: usize = 13;
 const FILLS_A_VECTOR: usize = 5;
+/// Bytes decode to vectors, and it takes this many tokens to pay for joining those into wider registers.
+const JOINS_VECTORS: usize = 3;
 /// Products in the smallest task, about 30 microseconds at batch 1, and in the largest.
 const TASK_PRODUCTS: [usize; 2] = [1 << 18, 1 << 23];
 
-/// Fills each of `logits`: from the head's first row on, or for the ids in the list.
-pub(super) fn project<S: Simd>(
-    s: S,
-    threads: &Threads,
-    (head, list): (&Head, Option<&[u32]>),
-    hidden: &[f32],
-    logits: &mut [&mut [f32]],
-    exact: bool,
-) {
-    let table = head.table();
-    let states: Vec<_> = hidden.chunks_exact(table.width()).collect();
-    for (states, logits) in states.chunks(SLAB).zip(logits.chunks_mut(SLAB)) {
-        let logits = logits.iter_mut().map(|logits| &mut **logits).collect();
-        table.format().tuned(Slab { s, threads, head, list, states, logits, exact });
+impl Cpu {
+    /// Fills each of `logits`: from the head's first row on, or for the ids in the list.
+    pub(super) fn project_rows(
+        &self,
+        (head, list): (&Head, Option<&[u32]>),
+        hidden: &[f32],
+        logits: &mut [&mut [f32]],
+        exact: bool,
+    ) {
+        let (table, threads) = (head.table(), &self.threads);
+        let states: Vec<_> = hidden.chunks_exact(table.width()).collect();
+        for (states, logits) in states.chunks(SLAB).zip(logits.chunks_mut(SLAB)) {
+            let logits = logits.iter_mut().map(|logits| &mut **logits).collect();
+            with_registers!(self.isa, s, W => {
+                table.format().tuned(Slab { s, registers: PhantomData::<W>, threads, head, list, states, logits, exact })
+            });
+        }
     }
 }
 
-struct Slab<'a, S> {
+struct Slab<'a, S, W> {
+    registers: PhantomData<W>,
     s: S,
     threads: &'a Threads,
     head: &'a Head,
@@ -50,18 +59,20 @@ struct Slab<'a, S> {
     exact: bool,
 }
 
-impl<S: Simd> Tuned for Slab<'_, S> {
+impl<S: Simd, W: Registers<S>> Tuned for Slab<'_, S, W> {
     type Output = ();
 
     fn generic(self) {
-        self.in_floats::<DecodedDot>(1.0, |position| position);
+        self.in_floats::<DecodedDot<W>>(1.0, |position| position);
     }
 
     fn elements<F: Elements>(self) {
         if self.head.table().scales_along_rows() {
             self.generic()
+        } else if const { W::PARTS == 1 && F::SPEC.block_bytes == 1 } && self.states.len() < JOINS_VECTORS {
+            self.in_floats::<FloatDot<F, Vectors>>(F::UNIT, F::column::<S>)
         } else {
-            self.in_floats::<FloatDot<F>>(F::UNIT, F::column::<S>)
+            self.in_floats::<FloatDot<F, W>>(F::UNIT, F::column::<S>)
         }
     }
 
@@ -80,34 +91,36 @@ fn split<T>(states: &[T], size: usize, enough: usize) -> (&[T], &[T]) {
     states.split_at(if spare >= enough { states.len() } else { states.len() - spare })
 }
 
-impl<S: Simd> Slab<'_, S> {
+impl<S: Simd, W: Registers<S>> Slab<'_, S, W> {
     /// `unit` is the factor that `D` leaves out, and `column` its order within a group.
-    fn in_floats<D: Dot<S, Hidden = Vec<Lanes>>>(self, unit: f32, column: impl Fn(usize) -> usize) {
-        let (tiled, streamed) = split(self.states, 2 * LANES, FILLS_TWO_VECTORS);
-        let tiles = tiled.chunks(2 * LANES).map(tile_floats::pack).collect();
+    fn in_floats<D: Dot<S, Hidden = Vec<Line>>>(self, unit: f32, column: impl Fn(usize) -> usize) {
+        let (tiled, streamed) = split(self.states, LINE, FILLS_A_LINE);
+        let tiles = tile_floats::pack::<S, W>(tiled);
         let passes = stream::passes::<S, D, _>(streamed, |states| dot_floats::pack(states, &column));
-        self.run::<FloatTile, D>(tiled.len(), &tiles, &passes, |token| if token < tiled.len() { 1.0 } else { unit });
+        self.run::<FloatTile<W>, D>(tiled.len(), &tiles, &passes, |token| if token < tiled.len() { 1.0 } else { unit });
     }
 
     fn in_integers<F: Blocks, D: Rounds<S>>(self) {
         let s = self.s;
-        // Where signed bytes are slow to multiply, a tile only pays with both its vectors.
-        let wide = is_signed::<F>() && !S::SIGNED_BYTE_DOT;
-        let (tiled, streamed) = if wide {
-            split(self.states, 2 * LANES, FILLS_TWO_VECTORS)
+        // Where signed bytes are slow to multiply, a tile only pays with a whole line.
+        let (tiled, streamed) = if is_signed::<F>() && !S::SIGNED_BYTE_DOT {
+            split(self.states, LINE, FILLS_A_LINE)
         } else {
             split(self.states, LANES, FILLS_A_VECTOR)
         };
-        let round = || {
-            let units = streamed.iter().map(|&state| Some((state, D::unit(safe_peak(s, state)?))));
-            Some((Terms::new::<S, F>(s, tiled)?, units.collect::<Option<Vec<_>>>()?))
-        };
-        let Some((terms, streamed)) = (!self.exact).then(round).flatten() else {
+        let units = streamed.iter().map(|&state| Some((state, D::unit(safe_peak(s, state)?))));
+        let Some(streamed) = (!self.exact).then(|| units.collect::<Option<Vec<_>>>()).flatten() else {
             return self.generic();
         };
         let passes = stream::passes::<S, D, _>(&streamed, |states| D::pack(s, states));
         let unit = |token: usize| token.checked_sub(tiled.len()).map_or(1.0, |token| streamed[token].1);
-        self.run::<ByteTile<F>, D>(tiled.len(), &terms, &passes, unit);
+        if const { is_signed::<F>() && W::PARTS == 1 } {
+            return self.run::<FloatTile<W>, D>(tiled.len(), &tile_floats::pack::<S, W>(tiled), &passes, unit);
+        }
+        match Terms::new::<S, F>(s, tiled, tile::band_of::<S, W>()) {
+            Some(terms) => self.run::<ByteTile<F, W>, D>(tiled.len(), &terms, &passes, unit),
+            None => self.generic(),
+        }
     }
 
     /// The first `tiled` tokens are in `tiles`, and the rest in `passes`. `step` gives the unit of a token's values.

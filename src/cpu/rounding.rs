@@ -112,7 +112,7 @@ impl Rounded {
 
 /// The sums to start [`Simd::byte_dot`] from, so that the code `zero` times each of `levels` adds nothing.
 #[inline(always)]
-pub(super) fn offsets<S: Simd>(s: S, zero: u8, levels: &[[u8; GROUP]]) -> [u8; GROUP] {
+pub(super) fn offsets<S: Simd>(s: S, zero: u8, levels: impl IntoIterator<Item = [u8; GROUP]>) -> [u8; GROUP] {
     let mut sums = s.load_bytes(&[0; GROUP]);
     for levels in levels {
         sums = s.byte_dot(false, sums, s.splat_quad([zero; 4]), s.load_bytes(&levels.map(u8::wrapping_neg)));

@@ -41,7 +41,7 @@ impl Cpu {
             let scores = at_least(&mut scratch.values, requests.len() * allowed.count);
             let mut scores: Vec<_> = scores.chunks_exact_mut(allowed.count).collect();
             let list = allowed.mask.is_some().then_some(&scratch.ids[..]);
-            with_simd!(self.isa, s => project::project(s, &self.threads, (head, list), hidden, &mut scores, exact));
+            self.project_rows((head, list), hidden, &mut scores, exact);
             found.extend(self.select(&scratch.ids, &mut scores, requests, requests.len() == 1));
             rows_read += allowed.count as u64;
         }

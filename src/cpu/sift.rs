@@ -3,10 +3,10 @@
 
 use std::ops::Range;
 
+use super::Cpu;
 use super::sample::adjust;
 use super::scratch::{Scratch, at_least};
 use super::threads::{Grain, take};
-use super::{Cpu, project};
 use crate::sample::{Allowed, Found, Request, Scores};
 use crate::screen::{BLOCK, Goal};
 use crate::simd::{Simd, vectorised, with_simd};
@@ -93,7 +93,7 @@ impl Sift<'_> {
         let score = |ids: &[u32]| {
             let mut logits = vec![0.0; ids.len()];
             if !ids.is_empty() {
-                project::project(s, &cpu.threads, (self.head, Some(ids)), self.state, &mut [&mut logits], true);
+                cpu.project_rows((self.head, Some(ids)), self.state, &mut [&mut logits], true);
             }
             let mut scores = logits.clone();
             self.to_scores(s, ids, [&mut scores, &mut logits.clone()]);

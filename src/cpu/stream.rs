@@ -25,7 +25,8 @@ pub(super) fn passes<S: Simd, D: Dot<S>, T>(
     pack: impl Fn(&[T]) -> D::Hidden,
 ) -> Vec<(usize, D::Hidden)> {
     let mut passes = Vec::new();
-    while let Some(&count) = D::PASSES.iter().find(|&&count| count <= tokens.len()) {
+    let sizes = if S::CRAMPED { &[4, 2, 1] } else { D::PASSES };
+    while let Some(&count) = sizes.iter().find(|&&count| count <= tokens.len()) {
         passes.push((count, pack(&tokens[..count])));
         tokens = &tokens[count..];
     }
@@ -60,8 +61,15 @@ pub(super) fn stream<S: Simd, D: Dot<S>>(
         for (tokens, hidden) in passes {
             let (ours, rest) = out.split_at_mut(*tokens);
             match tokens {
+                1 if const { S::CRAMPED } => strip.pass::<S, D, 2, 1>(s, hidden, ours),
+                2 if const { S::CRAMPED } => strip.pass::<S, D, 1, 2>(s, hidden, ours),
+                _ if const { S::CRAMPED } => strip.pass::<S, D, 1, 4>(s, hidden, ours),
                 1 => strip.pass::<S, D, 4, 1>(s, hidden, ours),
                 2 => strip.pass::<S, D, 4, 2>(s, hidden, ours),
+                3 if const { D::ROOMY } => strip.pass::<S, D, 4, 3>(s, hidden, ours),
+                4 if const { D::ROOMY } => strip.pass::<S, D, 4, 4>(s, hidden, ours),
+                6 if const { D::ROOMY } => strip.pass::<S, D, 4, 6>(s, hidden, ours),
+                8 if const { D::ROOMY } => strip.pass::<S, D, 2, 8>(s, hidden, ours),
                 3 if const { has(D::PASSES, 3) } => strip.pass::<S, D, 2, 3>(s, hidden, ours),
                 4 if const { has(D::PASSES, 4) } => strip.pass::<S, D, 2, 4>(s, hidden, ours),
                 8 if const { has(D::PASSES, 8) } => strip.pass::<S, D, 1, 8>(s, hidden, ours),

@@ -9,7 +9,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::rounding::{Rounded, median, offsets, safe_peak};
 use crate::format::Blocks;
-use crate::simd::{GROUP, LANES, Lanes, Simd, vectorised};
+use crate::simd::{GROUP, LINE, Line, Simd, vectorised};
 
 /// Quads in a group.
 pub(super) const QUADS: usize = GROUP / 4;
@@ -27,17 +27,17 @@ pub(super) const fn runs<F: Blocks>() -> usize {
     runs
 }
 
-/// One group of eight tokens, with a token in each lane.
+/// One group of sixteen tokens, with a token in each lane.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Term {
     /// For each quad.
-    pub levels: [[u8; GROUP]; QUADS],
+    pub levels: [Line; QUADS],
     /// For each run, the sums to start from so that the format's zero code adds nothing.
-    pub offsets: [[u8; GROUP]; 2],
-    pub steps: Lanes,
+    pub offsets: [Line; 2],
+    pub steps: Line,
     /// The sum of the rounded values, negated, to multiply by a min.
-    pub negated_sums: Lanes,
+    pub negated_sums: Line,
 }
 
 /// The terms of a slab of tokens.
@@ -45,13 +45,13 @@ pub(super) struct Term {
 pub(super) struct Terms {
     /// The group of each term, in order.
     groups: Vec<usize>,
-    /// For each pair of vectors, `[term][vector]`.
-    pairs: Vec<Vec<Term>>,
+    /// For each band of tokens, `[term][line]`.
+    bands: Vec<Vec<Term>>,
 }
 
 impl Terms {
     /// `None` if a state is too extreme to round.
-    pub fn new<S: Simd, F: Blocks>(s: S, states: &[&[f32]]) -> Option<Self> {
+    pub fn new<S: Simd, F: Blocks>(s: S, states: &[&[f32]], band: usize) -> Option<Self> {
         let Some(first) = states.first() else { return Some(Terms::default()) };
         let count = first.len() / GROUP;
         let mut errors = vec![0.0; count];
@@ -70,36 +70,36 @@ impl Terms {
             .collect();
 
         let pack = |(states, rounded): (&[&[f32]], &[Rounded])| {
-            let vectors = states.len().div_ceil(LANES);
-            let mut terms = vec![Term::zeroed(); groups.len() * vectors];
+            let lines = states.len().div_ceil(LINE);
+            let mut terms = vec![Term::zeroed(); groups.len() * lines];
             for (token, state) in states.iter().enumerate() {
                 for (index, &group) in groups.iter().enumerate() {
                     let first = &rounded[token * count + group];
                     let is_second = index > 0 && groups[index - 1] == group;
                     let rounding = if is_second { &first.remainder(s, &state.as_chunks().0[group]) } else { first };
-                    terms[index * vectors + token / LANES].put(token % LANES, rounding);
+                    terms[index * lines + token / LINE].put(token % LINE, rounding);
                 }
             }
             terms.iter_mut().for_each(|term| term.offset::<S, F>(s));
             terms
         };
-        let pairs = states.chunks(2 * LANES).zip(rounded.chunks(2 * LANES * count)).map(pack).collect();
-        Some(Terms { groups, pairs })
+        let bands = states.chunks(band).zip(rounded.chunks(band * count)).map(pack).collect();
+        Some(Terms { groups, bands })
     }
 
-    /// The groups of the terms in `columns`, and those terms for a pair of vectors.
-    pub fn within(&self, columns: Range<usize>, pair: usize) -> (&[usize], &[Term]) {
+    /// The groups of the terms in `columns`, and those terms for a band of tokens.
+    pub fn within(&self, columns: Range<usize>, band: usize) -> (&[usize], &[Term]) {
         let [start, end] =
             [columns.start, columns.end].map(|column| self.groups.partition_point(|group| group * GROUP < column));
-        let vectors = self.pairs[pair].len() / self.groups.len();
-        (&self.groups[start..end], &self.pairs[pair][start * vectors..end * vectors])
+        let lines = self.bands[band].len() / self.groups.len();
+        (&self.groups[start..end], &self.bands[band][start * lines..end * lines])
     }
 }
 
 impl Term {
     fn put(&mut self, lane: usize, rounding: &Rounded) {
-        for (levels, quad) in self.levels.iter_mut().zip(rounding.levels.chunks_exact(4)) {
-            levels[4 * lane..][..4].copy_from_slice(bytemuck::cast_slice(quad));
+        for (levels, quad) in self.levels.iter_mut().zip(rounding.levels.as_chunks::<4>().0) {
+            bytemuck::must_cast_mut::<_, [[i8; 4]; LINE]>(levels)[lane] = *quad;
         }
         self.steps.0[lane] = rounding.step;
         self.negated_sums.0[lane] = -rounding.step * rounding.level_sum();
@@ -109,7 +109,9 @@ impl Term {
         vectorised!(
             s,
             for (sums, levels) in self.offsets.iter_mut().zip(self.levels.chunks(QUADS / runs::<F>())) {
-                *sums = offsets(s, F::ZERO, levels);
+                for (half, sums) in sums.halves_mut().iter_mut().enumerate() {
+                    *sums = offsets(s, F::ZERO, levels.iter().map(|levels| levels.halves()[half]));
+                }
             }
         );
     }

@@ -7,7 +7,8 @@ use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::simd::{LANES, Lanes, Simd, vectorised};
+use crate::lookup::cut;
+use crate::simd::{LANES, LINE, Line, Registers, Simd, vectorised};
 use crate::table::Rows;
 
 /// Rows in a panel: a multiple of every kernel's tile.
@@ -15,8 +16,13 @@ pub(super) const PANEL: usize = 48;
 /// Columns in a panel. Their states for one tile stay in the L1 cache.
 pub(super) const CHUNK: usize = 256;
 
-/// The products of each row of a panel with one vector of tokens.
-pub(super) type PanelSums = [Lanes; PANEL];
+/// The products of each row of a panel with one line of tokens.
+pub(super) type PanelSums = [Line; PANEL];
+
+/// The tokens in two registers, which is the most that a tile takes: a *band*.
+pub(super) const fn band_of<S: Simd, W: Registers<S>>() -> usize {
+    2 * LINE / W::PARTS
+}
 
 /// Walks through the next panel's bytes while this one is multiplied.
 #[derive(Clone, Copy)]
@@ -33,25 +39,26 @@ impl Cursor {
     }
 }
 
-/// A kernel that multiplies decoded rows by one or two vectors of tokens.
+/// A kernel that multiplies decoded rows by a band of tokens.
 pub(super) trait Tile<S: Simd> {
     /// The packed states of all tokens.
     type Hidden: Sync;
     /// A chunk of one row, decoded.
     type Row: Pod;
-    /// The times that it prefetches for each vector of tokens, over a whole panel and chunk.
+    /// Tokens in a whole band.
+    const BAND: usize;
+    /// The times that it prefetches for each band, over a whole panel and chunk.
     const PREFETCHES: usize;
 
     fn decode(s: S, table: &Rows<'_>, row: usize, columns: Range<usize>, out: &mut Self::Row);
 
-    /// Adds the products over `columns` to `sums`, which has an entry for vector `2 * pair`, and for the next if
-    /// there is one.
+    /// Adds the products of some tokens over `columns` to `sums`, which has an entry for each line of them.
     fn multiply(
         s: S,
         panel: &[Self::Row; PANEL],
         columns: Range<usize>,
         hidden: &Self::Hidden,
-        pair: usize,
+        tokens: Range<usize>,
         sums: &mut [PanelSums],
         next: Cursor,
     );
@@ -62,35 +69,47 @@ pub(super) fn tiled<S: Simd, T: Tile<S>>(s: S, table: &Rows<'_>, hidden: &T::Hid
     if out.is_empty() {
         return;
     }
-    let (rows, width) = (table.layout.rows, table.layout.width);
+    let (rows, width, tokens) = (table.layout.rows, table.layout.width, out.len());
     let mut panel: Box<[T::Row; PANEL]> = bytemuck::zeroed_box();
-    let mut sums = vec![PanelSums::zeroed(); out.len().div_ceil(LANES)];
-    let stride = (PANEL * table.row_bytes).div_ceil(width.div_ceil(CHUNK) * sums.len() * T::PREFETCHES);
+    let mut sums = vec![PanelSums::zeroed(); tokens.div_ceil(LINE)];
+    let stride = (PANEL * table.row_bytes).div_ceil(width.div_ceil(CHUNK) * tokens.div_ceil(T::BAND) * T::PREFETCHES);
     for first in (0..rows).step_by(PANEL) {
         // Past `count`, the panel holds earlier rows, whose sums are dropped.
         let count = PANEL.min(rows - first);
         let mut address =
             table.bytes.as_ptr().wrapping_add(table.source((first + PANEL).min(rows - 1)) * table.row_bytes);
-        sums.as_flattened_mut().fill(Lanes::zeroed());
-        for start in (0..width).step_by(CHUNK) {
-            let columns = start..width.min(start + CHUNK);
+        sums.as_flattened_mut().fill(Line::zeroed());
+        for columns in cut(0..width, CHUNK) {
             vectorised!(
                 s,
                 for (i, row) in panel[..count].iter_mut().enumerate() {
                     T::decode(s, table, first + i, columns.clone(), row);
                 }
             );
-            for (pair, sums) in sums.chunks_mut(2).enumerate() {
-                T::multiply(s, &panel, columns.clone(), hidden, pair, sums, Cursor { address, stride });
-                address = address.wrapping_add(stride * sums.len() * T::PREFETCHES);
+            for (band, sums) in cut(0..tokens, T::BAND).zip(sums.chunks_mut(T::BAND / LINE)) {
+                T::multiply(s, &panel, columns.clone(), hidden, band, sums, Cursor { address, stride });
+                address = address.wrapping_add(stride * T::PREFETCHES);
             }
         }
-        for (token, out) in out.iter_mut().enumerate() {
-            for (logit, sums) in out[first..first + count].iter_mut().zip(&sums[token / LANES]) {
-                *logit = sums.0[token % LANES];
+        vectorised!(s, write(s, &sums, first..first + count, out));
+    }
+}
+
+/// Turns a panel's sums, eight rows by eight tokens at a time.
+#[inline(always)]
+fn write<S: Simd>(s: S, sums: &[PanelSums], rows: Range<usize>, out: &mut [&mut [f32]]) {
+    for (vector, out) in out.chunks_mut(LANES).enumerate() {
+        for (first, sums) in rows.clone().step_by(LANES).zip(sums[vector / 2].as_chunks::<LANES>().0) {
+            let mut vectors = [s.splat(0.0); LANES];
+            for row in 0..LANES {
+                vectors[row] = s.load(&sums[row].halves()[vector % 2]);
             }
-            for line in 0..PANEL * size_of::<f32>() / 64 {
-                s.prefetch(out.as_ptr().wrapping_add(first + PANEL + 16 * line).cast());
+            for (out, logits) in out.iter_mut().zip(s.transpose(vectors)) {
+                s.prefetch(out.as_ptr().wrapping_add(first + PANEL).cast());
+                match out[first..rows.end].first_chunk_mut() {
+                    Some(out) => *out = s.lanes(logits),
+                    None => out[first..rows.end].copy_from_slice(&s.lanes(logits)[..rows.end - first]),
+                }
             }
         }
     }

@@ -1,4 +1,4 @@
-//! The tile for block formats: products of bytes, for 4 rows by 16 tokens or 8 rows by 8.
+//! The tile for block formats: products of bytes, for a few rows by one or two registers of tokens.
 
 use std::marker::PhantomData;
 use std::ops::Range;
@@ -6,16 +6,16 @@ use std::ops::Range;
 use bytemuck::{Pod, Zeroable};
 
 use super::terms::{QUADS, Term, Terms, is_signed, runs};
-use super::tile::{CHUNK, Cursor, PANEL, PanelSums, Tile};
+use super::tile::{CHUNK, Cursor, PANEL, PanelSums, Tile, band_of};
 use crate::format::{Blocks, Sink};
-use crate::simd::{GROUP, Simd, keep_order, unroll, vectorised};
+use crate::simd::{GROUP, LANES, Registers, Simd, Vectors, keep_order, unroll, vectorised};
 use crate::table::Rows;
 
 const GROUPS: usize = CHUNK / GROUP;
 /// Prefetches for each term of a tile of 8 rows.
 const TERM_PREFETCHES: usize = 4;
 
-pub(super) struct ByteTile<F>(PhantomData<F>);
+pub(super) struct ByteTile<F, W>(PhantomData<(F, W)>);
 
 /// A chunk of one row.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -51,9 +51,10 @@ impl<S: Simd, F: Blocks> Sink<S> for Unpack<'_, S, F> {
     }
 }
 
-impl<S: Simd, F: Blocks> Tile<S> for ByteTile<F> {
+impl<S: Simd, F: Blocks, W: Registers<S>> Tile<S> for ByteTile<F, W> {
     type Hidden = Terms;
     type Row = CodeRow;
+    const BAND: usize = band_of::<S, W>();
     const PREFETCHES: usize = PANEL / 8 * GROUPS * TERM_PREFETCHES;
 
     #[inline(always)]
@@ -75,81 +76,81 @@ impl<S: Simd, F: Blocks> Tile<S> for ByteTile<F> {
         panel: &[Self::Row; PANEL],
         columns: Range<usize>,
         hidden: &Terms,
-        pair: usize,
+        tokens: Range<usize>,
         sums: &mut [PanelSums],
         next: Cursor,
     ) {
-        let (groups, terms) = hidden.within(columns, pair);
-        match sums {
-            [first, second] => Self::tiles::<S, 4, 2>(s, panel, groups, terms.as_chunks().0, [first, second], next),
-            [only] => Self::tiles::<S, 8, 1>(s, panel, groups, terms.as_chunks().0, [only], next),
-            _ => unreachable!("a pair is one or two vectors"),
+        let terms = hidden.within(columns, tokens.start / Self::BAND);
+        match sums.len() {
+            _ if const { S::CRAMPED } && tokens.len() <= LANES => {
+                tiles::<S, W, F, 4, 1, 1>(s, panel, terms, sums, next)
+            }
+            _ if const { S::CRAMPED } => tiles::<S, W, F, 2, 2, 1>(s, panel, terms, sums, next),
+            _ if tokens.len() <= LANES => tiles::<S, Vectors, F, 8, 1, 1>(s, panel, terms, sums, next),
+            _ if const { W::PARTS == 2 } => tiles::<S, W, F, 4, 2, 1>(s, panel, terms, sums, next),
+            1 => tiles::<S, W, F, 8, 1, 1>(s, panel, terms, sums, next),
+            _ => tiles::<S, W, F, 8, 2, 2>(s, panel, terms, sums, next),
         }
     }
 }
 
-impl<F: Blocks> ByteTile<F> {
-    /// Multiplies a panel, `R` rows at a time, by `V` vectors of tokens.
-    fn tiles<S: Simd, const R: usize, const V: usize>(
-        s: S,
-        panel: &[CodeRow; PANEL],
-        groups: &[usize],
-        terms: &[[Term; V]],
-        out: [&mut PanelSums; V],
-        next: Cursor,
-    ) {
-        vectorised!(s, {
-            let (mut next, signed, runs) = (next, is_signed::<F>(), runs::<F>());
-            for (tile, rows) in (0..PANEL / R).zip(panel.as_chunks::<R>().0) {
-                for (group, terms) in groups.iter().map(|group| group % GROUPS).zip(terms) {
-                    for _ in 0..TERM_PREFETCHES {
-                        next.prefetch(s);
-                    }
-                    for run in 0..runs {
-                        let mut sums = [[s.load_bytes(&[0; GROUP]); V]; R];
-                        if F::ZERO != 0 {
-                            for v in 0..V {
-                                let offset = s.load_bytes(&terms[v].offsets[run]);
-                                for r in 0..R {
-                                    sums[r][v] = offset;
-                                }
+/// Multiplies a panel, `R` rows at a time, by `V` registers of tokens, which lie in `L` lines.
+fn tiles<S: Simd, W: Registers<S>, F: Blocks, const R: usize, const V: usize, const L: usize>(
+    s: S,
+    panel: &[CodeRow; PANEL],
+    (groups, terms): (&[usize], &[Term]),
+    out: &mut [PanelSums],
+    next: Cursor,
+) {
+    vectorised!(s, {
+        let (mut next, out, signed, runs) = (next, &mut out[..L], is_signed::<F>(), runs::<F>());
+        let zero = W::splat_quad(s, [0; 4]);
+        for (tile, rows) in (0..PANEL / R).zip(panel.as_chunks::<R>().0) {
+            for (group, terms) in groups.iter().map(|group| group % GROUPS).zip(terms.as_chunks::<L>().0) {
+                for _ in 0..TERM_PREFETCHES * R / 8 {
+                    next.prefetch(s);
+                }
+                for run in 0..runs {
+                    let mut sums = [[zero; V]; R];
+                    if F::ZERO != 0 {
+                        for v in 0..V {
+                            let offset = W::load_bytes(s, &terms[v / W::PARTS].offsets[run], v % W::PARTS);
+                            for r in 0..R {
+                                sums[r][v] = offset;
                             }
                         }
-                        unroll!(step in [0, 1, 2, 3, 4, 5, 6, 7] {
-                            if step < QUADS / runs {
-                                let quad = run * QUADS / runs + step;
-                                let mut levels = [s.load_bytes(&[0; GROUP]); V];
+                    }
+                    unroll!(step in [0, 1, 2, 3, 4, 5, 6, 7] {
+                        if step < QUADS / runs {
+                            let (quad, mut levels) = (run * QUADS / runs + step, [zero; V]);
+                            for v in 0..V {
+                                levels[v] = W::load_bytes(s, &terms[v / W::PARTS].levels[quad], v % W::PARTS);
+                            }
+                            for r in 0..R {
+                                let codes = W::splat_quad(s, rows[r].codes[group][quad]);
                                 for v in 0..V {
-                                    levels[v] = s.load_bytes(&terms[v].levels[quad]);
+                                    sums[r][v] = W::pin(s, W::byte_dot(s, signed, sums[r][v], codes, levels[v]));
                                 }
-                                for r in 0..R {
-                                    let codes = s.splat_quad(rows[r].codes[group][quad]);
-                                    for v in 0..V {
-                                        sums[r][v] = s.pin(s.byte_dot(signed, sums[r][v], codes, levels[v]));
-                                    }
-                                }
-                                keep_order();
                             }
-                        });
-                        for r in 0..R {
-                            let scale = s.splat(rows[r].scales[run][group]);
+                            keep_order();
+                        }
+                    });
+                    unroll!(r in [0, 1, 2, 3, 4, 5, 6, 7] {
+                        if let (Some(row), Some(sums)) = (rows.get(r), sums.get(r)) {
                             for v in 0..V {
-                                let out = &mut out[v][tile * R + r].0;
-                                let scale = s.mul(scale, s.load(&terms[v].steps.0));
-                                let mut total = s.mul_add(s.byte_total(signed, sums[r][v]), scale, s.load(out));
+                                let (term, line, part) = (&terms[v / W::PARTS], &mut out[v / W::PARTS][tile * R + r], v % W::PARTS);
+                                let scale = W::mul(s, W::splat(s, row.scales[run][group]), W::load(s, &term.steps, part));
+                                let mut total = W::mul_add(s, W::byte_total(s, signed, sums[v]), scale, W::load(s, line, part));
                                 if F::MINS && run == 0 {
-                                    total = s.mul_add(
-                                        s.splat(rows[r].mins[group]),
-                                        s.load(&terms[v].negated_sums.0),
-                                        total,
-                                    );
+                                    let sums = W::load(s, &term.negated_sums, part);
+                                    total = W::mul_add(s, W::splat(s, row.mins[group]), sums, total);
                                 }
-                                *out = s.lanes(total);
+                                W::store(s, line, part, total);
                             }
                         }
-                    }
+                    });
                 }
             }
-        });
-    }
+        }
+    });
 }

@@ -47,8 +47,10 @@ pub struct Options {
     /// The device is the app's own.
     pub(crate) records: bool,
     /// Whether stored tuning is left unread.
+    #[cfg_attr(not(feature = "gpu"), allow(dead_code))]
     pub(crate) untuned: bool,
     /// Whether GPUs open with all that any kernel needs.
+    #[cfg_attr(not(feature = "gpu"), allow(dead_code))]
     pub(crate) tunes: bool,
     batch: usize,
     row_cache: Option<u64>,

@@ -1,6 +1,6 @@
 //! What a format implements.
 
-use crate::simd::{GROUP, LANES, Simd};
+use crate::simd::{GROUP, LANES, Registers, Simd};
 
 /// The facts about a format.
 pub(crate) struct Spec {
@@ -71,6 +71,12 @@ pub(crate) trait Elements: Encoding {
     #[inline(always)]
     fn load_unordered<S: Simd>(s: S, bytes: &[u8]) -> [S::Floats; 4] {
         Self::load(s, bytes)
+    }
+
+    /// One register's worth of those.
+    #[inline(always)]
+    fn load_register<S: Simd, W: Registers<S>>(s: S, bytes: &[u8], index: usize) -> W::Floats {
+        W::of_vectors(s, Self::load_unordered(s, bytes), index)
     }
 
     /// The weight that [`Elements::load_unordered`] puts at a position.

@@ -1,7 +1,7 @@
 //! The float formats.
 
 use super::encoding::{Elements, Encoding, Spec, Tuned, decode_elements, f16_at, field, set_f16};
-use crate::simd::Simd;
+use crate::simd::{Registers, Simd};
 
 pub(super) struct F32;
 
@@ -32,6 +32,11 @@ impl Encoding for F32 {
 }
 
 impl Elements for F32 {
+    #[inline(always)]
+    fn load_register<S: Simd, W: Registers<S>>(s: S, bytes: &[u8], index: usize) -> W::Floats {
+        W::of_f32(s, bytes, index)
+    }
+
     #[inline(always)]
     fn load<S: Simd>(s: S, bytes: &[u8]) -> [S::Floats; 4] {
         [
@@ -73,6 +78,11 @@ impl Encoding for F16 {
 
 impl Elements for F16 {
     #[inline(always)]
+    fn load_register<S: Simd, W: Registers<S>>(s: S, bytes: &[u8], index: usize) -> W::Floats {
+        W::of_f16(s, bytes, index)
+    }
+
+    #[inline(always)]
     fn load<S: Simd>(s: S, bytes: &[u8]) -> [S::Floats; 4] {
         [
             s.load_f16(field(bytes, 0)),
@@ -112,6 +122,11 @@ impl Encoding for BF16 {
 }
 
 impl Elements for BF16 {
+    #[inline(always)]
+    fn load_register<S: Simd, W: Registers<S>>(s: S, bytes: &[u8], index: usize) -> W::Floats {
+        W::of_bf16(s, bytes, index)
+    }
+
     #[inline(always)]
     fn load<S: Simd>(s: S, bytes: &[u8]) -> [S::Floats; 4] {
         [

@@ -15,6 +15,8 @@ mod shaders;
 mod shapes;
 mod targets;
 mod training;
+#[cfg(feature = "gpu")]
+mod variants;
 
 use targets::Target;
 

@@ -98,9 +98,18 @@ fn translate(shader: Shader) -> Result<(), Box<dyn std::error::Error>> {
     Ok(())
 }
 
+/// naga does not check uniformity as browsers do, so web/test asks for the sources, and gives them to Chromium.
+fn write_for_browser(shaders: &HashSet<Shader>, path: std::ffi::OsString) {
+    let portable =
+        shaders.iter().filter(|shader| !matches!(shader, Shader::Project { kernel: Kernel::Matrices(_), .. }));
+    let source =
+        |shader: &Shader| [if shader.uses_subgroups() { "enable subgroups;\n" } else { "" }, &shader.source()].concat();
+    std::fs::write(path, serde_json::json!(Vec::from_iter(portable.map(source))).to_string()).unwrap();
+}
+
 #[test]
 fn every_variant_translates_to_spirv_msl_and_hlsl() {
-    variants()
-        .into_par_iter()
-        .for_each(|shader| translate(shader).unwrap_or_else(|error| panic!("{shader:?}: {error}")));
+    let shaders = variants();
+    std::env::var_os("BOOKEND_SHADERS").into_iter().for_each(|path| write_for_browser(&shaders, path));
+    shaders.into_par_iter().for_each(|shader| translate(shader).unwrap_or_else(|error| panic!("{shader:?}: {error}")));
 }

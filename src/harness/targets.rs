@@ -68,7 +68,7 @@ pub fn gpus() -> &'static [Target] {
 }
 
 #[cfg(feature = "gpu")]
-pub use on_gpu::{engine_over, gpus, open, own_gpu};
+pub use on_gpu::{engine_over, gpus, open, open_for_tuning, own_gpu};
 
 #[cfg(feature = "gpu")]
 mod on_gpu {
@@ -98,10 +98,19 @@ mod on_gpu {
 
     /// A new device with all that the adapter has, which claims to be of some kind.
     pub fn open(kind: DeviceKind, max_binding: Option<u64>) -> Option<Gpu> {
+        open_with(kind, max_binding, false)
+    }
+
+    /// The same with cooperative matrices, if it has them.
+    pub fn open_for_tuning(kind: DeviceKind) -> Option<Gpu> {
+        open_with(kind, None, true)
+    }
+
+    fn open_with(kind: DeviceKind, max_binding: Option<u64>, matrices: bool) -> Option<Gpu> {
         if ADAPTER.is_none() {
             skip();
         }
-        let mut gpu = pollster::block_on(Gpu::open(ADAPTER.as_ref()?, max_binding, false)).unwrap();
+        let mut gpu = pollster::block_on(Gpu::open(ADAPTER.as_ref()?, max_binding, matrices)).unwrap();
         gpu.info.kind = kind;
         Some(gpu)
     }

@@ -7,14 +7,15 @@ use bytemuck::must_cast;
 
 use super::{EACH_BIT, GROUP, LANES, Packed, Simd};
 
-/// Proof that the processor has AVX2, FMA and F16C.
+/// Proof that the processor has AVX2, FMA and F16C. With `AVX512`, it has 32 registers and `avx512.rs` too.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Avx2(());
+pub(crate) struct Avx2<const AVX512: bool>(());
 
-impl Avx2 {
+impl<const AVX512: bool> Avx2<AVX512> {
     pub fn detect() -> Option<Self> {
-        (is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c"))
-            .then_some(Avx2(()))
+        use std::is_x86_feature_detected as has;
+        let has_avx512 = has!("avx512f") && has!("avx512bw") && has!("avx512dq") && has!("avx512vl");
+        (has!("avx2") && has!("fma") && has!("f16c") && (has_avx512 || !AVX512)).then_some(Avx2(()))
     }
 
     /// Bytes 0 to 7 of each 128-bit lane, then bytes 8 to 15.
@@ -37,7 +38,7 @@ impl Avx2 {
 /// 32 values in 16-bit lanes.
 type Shorts = [__m256i; 2];
 
-impl Simd for Avx2 {
+impl<const AVX512: bool> Simd for Avx2<AVX512> {
     type Floats = __m256;
     type Bytes = __m256i;
     type Codes = Shorts;
@@ -52,8 +53,12 @@ impl Simd for Avx2 {
         fn enabled<R>(kernel: impl FnOnce() -> R) -> R {
             kernel()
         }
+        #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl")]
+        fn with_avx512<R>(kernel: impl FnOnce() -> R) -> R {
+            kernel()
+        }
         // SAFETY: `self` proves the features.
-        unsafe { enabled(kernel) }
+        unsafe { if AVX512 { with_avx512(kernel) } else { enabled(kernel) } }
     }
 
     #[inline(always)]
@@ -139,6 +144,15 @@ impl Simd for Avx2 {
             let four = _mm_add_ps(_mm256_castps256_ps128(v), _mm256_extractf128_ps::<1>(v));
             let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
             _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)))
+        }
+    }
+
+    #[inline(always)]
+    fn sums(self, v: [__m256; 4]) -> [f32; 4] {
+        // SAFETY: `self` proves the features.
+        unsafe {
+            let fours = _mm256_hadd_ps(_mm256_hadd_ps(v[0], v[1]), _mm256_hadd_ps(v[2], v[3]));
+            must_cast(_mm_add_ps(_mm256_castps256_ps128(fours), _mm256_extractf128_ps::<1>(fours)))
         }
     }
 

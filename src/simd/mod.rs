@@ -1,7 +1,7 @@
 //! The vector trait that every CPU kernel is written over, and the choice of instruction set.
 //!
 //! A vector is 256 bits on every instruction set. NEON spends two of its 32 registers on one, so a register tile
-//! sized for AVX2's 16 fits there too.
+//! sized for AVX2's 16 fits there too. The kernels that gain from 512 bits are written over [`Registers`] as well.
 //!
 //! A value of a [`Simd`] type proves that the processor has its instructions, and loads take array references, so
 //! the kernels are safe code. They must be `#[inline(always)]` all the way up to a [`Simd::run`], closures included:
@@ -9,10 +9,13 @@
 
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod avx2;
+#[cfg(target_arch = "x86_64")]
+pub(crate) mod avx512;
 mod narrow;
 #[cfg(target_arch = "aarch64")]
 pub(crate) mod neon;
 pub(crate) mod portable;
+mod registers;
 #[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
 pub(crate) mod simd128;
 #[cfg(test)]
@@ -20,6 +23,7 @@ mod tests;
 
 use bytemuck::{Pod, Zeroable};
 pub(crate) use narrow::{round_off, to_bf16};
+pub(crate) use registers::{LINE, Line, Registers, Vectors};
 
 /// f32 lanes in a vector.
 pub(crate) const LANES: usize = 8;
@@ -58,6 +62,8 @@ pub(crate) trait Simd: Copy + Send + Sync {
 
     /// Whether [`Simd::byte_dot`] is as fast on signed codes as on unsigned.
     const SIGNED_BYTE_DOT: bool = true;
+    /// Whether only eight vectors fit the registers, and not sixteen.
+    const CRAMPED: bool = false;
 
     /// Calls `kernel` with this instruction set enabled.
     fn run<R>(self, kernel: impl FnOnce() -> R) -> R;
@@ -131,6 +137,12 @@ pub(crate) trait Simd: Copy + Send + Sync {
         std::array::from_fn(|lane| self.load(&rows.map(|row| row[lane])))
     }
 
+    /// The sum of each. The order of the additions is the same for all four, but need not be that of [`Simd::sum`].
+    #[inline(always)]
+    fn sums(self, v: [Self::Floats; 4]) -> [f32; 4] {
+        [self.sum(v[0]), self.sum(v[1]), self.sum(v[2]), self.sum(v[3])]
+    }
+
     /// The nearest f16 values, and the even one on a tie.
     #[inline(always)]
     fn narrow(self, v: Self::Floats) -> [u8; 16] {
@@ -181,8 +193,11 @@ pub(crate) use simd128::Simd128 as Baseline;
 /// An instruction set that this processor has.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Isa {
+    /// Only projections use the second.
     #[cfg(target_arch = "x86_64")]
-    Avx2(avx2::Avx2),
+    Avx512(avx2::Avx2<false>, avx512::Avx512),
+    #[cfg(target_arch = "x86_64")]
+    Avx2(avx2::Avx2<false>),
     #[cfg(target_arch = "aarch64")]
     NeonDot(neon::Neon<true>),
     #[cfg(target_arch = "aarch64")]
@@ -195,6 +210,8 @@ impl Isa {
     /// Every instruction set that can run here, fastest first. The standard library caches the detection.
     pub fn available() -> impl Iterator<Item = Isa> {
         [
+            #[cfg(target_arch = "x86_64")]
+            avx2::Avx2::detect().zip(avx2::Avx2::detect()).map(|(narrow, wide)| Isa::Avx512(narrow, wide)),
             #[cfg(target_arch = "x86_64")]
             avx2::Avx2::detect().map(Isa::Avx2),
             #[cfg(target_arch = "aarch64")]
@@ -214,6 +231,8 @@ impl Isa {
     pub fn name(self) -> &'static str {
         match self {
             #[cfg(target_arch = "x86_64")]
+            Isa::Avx512(..) => "avx512",
+            #[cfg(target_arch = "x86_64")]
             Isa::Avx2(_) => "avx2",
             #[cfg(target_arch = "aarch64")]
             Isa::NeonDot(_) => "neon+dotprod",
@@ -230,7 +249,7 @@ macro_rules! with_simd {
     ($isa:expr, $s:ident => $body:expr) => {
         match $isa {
             #[cfg(target_arch = "x86_64")]
-            $crate::simd::Isa::Avx2($s) => $body,
+            $crate::simd::Isa::Avx2($s) | $crate::simd::Isa::Avx512($s, _) => $body,
             #[cfg(target_arch = "aarch64")]
             $crate::simd::Isa::NeonDot($s) => $body,
             #[cfg(target_arch = "aarch64")]
@@ -243,6 +262,24 @@ macro_rules! with_simd {
     };
 }
 pub(crate) use with_simd;
+
+/// The same, with the type `$w` naming its widest [`Registers`].
+macro_rules! with_registers {
+    ($isa:expr, $s:ident, $w:ident => $body:expr) => {
+        match $isa {
+            #[cfg(target_arch = "x86_64")]
+            $crate::simd::Isa::Avx512(_, $s) => {
+                type $w = $crate::simd::avx512::Zmm;
+                $body
+            }
+            isa => {
+                type $w = $crate::simd::Vectors;
+                $crate::simd::with_simd!(isa, $s => $body)
+            }
+        }
+    };
+}
+pub(crate) use with_registers;
 
 /// Evaluates `$body` inside [`Simd::run`], inlined into it.
 macro_rules! vectorised {

@@ -74,6 +74,9 @@ impl Simd for Simd128 {
     type Levels = Shorts;
     type Sums = Pair;
 
+    /// On x86, where a browser has 16 registers of 128 bits.
+    const CRAMPED: bool = true;
+
     #[inline(always)]
     fn run<R>(self, kernel: impl FnOnce() -> R) -> R {
         kernel()

@@ -8,8 +8,9 @@ mod mapping;
 #[cfg(all(feature = "gpu", not(target_family = "wasm")))]
 mod pages;
 mod plane;
+#[cfg_attr(not(feature = "gpu"), allow(dead_code))]
 mod remote;
-#[cfg(any(test, target_family = "wasm"))]
+#[cfg(all(feature = "web", target_family = "wasm"))]
 mod remote_passes;
 mod rows;
 #[cfg(not(target_family = "wasm"))]
@@ -25,7 +26,7 @@ pub(crate) use fresh::Fresh;
 #[cfg(all(feature = "gpu", not(target_family = "wasm")))]
 pub(crate) use pages::{Pages, page_size};
 pub(crate) use plane::Plane;
-#[cfg(any(test, all(feature = "web", target_family = "wasm")))]
+#[cfg(all(feature = "web", target_family = "wasm"))]
 pub(crate) use remote::{Pending, Source};
 pub(crate) use rows::Rows;
 #[cfg(not(target_family = "wasm"))]

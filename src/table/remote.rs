@@ -24,7 +24,7 @@ pub(crate) trait Source: Send + Sync {
 }
 
 /// Where a plane's bytes come from.
-#[cfg_attr(not(any(test, target_family = "wasm")), expect(dead_code))]
+#[cfg_attr(not(target_family = "wasm"), allow(dead_code))]
 pub(super) enum Origin {
     File(Box<dyn Source>),
     /// The rows of a table in a file, compressed as they come, with this scale on the whole table.

@@ -3,6 +3,7 @@
 
 mod engine;
 mod files;
+#[cfg(feature = "page")]
 mod page;
 mod sampler;
 mod vocabulary;

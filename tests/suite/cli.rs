@@ -11,7 +11,7 @@ use crate::support::*;
 /// The command, in a folder. `args` is split at spaces.
 pub fn bookend(folder: &Folder, args: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_bookend"));
-    command.current_dir(folder.path()).args(args.split(' '));
+    command.current_dir(folder.path()).env("BOOKEND_TUNING_DIR", folder.path().join("tuning")).args(args.split(' '));
     command
 }
 
@@ -188,20 +188,6 @@ fn inspect_and_devices_describe_what_is_there() {
     );
     let devices = json_of(&mut bookend(&folder, "devices --json"));
     assert!(devices["devices"].as_array().unwrap().iter().any(|device| device["kind"] == "cpu"));
-}
-
-#[test]
-fn bench_reports_each_case() {
-    for device in devices() {
-        let args = format!("bench --shape 64x32 --format q8_0 --batch 2 --json --device {device}");
-        let report = json_of(&mut bookend(&Folder::new(), &args));
-        assert_eq!((&report["schema"], report["results"].as_array().unwrap().len()), (&json!(1), 3));
-        for (result, op) in report["results"].as_array().unwrap().iter().zip(["embed", "project", "sample"]) {
-            let case = ["op", "format", "rows", "width", "batch"].map(|key| result[key].clone());
-            assert_eq!(json!(case), json!([op, "q8_0", 64, 32, 2]));
-            assert!(result["median_ms"].as_f64().unwrap() > 0.0 && result["device"].is_string());
-        }
-    }
 }
 
 /// The peak resident bytes of a command that writes `len` bytes or more to stdout. It is caught waiting on the pipe.

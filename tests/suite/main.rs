@@ -6,6 +6,8 @@ mod api;
 #[cfg(feature = "gpu")]
 mod app;
 #[cfg(feature = "cli")]
+mod benchmark;
+#[cfg(feature = "cli")]
 mod cli;
 mod compression;
 mod families;

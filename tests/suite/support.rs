@@ -39,7 +39,7 @@ pub fn cpu() -> Engine {
 pub fn gpu() -> Option<Engine> {
     static ENGINE: LazyLock<Option<Engine>> = LazyLock::new(|| {
         let has_adapter = bookend::devices().len() > 1;
-        has_adapter.then(|| Engine::new(Options::default().device(Device::Gpu)).unwrap())
+        has_adapter.then(|| Engine::new(Options::default().device(Device::Gpu).tuning(false)).unwrap())
     });
     ENGINE.clone().or_else(|| {
         crate::no_adapter::skip();

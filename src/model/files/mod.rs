@@ -8,7 +8,7 @@ mod hub;
 #[cfg(not(target_family = "wasm"))]
 mod loader;
 mod locate;
-#[cfg(any(test, all(feature = "web", target_family = "wasm")))]
+#[cfg(all(feature = "web", target_family = "wasm"))]
 pub(crate) mod streamed;
 
 #[cfg(not(target_family = "wasm"))]

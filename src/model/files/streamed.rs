@@ -159,7 +159,6 @@ pub(crate) async fn open(files: &impl Files, request: Request) -> Result<Model> 
 }
 
 /// The text of each token in a GGUF file's header. Empty for any other file.
-#[cfg(target_family = "wasm")]
 pub(crate) async fn token_texts(file: &Plane) -> Result<Vec<String>> {
     let (header, start) = header_of(file).await?;
     let is_gguf = header.container == crate::model::header::Container::Gguf;

@@ -1,0 +1,85 @@
+//! The kernels that only tuning chooses, and the choice of stored winners.
+
+use super::targets::{engine_over, open_for_tuning};
+use super::{byte_rounding_error, expected_logits, project};
+use crate::bench::random::{self, Random};
+use crate::bench::reference;
+use crate::gpu::tuning::Kernel;
+use crate::gpu::winners::{Winner, class_of};
+use crate::{DeviceKind, Format, Head, Options, Precision, Tier};
+
+const ROWS: usize = 133;
+
+fn bytes(lanes: usize, teams: usize, tokens: usize) -> Kernel {
+    Kernel::Stream { lanes, teams, rows: 2, tokens, subgroups: false, bytes: true }
+}
+
+fn head(format: Format, width: usize) -> Head {
+    let head = Head::new(random::table(format, ROWS, width, 1).unwrap()).with_scale(0.75).unwrap();
+    head.with_bias(Random::new(3).normals(ROWS)).unwrap()
+}
+
+/// The relative error with `kernel` as the stored winner. `None` if there is no adapter, or the kernel cannot run.
+fn error_with(
+    kernel: impl Fn(&crate::gpu::Gpu) -> Option<Kernel>,
+    head: &Head,
+    hidden: &[f32],
+    precision: Precision,
+) -> Option<f64> {
+    let (mut gpu, table) = (open_for_tuning(DeviceKind::Discrete)?, head.table());
+    let (kernel, batch) = (kernel(&gpu)?, hidden.len() / table.width());
+    gpu.winners = vec![Winner {
+        format: table.format().name().into(),
+        width: table.width(),
+        batch: class_of(batch),
+        kernels: vec![kernel],
+    }];
+    let engine = engine_over(vec![gpu], Options::default().placement(Tier::Device).precision(precision));
+    let vocab = engine.load(&super::headed(head.clone())).unwrap();
+    let (link, on_gpu) = vocab.parts.head[0].on_gpu.as_ref().unwrap();
+    assert_eq!(on_gpu.kernel(&link.gpu, batch) == kernel, precision == Precision::Fast || !kernel.rounds());
+    Some(reference::relative_error(project(&vocab, hidden).into_iter().zip(expected_logits(head, hidden).concat())))
+}
+
+/// Rounding hides small faults, so these states need none: every eighth value is the largest, at 127 steps.
+#[test]
+fn byte_shaders_are_exact_on_states_that_are_already_bytes() {
+    for &format in Format::ALL.iter().filter(|format| format.may_round()) {
+        for (kernel, batch) in [(bytes(8, 8, 1), 1), (bytes(1, 32, 4), 3)] {
+            let levels = Random::new(11).ids(batch * 768, 255).into_iter().enumerate();
+            let step = |at: usize| 0.5f32.powi(5 + (at / 256 % 5) as i32);
+            let hidden = Vec::from_iter(
+                levels.map(|(at, level)| step(at) * if at % 8 == 1 { 127.0 } else { level as f32 - 127.0 }),
+            );
+            let Some(error) = error_with(|_| Some(kernel), &head(format, 768), &hidden, Precision::Fast) else {
+                return;
+            };
+            assert!(error <= reference::EXACT, "{format}, {kernel}: {error:e}");
+        }
+    }
+}
+
+#[test]
+fn a_winner_that_rounds_is_as_fine_as_ggml_and_is_passed_over_when_exact() {
+    let (head, hidden) = (head(Format::Q8_0, 608), Random::new(5).normals(608));
+    let error = |precision| error_with(|_| Some(bytes(8, 8, 1)), &head, &hidden, precision);
+    let (Some(fast), Some(exact)) = (error(Precision::Fast), error(Precision::Exact)) else { return };
+    let of_ggml = byte_rounding_error(&head, &hidden, &expected_logits(&head, &hidden)[0]);
+    assert!(exact <= reference::EXACT && fast > reference::EXACT && fast <= 1.5 * of_ggml, "{exact:e}, {fast:e}");
+}
+
+/// CI sets the variable for the driver that has them.
+#[test]
+fn cooperative_matrices_keep_f32_accuracy() {
+    for (width, batch, size) in [(601, 9, 1.0), (64, 67, 1e6), (256, 16, 1e-9)] {
+        let hidden = Vec::from_iter(Random::new(6).normals(batch * width).into_iter().map(|value| value * size));
+        let head = Head::new(random::table(Format::F16, ROWS, width, 1).unwrap());
+        match error_with(|gpu| gpu.abilities.matrices.map(Kernel::Matrices), &head, &hidden, Precision::Exact) {
+            Some(error) => assert!(error <= reference::EXACT, "width {width}: {error:e}"),
+            None if std::env::var_os("BOOKEND_EXPECT_MATRICES").is_some() => {
+                panic!("the adapter has no cooperative matrices")
+            }
+            None => return println!("SKIPPED: the adapter has no cooperative matrices"),
+        }
+    }
+}

@@ -1,0 +1,101 @@
+// The size calculator. Its arithmetic is that of `bookend estimate`.
+
+import { messageOf } from "../src/error.js";
+import type { ModelInfo } from "../src/index.js";
+import { byId, bytes, figure, make, onSubmit, table, tile } from "./dom.js";
+import { estimate } from "./wasm.js";
+
+export type Preset = [name: string, rows: number, width: number];
+
+export interface Calculator {
+  useBandwidth(gbPerS: number): void;
+  useModel(model: ModelInfo): void;
+}
+
+interface Cost {
+  format: string;
+  bits_per_weight: number;
+  resident_bytes_tied: number;
+  resident_bytes_untied: number;
+  projection_bytes: number;
+  floor_ms: number;
+}
+
+export function startCalculator(presets: Preset[]): Calculator {
+  const [rows, width, bandwidth, tied] = ["rows", "width", "bandwidth", "tied"].map((id) => byId(`size-${id}`)) as [
+    HTMLInputElement,
+    HTMLInputElement,
+    HTMLInputElement,
+    HTMLInputElement,
+  ];
+  const [preset, format] = [byId<HTMLSelectElement>("size-preset"), byId<HTMLSelectElement>("size-format")];
+  let wanted = "bf16";
+
+  function draw(): void {
+    const wrong = [rows, width, bandwidth].find((input) => !input.validity.valid);
+    if (wrong) {
+      throw new Error(`${wrong.labels?.[0]?.textContent?.trim()}: ${wrong.validationMessage}`);
+    }
+    const costs: Cost[] = JSON.parse(estimate(rows.valueAsNumber, width.valueAsNumber, bandwidth.valueAsNumber));
+    // Only the formats whose blocks fit the width are offered.
+    const at = Math.max(
+      costs.findIndex((cost) => cost.format === wanted),
+      0,
+    );
+    if (Array.from(format.options, (option) => option.value).join() !== costs.map((cost) => cost.format).join()) {
+      format.replaceChildren(...costs.map((cost) => new Option(cost.format)));
+    }
+    format.selectedIndex = at;
+    preset.value = presets.find(([, ...shape]) => shape.join() === `${rows.value},${width.value}`)?.[0] ?? "";
+    const cells = (cost: Cost): string[] => [
+      bytes(tied.checked ? cost.resident_bytes_tied : cost.resident_bytes_untied),
+      bytes(cost.projection_bytes),
+      figure(cost.floor_ms, "ms"),
+      figure(1000 / cost.floor_ms),
+    ];
+    const labels = ["in memory", "read for each token", "for a token, at least", "tokens a second, at most"];
+    byId("size-answer").replaceChildren(
+      ...cells(costs[at] as Cost).map((value, column) => tile(labels[column] ?? "", value)),
+    );
+    const lines = costs.map((cost) => [cost.format, figure(cost.bits_per_weight), ...cells(cost)]);
+    const heads = ["Format", "Bits", "Memory", "Read a token", "Time a token", "Tokens/s"];
+    byId("size-table").replaceChildren(table("Every format", heads, lines, at));
+  }
+
+  function update(): void {
+    try {
+      draw();
+    } catch (thrown) {
+      byId("size-answer").replaceChildren(make("p", "error", messageOf(thrown)));
+      byId("size-table").replaceChildren();
+    }
+  }
+
+  function useShape(shape: number[]): void {
+    [rows.valueAsNumber = 1, width.valueAsNumber = 1] = shape;
+    update();
+  }
+
+  preset.append(...presets.map(([name]) => new Option(name)));
+  onSubmit("size-form", update);
+  byId("size-form").addEventListener("input", ({ target }) => {
+    const [, ...shape] = presets.find(([name]) => name === preset.value) ?? [];
+    wanted = target === format ? format.value : wanted;
+    if (target !== preset) {
+      update();
+    } else if (shape.length > 0) {
+      useShape(shape);
+    }
+  });
+  useShape([128_256, 2048]);
+  return {
+    useBandwidth(gbPerS) {
+      bandwidth.valueAsNumber = Number(gbPerS.toPrecision(3));
+      update();
+    },
+    useModel(model) {
+      [wanted, tied.checked] = [(model.head ?? model.embedding)?.format ?? wanted, model.tied];
+      useShape([model.rows, model.width]);
+    },
+  };
+}

@@ -1,0 +1,104 @@
+// Drawing a benchmark's results against each device's measured bandwidth.
+
+import { figure, make, table, tile } from "./dom.js";
+
+/** The keys of `bookend bench --json` that are drawn. */
+export interface Report {
+  seconds: number;
+  devices: Device[];
+  results: Result[];
+  skipped: { device_index: number; format: string; op: string | null; batch: number | null; reason: string }[];
+  recommendation: { device_index: number; text: string[] } | null;
+}
+
+interface Device {
+  name: string;
+  kind: string;
+  read_gb_per_s: number | null;
+  gflop_per_s: number | null;
+  latency_ns: number | null;
+  round_trip_ms: number | null;
+  error: string | null;
+}
+
+interface Result {
+  op: string;
+  device_index: number;
+  format: string;
+  rows: number;
+  width: number;
+  batch: number;
+  states: string | null;
+  median_ms: number;
+  kernel_ms: number | null;
+  gb_per_s: number;
+  gflop_per_s: number;
+  bound: string | null;
+  ceiling_share: number | null;
+}
+
+function bars(results: Result[], bandwidth: number): HTMLElement[] {
+  const ones = results.filter((result) => result.op === "project" && result.batch === 1);
+  const most = Math.max(bandwidth, ...ones.map((result) => result.gb_per_s));
+  const bar = ({ format, gb_per_s, median_ms }: Result): Node[] => {
+    const [fill, mark] = [make("div", "fill"), make("div", "mark")];
+    fill.style.width = `${(100 * gb_per_s) / most}%`;
+    mark.style.left = `calc(${(100 * bandwidth) / most}% - 2px)`;
+    const text = `${figure(median_ms, "ms")} · ${Math.round((100 * gb_per_s) / bandwidth)}%`;
+    return [make("b", "", format), make("div", "track", fill, mark), make("span", "", text)];
+  };
+  const caption = `One token through ${ones[0]?.rows} × ${ones[0]?.width}. A bar is the bytes read in a second, and the line is the measured bandwidth.`;
+  return ones.length > 0 ? [make("p", "quiet", caption), make("div", "bars", ...ones.flatMap(bar))] : [];
+}
+
+function everyResult(results: Result[]): HTMLElement {
+  const line = (result: Result): string[] => [
+    result.op === "screen" ? `screen (${result.states} states)` : result.op,
+    result.format,
+    String(result.batch),
+    ...[result.median_ms, result.kernel_ms, result.gb_per_s, result.gflop_per_s || null].map((value) => figure(value)),
+    result.ceiling_share === null
+      ? "–"
+      : `${Math.round(100 * result.ceiling_share)}% of ${result.bound?.replace("_", " ")}`,
+  ];
+  const heads = ["Operation", "Format", "Batch", "Median ms", "Kernel ms", "GB/s", "GFLOP/s", "Ceiling"];
+  return table("Every result", heads, results.map(line));
+}
+
+function drawDevice(report: Report, device: Device, index: number): HTMLElement[] {
+  const title = make("h3", "", device.kind === "cpu" ? "CPU: wasm SIMD128, on one thread" : `WebGPU: ${device.name}`);
+  if (device.error !== null) {
+    return [title, make("p", "error", `It failed: ${device.error}`)];
+  }
+  const results = report.results.filter((result) => result.device_index === index);
+  const skipped = report.skipped.filter((each) => each.device_index === index);
+  const reasons = skipped.map(({ format, op, batch, reason }) =>
+    make("li", "", `${format}${op ? ` ${op} of ${batch}` : ""}: ${reason}`),
+  );
+  const summary = make(
+    "summary",
+    "",
+    `All ${results.length} results${skipped.length > 0 ? `, and ${skipped.length} skipped` : ""}`,
+  );
+  const ceilings = [
+    tile("read bandwidth", figure(device.read_gb_per_s, "GB/s")),
+    tile("GFLOP/s in f32", figure(device.gflop_per_s)),
+    tile("a random read", figure(device.latency_ns, "ns")),
+    ...(device.kind === "cpu" ? [] : [tile("a round trip", figure(device.round_trip_ms, "ms"))]),
+  ];
+  return [
+    title,
+    ...(device.kind === "software"
+      ? [make("p", "error", "A software adapter: it runs on the CPU, so these are not a GPU's times.")]
+      : []),
+    make("div", "tiles", ...ceilings),
+    ...(device.read_gb_per_s ? bars(results, device.read_gb_per_s) : []),
+    make("details", "", summary, everyResult(results), make("ul", "quiet", ...reasons)),
+  ];
+}
+
+export function drawReport(report: Report): HTMLElement[] {
+  const advice = report.recommendation?.text.map((text) => make("li", "", text));
+  const devices = report.devices.flatMap((device, index) => drawDevice(report, device, index));
+  return advice ? [...devices, make("h3", "", "Recommendation"), make("ul", "", ...advice)] : devices;
+}

@@ -1,0 +1,44 @@
+// Runs the benchmark, away from the page's thread.
+
+import { Device } from "../src/device.js";
+import { messageOf } from "../src/error.js";
+import { startWasm } from "../src/wasm.js";
+import { benchmark } from "./wasm.js";
+
+export interface Job {
+  shape?: number[];
+  seconds: number;
+}
+
+export type Message = { task: string; done: number } | { json: string; note: string } | { error: string };
+
+const send = (message: Message): void => postMessage(message);
+
+async function openGpu(): Promise<Device> {
+  const powerPreference = "high-performance";
+  const adapter = await navigator.gpu?.requestAdapter({ powerPreference });
+  const requiredFeatures = adapter?.features.has("timestamp-query") ? (["timestamp-query"] as const) : [];
+  return Device.open({ device: "gpu", powerPreference, requiredFeatures });
+}
+
+async function run(job: Job): Promise<void> {
+  await startWasm();
+  const gpu = await openGpu().catch(messageOf);
+  const devices = [...(typeof gpu === "string" ? [] : [gpu]), await Device.onCpu("")];
+  devices.sort((a, b) => Number(a.info.kind === "software") - Number(b.info.kind === "software"));
+  // Only Chromium tells the memory, rounded to a power of two of GiB.
+  const { deviceMemory } = navigator as { deviceMemory?: number };
+  const { platform: os, hardwareConcurrency: cores, userAgent: browser } = navigator;
+  const system = { os, arch: "wasm32", cores, browser, memory: deviceMemory && deviceMemory * 2 ** 30 };
+  const progress = (task: string, done: number): void => send({ task, done });
+  const json = await benchmark(
+    devices.map((device) => device.raw),
+    JSON.stringify({ ...job, system }),
+    progress,
+  );
+  send({ json, note: typeof gpu === "string" ? `Only the CPU was timed, as ${gpu}.` : "" });
+}
+
+addEventListener("message", ({ data }: MessageEvent<Job>) => {
+  run(data).catch((thrown: unknown) => send({ error: messageOf(thrown) }));
+});

@@ -1,0 +1,231 @@
+// One file on a server, read in parts. A table is one Range request, whose body is taken as it is needed.
+
+import { Blocks } from "./cache.js";
+import { BookendError, ensure, messageOf } from "./error.js";
+import type { FetchOptions } from "./types.js";
+
+type Bytes = Uint8Array<ArrayBuffer>;
+
+/** As `FIRST_READ` in src/model/files/streamed.rs, so that the request that opens a file starts its header too. */
+const FIRST_BYTES = 64 << 10;
+/** Two tables are compared side by side. */
+const MOST_BODIES = 2;
+/** For a server that does not say. A short file then shows when it ends. */
+const UNKNOWN_SIZE = Number.MAX_SAFE_INTEGER;
+
+/** A query may hold a signature, which messages should not. */
+export function shown(url: URL): string {
+  return url.protocol === "data:" ? "the data URL" : url.href.replace(/[?#].*/, "");
+}
+
+async function request(url: URL, options: FetchOptions, init: RequestInit, range?: string): Promise<Response> {
+  const headers = new Headers(options.headers);
+  if (range !== undefined) {
+    headers.set("Range", range);
+  }
+  try {
+    return await fetch(url, { ...init, headers, signal: options.signal, credentials: options.credentials });
+  } catch (thrown) {
+    // Browsers do not tell a script which it was.
+    const cors = url.origin === globalThis.location?.origin ? "" : ", or its CORS headers do not allow this origin";
+    throw new BookendError(
+      "io",
+      `could not fetch ${shown(url)}: the server cannot be reached${cors} (${messageOf(thrown)})`,
+    );
+  }
+}
+
+function refusal(url: URL, { status, statusText }: Response): BookendError {
+  return new BookendError("io", `${shown(url)} answered ${`${status} ${statusText}`.trim()}`);
+}
+
+/** Object stores answer 403 for a file that they lack, and app servers answer with their page. */
+function isAbsent(response: Response): boolean {
+  const isPage = response.ok && response.headers.get("Content-Type")?.startsWith("text/html");
+  return isPage || [403, 404, 410].includes(response.status);
+}
+
+/** A small file, through the browser's own HTTP cache. Undefined if there is none. */
+export async function fetchWhole(url: URL, most: number, options: FetchOptions): Promise<Bytes | undefined> {
+  const response = await request(url, options, { cache: options.cache === false ? "no-store" : "no-cache" });
+  if (!response.ok || isAbsent(response)) {
+    void response.body?.cancel();
+    if (isAbsent(response)) {
+      return undefined;
+    }
+    throw refusal(url, response);
+  }
+  const body = new Body(url, response, 0, UNKNOWN_SIZE);
+  const parts: Bytes[] = [];
+  for (let part = await body.take(1 << 20); part.length > 0; part = await body.take(1 << 20)) {
+    parts.push(part);
+    if (body.position > most) {
+      body.close();
+      throw new BookendError("unsupported", `${shown(url)} is past the limit of ${most} bytes`);
+    }
+  }
+  return new Uint8Array(await new Blob(parts).arrayBuffer());
+}
+
+/** A response that is being read, from `position` up to `end` of its file. */
+class Body {
+  readonly #reader: ReadableStreamDefaultReader<Uint8Array> | undefined;
+  #rest: Uint8Array = new Uint8Array();
+
+  constructor(
+    private readonly url: URL,
+    response: Response,
+    public position: number,
+    readonly end: number,
+  ) {
+    this.#reader = response.body?.getReader();
+  }
+
+  /** Up to `most` bytes, and none only at the end. */
+  async #next(most: number): Promise<Uint8Array> {
+    while (this.#rest.length === 0) {
+      const chunk = await this.#reader?.read().catch((thrown: unknown) => {
+        throw new BookendError(
+          "io",
+          `the download of ${shown(this.url)} was truncated at byte ${this.position} (${messageOf(thrown)})`,
+        );
+      });
+      if (!chunk?.value) {
+        break;
+      }
+      this.#rest = chunk.value;
+    }
+    const bytes = this.#rest.subarray(0, most);
+    this.#rest = this.#rest.subarray(bytes.length);
+    this.position += bytes.length;
+    return bytes;
+  }
+
+  async skipTo(position: number): Promise<void> {
+    while (this.position < position && (await this.#next(position - this.position)).length > 0) {}
+  }
+
+  /** Fewer only at the end. */
+  async take(length: number): Promise<Bytes> {
+    const bytes = new Uint8Array(length);
+    let filled = 0;
+    while (filled < length) {
+      const more = await this.#next(length - filled);
+      if (more.length === 0) {
+        break;
+      }
+      bytes.set(more, filled);
+      filled += more.length;
+    }
+    return bytes.subarray(0, filled);
+  }
+
+  close(): void {
+    this.#reader?.cancel().catch(() => {});
+  }
+}
+
+/** Another origin's `ETag` and `Content-Range` are hidden unless it exposes them. */
+function describe({ headers, status }: Response): { tag: string; first?: number; size?: number } {
+  const range = /^bytes (\d+)-\d+\/(\d+)?/.exec(headers.get("Content-Range") ?? "");
+  const size = status === 206 ? range?.[2] : headers.has("Content-Encoding") ? null : headers.get("Content-Length");
+  return {
+    tag: headers.get("ETag")?.replace(/^W\//, "") ?? headers.get("Last-Modified") ?? "",
+    first: status === 206 ? (range?.[1] === undefined ? undefined : Number(range[1])) : 0,
+    size: size ? Number(size) : undefined,
+  };
+}
+
+export class HttpFile {
+  size = UNKNOWN_SIZE;
+  #tag: string | undefined;
+  #ignoresRange = false;
+  #start: Bytes = new Uint8Array();
+  #bodies: Body[] = [];
+  #blocks: Blocks | undefined;
+
+  private constructor(private readonly url: URL) {}
+
+  /** It always asks the server, and so notices a changed file. Undefined if it may be absent, and is. */
+  static async open(url: URL, mayBeAbsent: boolean, options: FetchOptions): Promise<HttpFile | undefined> {
+    const file = new HttpFile(url);
+    const response = await file.#request(0, FIRST_BYTES, options);
+    if (mayBeAbsent && isAbsent(response)) {
+      void response.body?.cancel();
+      return undefined;
+    }
+    // No range of an empty file can be satisfied.
+    if (response.status !== 416) {
+      file.#start = await file.#adopt(response, 0, FIRST_BYTES).take(FIRST_BYTES);
+    }
+    if (file.size === UNKNOWN_SIZE && file.#start.length < FIRST_BYTES) {
+      file.size = file.#start.length;
+    } else if (file.size === UNKNOWN_SIZE && response.status === 206) {
+      const head = await request(url, options, { method: "HEAD", cache: "no-store" }).catch(() => undefined);
+      file.size = (head?.ok ? describe(head).size : undefined) ?? UNKNOWN_SIZE;
+    }
+    if (file.#tag && options.cache !== false) {
+      // A date is only good to the second, so the first bytes count too.
+      const hash = file.#start.reduce((hash, byte) => Math.imul(hash ^ byte, 0x01000193), 0);
+      file.#blocks = await Blocks.open(url, `${file.#tag} ${file.size} ${hash}`);
+    }
+    return file;
+  }
+
+  #request(start: number, end: number, options: FetchOptions): Promise<Response> {
+    return request(this.url, options, { cache: "no-store" }, `bytes=${start}-${end - 1}`);
+  }
+
+  #adopt(response: Response, start: number, end: number): Body {
+    const { tag, first, size } = describe(response);
+    const isPart = response.status === 206;
+    const body = new Body(this.url, response, first ?? start, isPart ? end : UNKNOWN_SIZE);
+    this.#bodies.push(body);
+    if (this.#bodies.length > MOST_BODIES) {
+      this.#bodies.shift()?.close();
+    }
+    if (!response.ok) {
+      throw refusal(this.url, response);
+    }
+    if (this.#tag === undefined) {
+      [this.#tag, this.size] = [tag, size ?? UNKNOWN_SIZE];
+    }
+    const isSame = tag === this.#tag && (size === undefined || this.size === UNKNOWN_SIZE || size === this.size);
+    ensure(isSame, `${shown(this.url)} has changed since it was opened; load it again`, "io");
+    ensure(body.position <= start, `${shown(this.url)} sent bytes from ${first} on, not from ${start}`, "io");
+    this.#ignoresRange = !isPart;
+    return body;
+  }
+
+  /** The bytes from `start` to `end`. Those up to `until` will be wanted next. */
+  async read(start: number, end: number, until: number, options: FetchOptions): Promise<Bytes> {
+    if (end <= this.#start.length) {
+      return this.#start.subarray(start, end);
+    }
+    const cached = await this.#blocks?.get(start, end);
+    if (cached) {
+      return cached;
+    }
+    // Where Range is ignored, reading on is cheaper than starting again.
+    const reaches = (body: Body): boolean =>
+      body.end >= end && (this.#ignoresRange ? body.position <= start : body.position === start);
+    const [open] = this.#bodies.filter(reaches).sort((a, b) => b.position - a.position);
+    const body = open ?? this.#adopt(await this.#request(start, until, options), start, until);
+    await body.skipTo(start);
+    const bytes = await body.take(end - start);
+    ensure(
+      body.position === end,
+      `the download of ${shown(this.url)} was truncated at byte ${body.position}, before ${end}`,
+      "io",
+    );
+    await this.#blocks?.put(start, bytes);
+    return bytes;
+  }
+
+  /** Ends its downloads. It can still be read. */
+  close(): void {
+    for (const body of this.#bodies.splice(0)) {
+      body.close();
+    }
+  }
+}

@@ -1,0 +1,154 @@
+// A model's tables on a session's device: loading them from their source, at first and after a failure.
+
+import { type RawVocabulary, RemoteModel } from "../wasm/bookend.js";
+import { checkKeys, count } from "./arrays.js";
+import { Device } from "./device.js";
+import { BookendError, ensure, ours } from "./error.js";
+import { Files } from "./files.js";
+import { settings } from "./sampler.js";
+import type { Session, Tenant } from "./session.js";
+import type { LoadOptions, ModelInfo, ModelSource, Placement } from "./types.js";
+
+const OPTIONS =
+  "signal cache headers credentials onProgress compress exact screen sketchBits tokenCount tokenizer embeddingName headName biasName";
+/** Headers, scales and biases are read in smaller parts than this, and are not worth a report. */
+const LEAST_REPORTED = 16 << 20;
+
+export class Tables implements Tenant {
+  #raw: RawVocabulary | undefined;
+  #isDisposed = false;
+  /** They are set by the first load, before anyone has this. */
+  model!: ModelInfo;
+  placement!: Placement;
+
+  private constructor(
+    readonly session: Session,
+    private readonly files: Files,
+    private readonly remote: RemoteModel,
+    private readonly request: string,
+    private readonly options: LoadOptions,
+  ) {}
+
+  static async load(session: Session, source: ModelSource, options: LoadOptions): Promise<Tables> {
+    checkKeys(options, OPTIONS);
+    const { compress, exact, screen, sketchBits, tokenCount, tokenizer, embeddingName, headName, biasName } = options;
+    const usual = screen ? settings(screen === true ? { temperature: 0 } : screen) : undefined;
+    const request = JSON.stringify({ compress, exact, screen: usual, sketchBits, tokenCount });
+    const skipsTokenizer = tokenizer === false || (tokenCount !== undefined && count("tokenCount", tokenCount) > 0);
+    const files = new Files(source);
+    const open = (): Promise<RemoteModel> => {
+      files.onBlock = (_, done, total) =>
+        total >= LEAST_REPORTED && options.onProgress?.({ task: "comparing", done, total });
+      return RemoteModel.open(
+        files,
+        JSON.stringify({ file: files.main, embeddingName, headName, biasName, skipsTokenizer }),
+      );
+    };
+    const remote = await files.during(options, open, true).catch((thrown: unknown) => Promise.reject(ours(thrown)));
+    const tables = new Tables(session, files, remote, request, {
+      ...options,
+      signal: undefined,
+      onProgress: undefined,
+    });
+    try {
+      // Not in the session's queue, so that a download holds up no other vocabulary.
+      for (let tries = 2; !tables.#raw; tries--) {
+        const device = await session.run(async () => session.device);
+        const failure = await tables.#place(device, options).catch((thrown: unknown) => ({ thrown }));
+        const isStale =
+          device !== session.device || (failure !== undefined && isFault(failure.thrown) && (await session.isLost()));
+        if (failure && !(isStale && tries > 1)) {
+          throw failure.thrown;
+        }
+        if (isStale) {
+          tables.release();
+          ensure(tries > 1, "the device was lost twice during the load", "device");
+        }
+      }
+      options.signal?.throwIfAborted();
+    } catch (thrown) {
+      files.close();
+      tables.release();
+      remote.free();
+      throw thrown;
+    }
+    session.tenants.add(tables);
+    return tables;
+  }
+
+  /** Under `auto`, tables that a GPU has no room for go to the CPU. */
+  async #place(device: Device, options: LoadOptions): Promise<undefined> {
+    try {
+      await this.#loadOn(device, options);
+    } catch (thrown) {
+      if (!isFault(thrown) || !device.gpu || this.session.options.device === "gpu" || (await this.session.isLost())) {
+        throw thrown;
+      }
+      await this.#loadOn(await Device.onCpu(`it runs on wasm SIMD128, as the GPU failed: ${thrown.message}`), options);
+    }
+  }
+
+  async #loadOn(device: Device, options: LoadOptions): Promise<void> {
+    const total = this.remote.bytesToRead(options.compress);
+    let done = 0;
+    const load = (): Promise<RawVocabulary> => {
+      this.files.onBlock = (bytes) => {
+        done += bytes;
+        options.onProgress?.({ task: "loading", done, total });
+      };
+      return device.raw.load(this.remote, this.request);
+    };
+    const raw = await this.files.during(options, load).catch((thrown: unknown) => Promise.reject(ours(thrown)));
+    this.#raw = raw;
+    this.model = JSON.parse(raw.model());
+    this.placement = JSON.parse(raw.placement());
+    this.placement.reasons.unshift(device.info.reason);
+  }
+
+  reload(): Promise<void> {
+    return this.#place(this.session.device, this.options);
+  }
+
+  release(): void {
+    this.#raw?.free();
+    this.#raw = undefined;
+  }
+
+  dispose(): Promise<void> {
+    return this.session.afterCalls(() => {
+      if (!this.#isDisposed) {
+        this.#isDisposed = true;
+        this.session.tenants.delete(this);
+        this.release();
+        this.remote.free();
+      }
+    });
+  }
+
+  /** For calls that cannot wait. */
+  now(): RawVocabulary {
+    this.session.checkReady();
+    ensure(!this.#isDisposed, "the vocabulary has been disposed of");
+    ensure(this.#raw, "the tables are not loaded, as the GPU failed; an awaited call loads them again", "device");
+    return this.#raw;
+  }
+
+  /** A GPU is not used again after a failure, such as a lack of memory, until the tables have been loaded anew. */
+  run<T>(call: (raw: RawVocabulary) => Promise<T>): Promise<T> {
+    return this.session.run(async () => {
+      if (!this.#raw && !this.#isDisposed) {
+        await this.reload();
+      }
+      return call(this.now()).catch((thrown: unknown) => {
+        if (isFault(ours(thrown))) {
+          this.release();
+        }
+        throw thrown;
+      });
+    });
+  }
+}
+
+function isFault(thrown: unknown): thrown is BookendError {
+  return thrown instanceof BookendError && thrown.kind === "device";
+}

@@ -1,0 +1,52 @@
+import { ggufTokens } from "../wasm/bookend.js";
+import { BookendError, messageOf, ours } from "./error.js";
+import { Files } from "./files.js";
+import type { FetchOptions, ModelSource } from "./types.js";
+import { startWasm } from "./wasm.js";
+
+const MOST_BYTES = 256 << 20;
+const MOST_TOKENS = 1 << 24;
+
+interface Tokenizer {
+  added_tokens?: { id: number; content: string }[];
+  model: { vocab: Record<string, number> | [string, number][] };
+}
+
+function listed({ added_tokens, model: { vocab } }: Tokenizer): string[] {
+  const tokens: string[] = [];
+  const pairs = Array.isArray(vocab) ? vocab.map(([text], id) => [text, id] as const) : Object.entries(vocab);
+  for (const [text, id] of [...pairs, ...(added_tokens ?? []).map(({ content, id }) => [content, id] as const)]) {
+    if (Number.isInteger(id) && id >= 0 && id < MOST_TOKENS) {
+      tokens[id] = String(text);
+    }
+  }
+  return Array.from(tokens, (text) => text ?? "");
+}
+
+async function read(files: Files): Promise<string[]> {
+  const weights = files.main ?? files.names()?.find((name) => /\.gguf$/i.test(name));
+  const inHeader =
+    weights === undefined || /\.(json|safetensors)$/i.test(weights) ? [] : await ggufTokens(files, weights);
+  for (const name of inHeader.length > 0 ? [] : ["tokenizer.json", "vocab.json"]) {
+    const bytes = await files.whole(name, MOST_BYTES);
+    try {
+      if (bytes) {
+        const json = JSON.parse(new TextDecoder().decode(bytes));
+        return listed(name === "vocab.json" ? { model: { vocab: json } } : json);
+      }
+    } catch (thrown) {
+      throw new BookendError("model", `${name} is damaged: ${messageOf(thrown)}`);
+    }
+  }
+  return inHeader;
+}
+
+/**
+ * The text of each token, by id, as the tokenizer spells it: from a GGUF header, `tokenizer.json` or `vocab.json`.
+ * Empty if the model has none of those.
+ */
+export async function readTokens(source: ModelSource, options: FetchOptions = {}): Promise<string[]> {
+  const files = new Files(source);
+  await startWasm();
+  return files.during(options, () => read(files)).catch((thrown: unknown) => Promise.reject(ours(thrown)));
+}

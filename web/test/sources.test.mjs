@@ -1,0 +1,193 @@
+// Where models come from, and what goes wrong on the way.
+
+import assert from "node:assert/strict";
+import { join } from "node:path";
+import { after, before, test } from "node:test";
+import { setTimeout } from "node:timers/promises";
+import { Browser } from "./support/browser.mjs";
+import { noise } from "./support/in_page.mjs";
+import { bytesOf, FIXTURES, header, repeating, safetensors } from "./support/models.mjs";
+import { inMemory, Server } from "./support/server.mjs";
+
+const [ROWS, WIDTH] = [6000, 256];
+const weights = (seed) => noise(ROWS * WIDTH, seed);
+const table = weights(1);
+const ends = (table) => [...table.subarray(0, WIDTH), ...table.subarray(-WIDTH)];
+const files = () => ({ "model.safetensors": inMemory(safetensors(table, WIDTH)) });
+
+/** The first and last rows, or the error. */
+async function load({ url, options }) {
+  let rows;
+  const thrown = await failure(async () => {
+    const vocab = await engine.load(`${url}model.safetensors`, options);
+    rows = [...(await vocab.embed([0, vocab.model.rows - 1]))];
+  });
+  return rows ?? thrown;
+}
+
+let browser;
+let elsewhere;
+before(async () => {
+  [browser, elsewhere] = await Promise.all([Browser.start({ webgpu: false }), Server.start()]);
+});
+after(() => Promise.all([browser.stop(), elsewhere.stop()]));
+
+test("a model opens from files, bytes and named parts", async () => {
+  const errors = await browser.run(
+    async (url) => {
+      const [weights, config, whole] = await Promise.all(
+        ["model.safetensors", "config.json", "model.gguf"].map((name) => fetchBytes(url + name)),
+      );
+      const sources = [
+        whole,
+        new Uint8Array([0, ...new Uint8Array(whole)]).subarray(1),
+        new File([whole], "modèle.gguf"),
+        URL.createObjectURL(new Blob([whole])),
+        [new File([config], "config.json"), new File([weights], "model.safetensors")],
+        { "config.json": `${url}config.json`, "model.safetensors": weights },
+      ];
+      const { hidden, logits } = await fetchArrays(`${url}expected.safetensors`);
+      return Promise.all(
+        sources.map(async (source) => relativeError(await (await engine.load(source)).project(hidden), logits)),
+      );
+    },
+    browser.server.mount(join(FIXTURES, "families/gemma2")).url,
+  );
+  assert.deepEqual(
+    errors.map((error) => error <= 1e-5),
+    Array(6).fill(true),
+    String(errors),
+  );
+});
+
+test("a sharded model is found by its index, and only the shard of its table is read", async () => {
+  const weight_map = { "model.embed_tokens.weight": "b.safetensors", "model.layers.0.weight": "a.safetensors" };
+  const index = inMemory(Buffer.from(JSON.stringify({ weight_map })));
+  const { url } = browser.server.mount({
+    "model.safetensors.index.json": index,
+    "b.safetensors": files()["model.safetensors"],
+  });
+  assert.deepEqual(
+    await browser.run(async (url) => [...(await (await engine.load(url)).embed([0, 5999]))], url),
+    ends(table),
+  );
+});
+
+test("a worker can use the package", async () => {
+  const rows = await browser.run(
+    async ({ script, url }) => {
+      const code = `import { createEngine } from "${script}";
+      const vocab = await (await createEngine()).load("${url}");
+      postMessage([...(await vocab.embed([0, 5999]))]);`;
+      const worker = new Worker(URL.createObjectURL(new Blob([code], { type: "text/javascript" })), { type: "module" });
+      return new Promise((resolve, reject) =>
+        Object.assign(worker, { onmessage: ({ data }) => resolve(data), onerror: reject }),
+      );
+    },
+    { script: `${browser.web}dist/index.js`, url: browser.server.mount(files()).url },
+  );
+  assert.deepEqual(rows, ends(table));
+});
+
+test("a server that ignores Range is read once", async () => {
+  const mount = browser.server.mount(files(), { ignoresRange: true });
+  assert.deepEqual(await browser.run(load, { url: mount.url }), ends(table));
+  assert.ok(mount.sent <= 1.05 * table.byteLength, String(mount.sent));
+});
+
+test("a table past 4 GiB is fetched alone", async () => {
+  const gap = 5 * 2 ** 30 + 6;
+  const file = repeating(header("F32", [ROWS, WIDTH], table.byteLength, gap), gap, bytesOf(table), table.byteLength);
+  const mount = browser.server.mount({ "model.safetensors": file });
+  assert.deepEqual(await browser.run(load, { url: mount.url }), ends(table));
+  assert.ok(mount.sent <= table.byteLength + 2 ** 20, String(mount.sent));
+});
+
+test("the cache saves a second download, and notices a changed file", async () => {
+  const mount = browser.server.mount(files());
+  await browser.withEngine(async (page) => {
+    const downloads = async (expected, options) => {
+      mount.sent = 0;
+      await page.reload();
+      await page.evaluate(async () => {
+        Object.assign(globalThis, await import("./in_page.mjs"), { bookend: await import("../../dist/index.js") });
+        globalThis.engine = await bookend.createEngine();
+      });
+      assert.deepEqual(await page.evaluate(load, { url: mount.url, options }), ends(expected));
+      return mount.sent >= table.byteLength / 10;
+    };
+    assert.deepEqual(
+      [await downloads(table), await downloads(table), await downloads(table, { cache: false })],
+      [true, false, true],
+    );
+    // The same size and the same start: only the server's tag differs.
+    const changed = table.map((weight, at) => (at < table.length / 2 ? weight : -weight));
+    mount.files["model.safetensors"] = inMemory(safetensors(changed, WIDTH), 2);
+    assert.deepEqual([await downloads(changed), await downloads(changed)], [true, false]);
+    assert.equal(await page.evaluate(async () => (await (await caches.open("bookend-1")).keys()).length), 6);
+    await page.evaluate(() => bookend.clearCache());
+    assert.equal(await downloads(changed), true);
+  });
+});
+
+test("a cancelled load rejects, ends its download, and leaves the engine working", async () => {
+  const file = repeating(
+    header("F32", [100 * ROWS, WIDTH], 100 * table.byteLength),
+    0,
+    bytesOf(table),
+    100 * table.byteLength,
+  );
+  const mount = browser.server.mount({ "model.safetensors": file }, { pause: 50 });
+  await browser.withEngine(async (page) => {
+    const thrown = await page.evaluate((url) => {
+      const stop = new AbortController();
+      return failure(() => engine.load(url, { signal: stop.signal, onProgress: () => stop.abort() }));
+    }, mount.url);
+    assert.match(thrown, /^AbortError/);
+    for (let tries = 100; mount.open > 0 && tries > 0; tries--) {
+      await setTimeout(50);
+    }
+    assert.deepEqual([mount.open, mount.sent < file.size / 4], [0, true]);
+    assert.deepEqual(await page.evaluate(load, { url: browser.server.mount(files()).url }), ends(table));
+  });
+});
+
+test("another origin works with CORS, even if it hides its headers", async () => {
+  const { url } = elsewhere.mount(files(), { headers: { "Access-Control-Allow-Origin": "*" } });
+  assert.deepEqual(await browser.run(load, { url }), ends(table));
+});
+
+test("a failed download names its cause", async () => {
+  const whole = safetensors(table, WIDTH);
+  const serve = (bytes) => browser.server.mount({ "model.safetensors": inMemory(bytes) });
+  const cases = [
+    [browser.server.mount({}), /\(io\).*model\.safetensors answered 404/],
+    [elsewhere.mount(files()), /\(io\).*CORS/],
+    [browser.server.mount(files(), { cutAt: 3_000_000 }), /\(io\).*truncated at byte \d+/],
+    [browser.server.mount(files(), { cutAt: 3_000_000, ignoresRange: true }), /\(io\).*truncated at byte \d+/],
+    [serve(whole.subarray(0, 3_000_000)), /\(model\).*truncated/],
+    [serve(Buffer.from("<!doctype html><title>Sign in</title>")), /\(model\).*model\.safetensors/],
+    [
+      serve(Buffer.concat([header("F32", [ROWS, WIDTH + 1], table.byteLength), bytesOf(table)])),
+      /\(model\).*embed_tokens/,
+    ],
+  ];
+  await browser.withEngine(async (page) => {
+    for (const [{ url }, cause] of cases) {
+      const thrown = await page.evaluate(load, { url });
+      assert.match(thrown, /^BookendError/);
+      assert.match(thrown, cause);
+    }
+  });
+});
+
+test("a file that changes between its header and its table is refused", async () => {
+  const [first, second] = [1, 2].map((seed) => inMemory(safetensors(weights(seed), WIDTH), seed));
+  let requests = 0;
+  const changing = {
+    get "model.safetensors"() {
+      return requests++ === 0 ? first : second;
+    },
+  };
+  assert.match(await browser.run(load, { url: browser.server.mount(changing).url }), /\(io\).*has changed/);
+});
