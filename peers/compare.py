@@ -2,8 +2,8 @@
 
 Each side is a worker process that loads the table and prints its device, then answers a line for each request:
 `use INPUT OUTPUT` (project raw f32 states and save the logits), `time` (once more, in milliseconds) and `read`
-(the GB/s of each way to read memory). Every answer is checked against an f64 product before it is timed. Where a peer
-has two ways to do a case, both run and the faster counts.
+(GFLOP/s in f32 and on bytes, and the GB/s of each way to read memory). Every answer is checked against an f64 product
+before it is timed. Where a peer has two ways to do a case, both run and the faster counts.
 """
 
 import argparse
@@ -25,6 +25,8 @@ DISTINCT_ROWS = 1002
 REST_SECONDS = 0.03
 # A wrong answer is off by about 1; ggml's rounding, by about 0.01.
 WRONG = 0.05
+# A peer that takes over this long, and twice as long as another, is timed only once.
+SLOW_MS = 500
 
 
 class Worker:
@@ -77,22 +79,30 @@ def start_workers(table: Path, name: str, device: str, threads: int, only: list[
     return [worker for worker in workers if worker.device]
 
 
-def take_turns(workers: list[Worker], rounds: int, with_reads: bool) -> tuple[list[float], float | None]:
-    """Each worker's median time, and the best median read bandwidth."""
+def take_turns(workers: list[Worker], rounds: int, with_ceilings: bool) -> tuple[list[float], list[float]]:
+    """Each worker's median time, and the median of each ceiling."""
     times: list[list[float]] = [[] for _ in workers]
-    reads = []
-    for _ in range(rounds):
+    ceilings = []
+    for turn in range(rounds):
         for worker, samples in zip(workers, times, strict=True):
+            if turn and worker.peer != "bookend" and samples[0] > max(SLOW_MS, 2 * min(t[0] for t in times[1:])):
+                continue
             time.sleep(REST_SECONDS)
             first = worker.ask("time")
             # A short call is timed again, with its threads awake.
             samples += worker.ask("time") + worker.ask("time") if first[0] < 100 else first
-        if with_reads:
+        if with_ceilings:
             time.sleep(REST_SECONDS)
-            reads.append(workers[0].ask("read"))
-    return [statistics.median(samples) for samples in times], max(
-        map(statistics.median, zip(*reads, strict=True)), default=None
-    )
+            ceilings.append(workers[0].ask("read"))
+    return list(map(statistics.median, times)), list(map(statistics.median, zip(*ceilings, strict=True)))
+
+
+def ceiling_share(ceilings: list[float], name: str, table_bytes: int, flops: int, ms: float) -> str:
+    """Of the ceiling that would take longest."""
+    floats, integers, *reads = ceilings
+    rate, unit = (integers, "GOP/s") if name.startswith("q") else (floats, "GFLOP/s")
+    least, label = max((table_bytes / max(reads), f"{max(reads):.1f} GB/s"), (flops / rate, f"{rate:.0f} {unit}"))
+    return f"{least / ms / 1e6:.0%} of {label}"
 
 
 def compare(args: argparse.Namespace, name: str, folder: Path, peers: list[str]) -> None:
@@ -100,7 +110,7 @@ def compare(args: argparse.Namespace, name: str, folder: Path, peers: list[str])
     kind = gguf.GGMLQuantizationType[name.upper()]
     distinct = write_table(folder / "table.gguf", kind, rows, width)
     weights = gguf.dequantize(distinct, kind).astype(np.float64)
-    workers = start_workers(folder / "table.gguf", name, args.device, args.threads)
+    workers = start_workers(folder / "table.gguf", name, args.device, args.threads, ["bookend", *peers])
     print(name, {worker.peer: worker.device for worker in workers}, file=sys.stderr)
     for batch in map(int, args.batch.split(",")):
         hidden = np.random.default_rng(batch).normal(size=(batch, width)).astype(np.float32)
@@ -114,13 +124,15 @@ def compare(args: argparse.Namespace, name: str, folder: Path, peers: list[str])
             if not errors[-1] < WRONG:
                 sys.exit(f"{worker.peer} is wrong on {name} at batch {batch}: relative error {errors[-1]:.1e}")
         (folder / "logits").unlink()
-        medians, read = take_turns(workers, args.rounds, with_reads=batch == 1)
+        medians, ceilings = take_turns(workers, args.rounds, with_ceilings=args.device == "cpu")
         results = list(zip(workers, medians, errors, strict=True))
         best = [min((ms, error) for worker, ms, error in results if worker.peer == peer) for peer in peers]
         ours = medians[0]
-        rate = rows * distinct.shape[1] / ours / 1e6
+        share = (
+            ceiling_share(ceilings, name, rows * distinct.shape[1], 2 * batch * rows * width, ours) if ceilings else ""
+        )
         cells = [name, str(batch), f"{ours:.1f}", *(f"{ms:.1f} ({ms / ours:.2f}x)" for ms, _ in best)]
-        cells += [f"{rate:.1f} of {read:.1f} ({rate / read:.0%})" if read else "", f"{errors[0]:.0e}, {best[0][1]:.0e}"]
+        cells += [share, f"{errors[0]:.0e}, {best[0][1]:.0e}"]
         print("|", " | ".join(cells), "|", flush=True)
     for worker in workers:
         worker.process.communicate()
@@ -131,12 +143,13 @@ def main() -> None:
     parser.add_argument("--device", default="cpu", help="cpu, or an adapter as for `bookend --device`")
     parser.add_argument("--shape", default="128256x2048")
     parser.add_argument("--format", default="f16,bf16,q8_0,q6_k,q4_k,q4_0")
-    parser.add_argument("--batch", default="1,8,64")
+    parser.add_argument("--batch", default="1,2,4,8,64,512")
+    parser.add_argument("--peers", default="ggml,candle")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=9)
     args = parser.parse_args()
-    peers = ["ggml", "candle"] if args.device == "cpu" else ["ggml"]
-    columns = ["Format", "Batch", "bookend ms", *(f"{peer} ms" for peer in peers), "GB/s", "Error: bookend, ggml"]
+    peers = args.peers.split(",") if args.device == "cpu" else ["ggml"]
+    columns = ["Format", "Batch", "bookend ms", *(f"{peer} ms" for peer in peers), "Ceiling", "Error: bookend, ggml"]
     print("|", " | ".join(columns), "|\n" + "|---" * len(columns) + "|")
     with tempfile.TemporaryDirectory() as folder:
         for name in args.format.split(","):

@@ -26,7 +26,7 @@ impl Worker for Bookend {
     }
 
     fn read(&mut self) -> Outcome<Vec<f64>> {
-        Ok(self.1.round())
+        Ok([self.1.arithmetic().into(), self.1.round()].concat())
     }
 }
 

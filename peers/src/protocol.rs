@@ -11,7 +11,7 @@ pub trait Worker {
     /// Draws a token from the logits of `hidden`, among the rows that `mask` allows.
     fn sample(&mut self, hidden: &[f32], top_k: usize, top_p: f32, mask: Option<&[u32]>) -> Outcome<u32>;
 
-    /// The GB/s of each way to read memory.
+    /// The ceilings: GFLOP/s in f32 and on bytes, and the GB/s of each way to read memory.
     fn read(&mut self) -> Outcome<Vec<f64>> {
         Ok(Vec::new())
     }

@@ -37,6 +37,11 @@ impl Reader {
         [read::<1, 0>, read::<4, 0>, read::<8, 0>, read::<2, 16>, read::<4, 16>, read::<8, 8>].map(rate).into()
     }
 
+    /// The other ceilings, once each: GFLOP/s in f32, and the same on bytes.
+    pub fn arithmetic(&self) -> [f64; 2] {
+        [false, true].map(|in_bytes| super::ceilings::arithmetic_rate(&self.cpu, in_bytes))
+    }
+
     /// The milliseconds of random reads, each at an address that needs the one before. `shaders/chase.wgsl` is the twin.
     pub(super) fn chase(&self, reads: u32, seed: u32) -> f64 {
         let (words, start) = (self.bytes.as_chunks().0, Instant::now());

@@ -46,6 +46,7 @@ impl Ceilings {
 }
 
 /// A ceiling is what the device can reach, so it takes a fast sample: nine in ten are slower.
+#[cfg(feature = "gpu")]
 fn rate(amount: f64, times: &Samples) -> Option<f64> {
     Some(amount / times.quantile(0.1) / 1e6).filter(|rate| rate.is_finite())
 }
@@ -61,11 +62,9 @@ async fn on_cpu(engine: &Engine) -> Result<Ceilings> {
     let latency = Samples::take(PROBE_MS / 3.0, chase).await?.median();
     let tasks = 16 * cpu.threads.count();
     let mut rates = [None; 2];
-    let parts = with_registers!(cpu.isa, s, W => parts::<_, W>(s));
-    for (found, (in_bytes, lanes)) in rates.iter_mut().zip([(false, LINE), (true, 4 * LINE)]) {
-        let work = || with_registers!(cpu.isa, s, W => multiply::<_, W>(s, in_bytes));
-        let times = Samples::take(PROBE_MS, async || Ok(on_all_threads(cpu, tasks, work))).await?;
-        *found = rate((tasks * TURNS * CHAINS * lanes / parts * 2) as f64, &times);
+    for (rate, in_bytes) in rates.iter_mut().zip([false, true]) {
+        let rates = Samples::take(PROBE_MS, async || Ok(arithmetic_rate(cpu, in_bytes))).await?;
+        *rate = Some(rates.quantile(0.9)).filter(|rate| rate.is_finite());
     }
     let wake = async |calls| {
         let start = Instant::now();
@@ -81,10 +80,13 @@ async fn on_cpu(engine: &Engine) -> Result<Ceilings> {
     })
 }
 
-fn on_all_threads(cpu: &Cpu, tasks: usize, work: impl Fn() + Sync) -> f64 {
-    let start = Instant::now();
-    cpu.threads.share(tasks, Grain { least: 1, most: 1 }, drop, |tasks, ()| tasks.for_each(|_| work()));
-    ms_since(start)
+/// Billions of operations a second, on all threads: in f32, or on bytes.
+pub(super) fn arithmetic_rate(cpu: &Cpu, in_bytes: bool) -> f64 {
+    let (tasks, start) = (16 * cpu.threads.count(), Instant::now());
+    let work = |_| with_registers!(cpu.isa, s, W => multiply::<_, W>(s, in_bytes));
+    cpu.threads.share(tasks, Grain { least: 1, most: 1 }, drop, |tasks, ()| tasks.for_each(work));
+    let lanes = if in_bytes { 4 * LINE } else { LINE } / with_registers!(cpu.isa, s, W => parts::<_, W>(s));
+    tasks as f64 * (TURNS * CHAINS * lanes * 2) as f64 / ms_since(start) / 1e6
 }
 
 fn parts<S: Simd, W: Registers<S>>(_: S) -> usize {

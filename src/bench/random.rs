@@ -55,14 +55,28 @@ impl Random {
     }
 }
 
+/// In weights.
+const POOL: usize = 1 << 22;
+const RUN: usize = 128;
+
 /// The bytes of a table with random codes and scales, and finite weights.
 pub fn bytes(format: Format, rows: usize, width: usize, seed: u64) -> Result<Vec<u8>> {
     let layout = Layout::new(format, rows as u64, width as u64)?;
     let mut bytes = Vec::new();
     let len = usize::try_from(layout.bytes()).ok().filter(|&len| bytes.try_reserve_exact(len).is_ok());
     bytes.resize(len.ok_or_else(|| error!(Unsupported, "there is no memory for a table of {layout}"))?, 0);
+    // Drawing each float would take seconds, so a large table's are short runs from anywhere in a pool.
+    let is_large = format.block_weights() == 1 && bytes.len() > 4 * POOL * format.block_bytes();
+    let pool = if is_large { self::bytes(format, POOL / RUN, RUN, seed)? } else { Vec::new() };
     bytes.par_chunks_mut(layout.row_bytes()).enumerate().for_each(|(row, bytes)| {
         let mut random = Random::new(seed << 32 | row as u64);
+        if is_large {
+            for run in bytes.chunks_mut(RUN * format.block_bytes()) {
+                let start = (random.bits() % (POOL - RUN) as u64) as usize * format.block_bytes();
+                run.copy_from_slice(&pool[start..][..run.len()]);
+            }
+            return;
+        }
         for word in bytes.chunks_mut(8) {
             word.copy_from_slice(&random.bits().to_le_bytes()[..word.len()]);
         }

@@ -190,7 +190,8 @@ pub async fn run(engines: Vec<(DeviceInfo, Result<Engine>)>, plan: &Plan, host: 
         let is_software = |at: usize| kinds[at] == DeviceKind::Software;
         host.progress(&format!("making {}", job.layout), done / total);
         // Each device gets one table, however long its ceilings took.
-        let has_time = |report: &Report, at| left_ms() > 0.0 || report.results.iter().all(|result| result.device_index != at);
+        let has_time =
+            |report: &Report, at| left_ms() > 0.0 || report.results.iter().all(|result| result.device_index != at);
         let models = match job.devices.iter().any(|&at| has_time(&report, at)) {
             true => job.models(&plan.subject, !job.devices.iter().copied().all(is_software), host),
             false => Err(error!(Unsupported, "the time limit was reached")),

@@ -12,8 +12,14 @@ pub(super) const CACHE_LINE: usize = 64;
 pub(super) struct Ahead {
     /// Bytes from the start of what the kernel reads in each row, wrapping.
     pub offset: usize,
-    /// The passes that share the prefetching. A kernel advances by its own bytes over this.
-    pub passes: usize,
+    /// This pass's share of the prefetching, in 65536ths. It keeps a division out of the kernels.
+    pub share: usize,
+}
+
+impl Ahead {
+    pub fn share_of(passes: usize) -> usize {
+        (1usize << 16).div_ceil(passes)
+    }
 }
 
 /// A kernel that multiplies a few rows by a few tokens, with the columns along the lanes.
@@ -48,7 +54,7 @@ pub(super) struct Prefetch {
 impl Prefetch {
     #[inline(always)]
     pub fn new(ahead: Ahead, bytes: usize) -> Self {
-        Prefetch { offset: ahead.offset, advance: bytes / ahead.passes, bytes }
+        Prefetch { offset: ahead.offset, advance: (bytes * ahead.share) >> 16, bytes }
     }
 
     #[inline(always)]

@@ -63,8 +63,8 @@ impl<F: Elements, W> FloatDot<F, W> {
             *group = &group[start..start + Self::GROUP_BYTES];
         }
         let states = |index: usize| (&hidden[index / W::PARTS], index % W::PARTS);
-        if F::SPEC.block_bytes == 1 {
-            // Bytes convert 32 at a time, and several rows of those would not fit the registers.
+        if F::SPEC.block_bytes == 1 || S::CRAMPED {
+            // Bytes convert 32 at a time, as f16 does in wasm, and several rows of those would not fit the registers.
             unroll!(r in [0, 1, 2, 3] {
                 if let (Some(group), Some(sums)) = (groups.get(r), sums.get_mut(r)) {
                     let weights = F::load_unordered(s, group);

@@ -7,8 +7,10 @@ use bytemuck::{Pod, Zeroable};
 
 use super::dot::{Ahead, Dot, Prefetch, parts, reduce};
 use super::rounding::{Rounded, offsets, short_step, to_shorts};
-use crate::format::{Blocks, Sink, SmallBlocks};
-use crate::simd::{GROUP, LANES, Lanes, Packed, Simd, Vectors, keep_order, unroll, vectorised};
+use crate::format::{LargeBlocks, SmallBlocks};
+use crate::simd::{
+    GROUP, LANES, Lanes, Line, Packed, Registers, Simd, Vectors, in_memory, keep_order, unroll, vectorised,
+};
 use crate::table::Rows;
 
 /// A kernel whose states are integers, in one unit for each state.
@@ -21,6 +23,15 @@ pub(super) trait Rounds<S: Simd>: Dot<S> {
 
 /// Blocks of 32, with 16-bit levels. With a scale to convert for each group, bytes would be no faster.
 pub(super) struct ShortDot<F>(PhantomData<F>);
+
+/// The kernel that some registers have for blocks of 32.
+pub(super) trait SmallDot<S: Simd>: Registers<S> {
+    type Of<F: SmallBlocks>: Rounds<S>;
+}
+
+impl<S: Simd> SmallDot<S> for Vectors {
+    type Of<F: SmallBlocks> = ShortDot<F>;
+}
 
 /// Both are `[group][token]`.
 pub(super) struct Shorts {
@@ -117,21 +128,21 @@ impl<S: Simd, F: SmallBlocks> Dot<S> for ShortDot<F> {
 }
 
 /// Blocks of 256, with levels of one byte and a step for each 32, where ggml has one for each 256.
-pub(super) struct ByteDot<F>(PhantomData<F>);
+pub(super) struct ByteDot<F, W>(PhantomData<(F, W)>);
 
-/// 256 values of one state.
+/// 256 values of one state. A line is two groups.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct ByteBlock {
-    levels: [[u8; GROUP]; LANES],
+    levels: [Line; 4],
     /// Each group's step, in units.
-    factors: [[u8; GROUP]; LANES],
-    offsets: [[u8; GROUP]; LANES],
-    /// The sum of each group's values in units, negated, to multiply by its min.
-    negated_sums: Lanes,
+    factors: [Line; 4],
+    offsets: [Line; 4],
+    /// The sum of each group's values in units, negated, to multiply by its min. Zeros follow.
+    negated_sums: Line,
 }
 
-impl<S: Simd, F: Blocks> Rounds<S> for ByteDot<F> {
+impl<S: Simd, F: LargeBlocks, W: Registers<S>> Rounds<S> for ByteDot<F, W> {
     /// The coarsest step, of a peak over 112, is then within 16 bits.
     fn unit(peak: f32) -> f32 {
         peak / (112.0 * 32_000.0)
@@ -143,10 +154,10 @@ impl<S: Simd, F: Blocks> Rounds<S> for ByteDot<F> {
             for (group, values) in state.as_chunks().0.iter().enumerate() {
                 let (block, i) = (&mut blocks[group / LANES * states.len() + token], group % LANES);
                 let rounded = Rounded::new(s, values, Some(unit));
-                let factor = (rounded.step / unit + 0.5) as i16;
-                block.levels[i] = bytemuck::must_cast(rounded.levels);
-                block.factors[i] = s.pack_factor(factor);
-                block.offsets[i] = vectorised!(s, offsets(s, F::ZERO, [block.levels[i]]));
+                let (factor, levels) = ((rounded.step / unit + 0.5) as i16, bytemuck::must_cast(rounded.levels));
+                block.levels[i / 2].halves_mut()[i % 2] = levels;
+                block.factors[i / 2].halves_mut()[i % 2] = s.pack_factor(factor);
+                block.offsets[i / 2].halves_mut()[i % 2] = vectorised!(s, offsets(s, F::ZERO, [levels]));
                 block.negated_sums.0[i] = -f32::from(factor) * rounded.level_sum();
             }
         }
@@ -154,42 +165,46 @@ impl<S: Simd, F: Blocks> Rounds<S> for ByteDot<F> {
     }
 }
 
-struct Multiply<'a, S: Simd, F, const B: usize> {
+#[inline(always)]
+fn multiply_block<S: Simd, F: LargeBlocks, W: Registers<S>, const B: usize>(
     s: S,
-    hidden: &'a [ByteBlock; B],
-    sums: &'a mut [S::Floats; B],
-    format: PhantomData<F>,
-}
-
-impl<S: Simd, F: Blocks, const B: usize> Sink<S> for Multiply<'_, S, F, B> {
-    #[inline(always)]
-    fn mins(&mut self, mins: S::Floats) {
+    block: &[u8],
+    hidden: &[ByteBlock; B],
+    sums: &mut [W::Floats; B],
+) {
+    let (scales, mins) = F::factors(s, block);
+    // A whole line of them is permuted in its register.
+    let scales = if W::PARTS == 1 { &scales } else { in_memory(&scales) };
+    if F::MINS {
+        let mins = W::of_vectors(s, [mins, s.splat(0.0), mins, mins], 0);
         for b in 0..B {
-            self.sums[b] = self.s.mul_add(mins, self.s.load(&self.hidden[b].negated_sums.0), self.sums[b]);
+            sums[b] = W::mul_add(s, mins, W::load(s, &hidden[b].negated_sums, 0), sums[b]);
         }
     }
-
-    #[inline(always)]
-    fn group(&mut self, index: usize, codes: S::Bytes, [low, high]: [S::Floats; 2]) {
-        let s = self.s;
-        let scale = if F::SPLIT { s.join(low, high) } else { low };
-        for b in 0..B {
-            let hidden = &self.hidden[b];
-            let start = s.load_bytes(if F::ZERO == 0 { &[0; GROUP] } else { &hidden.offsets[index] });
-            let products = s.byte_dot(false, start, codes, s.load_bytes(&hidden.levels[index]));
-            self.sums[b] = s.mul_add(s.byte_total_times(products, &hidden.factors[index]), scale, self.sums[b]);
+    unroll!(group in [0, 1, 2, 3, 4, 5, 6, 7] {
+        let (line, part) = (group / 2, group % 2);
+        if part < W::PARTS {
+            let picks = [F::scale_at(group, 0), F::scale_at(group, 1), F::scale_at(group | 1, 0), F::scale_at(group | 1, 1)];
+            let (codes, scale) = (F::codes::<S, W>(s, block, group), W::pick(s, scales, picks));
+            for b in 0..B {
+                let ByteBlock { levels, factors, offsets, .. } = &hidden[b];
+                let start = if F::ZERO == 0 { W::splat_quad(s, [0; 4]) } else { W::load_bytes(s, &offsets[line], part) };
+                let products = W::byte_dot(s, false, start, codes, W::load_bytes(s, &levels[line], part));
+                sums[b] = W::mul_add(s, W::byte_total_times(s, products, &factors[line], part), scale, sums[b]);
+            }
+            if B > 1 {
+                keep_order();
+            }
         }
-        if B > 1 {
-            keep_order();
-        }
-    }
+    });
 }
 
-impl<S: Simd, F: Blocks> Dot<S> for ByteDot<F> {
+impl<S: Simd, F: LargeBlocks, W: Registers<S>> Dot<S> for ByteDot<F, W> {
     /// `[block][token]`.
     type Hidden = Vec<ByteBlock>;
     const VALUE_BYTES: usize = if F::ZERO == 0 { 2 } else { 3 };
-    const PASSES: &[usize] = &[4, 2, 1];
+    const PASSES: &[usize] = if W::PARTS == 1 { &[4, 3, 2, 1] } else { &[4, 2, 1] };
+    const ROOMY: bool = W::PARTS == 1;
 
     fn dot<const R: usize, const B: usize>(
         s: S,
@@ -203,7 +218,7 @@ impl<S: Simd, F: Blocks> Dot<S> for ByteDot<F> {
             let (weights, size) = (F::SPEC.block_weights, F::SPEC.block_bytes);
             let blocks = columns.start / weights..columns.end / weights;
             let mut rows = parts(table, rows, blocks.start * size, blocks.len() * size);
-            let mut sums = [[s.splat(0.0); B]; R];
+            let mut sums = [[W::splat(s, 0.0); B]; R];
             let (starts, mut prefetch) = (rows, Prefetch::new(ahead, size));
             for hidden in &hidden.as_chunks::<B>().0[blocks] {
                 prefetch.turn(s, &starts);
@@ -211,13 +226,12 @@ impl<S: Simd, F: Blocks> Dot<S> for ByteDot<F> {
                     if let (Some(row), Some(sums)) = (rows.get_mut(r), sums.get_mut(r)) {
                         let (block, rest) = row.split_at(size);
                         // Otherwise the compiler would keep the state from row to row, by copying it to the stack.
-                        let hidden = std::hint::black_box(hidden);
-                        F::unpack(s, block, &mut Multiply::<S, F, B> { s, hidden, sums, format: PhantomData });
+                        multiply_block::<S, F, W, B>(s, block, std::hint::black_box(hidden), sums);
                         *row = rest;
                     }
                 });
             }
-            reduce::<S, Vectors, R, B>(s, sums)
+            reduce::<S, W, R, B>(s, sums)
         })
     }
 }

@@ -3,6 +3,8 @@
 
 mod backward;
 mod dot;
+#[cfg(target_arch = "x86_64")]
+mod dot_bundles;
 mod dot_floats;
 mod dot_integers;
 mod finish;

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use super::Cpu;
 use super::dot::Dot;
 use super::dot_floats::{self, DecodedDot, FloatDot};
-use super::dot_integers::{ByteDot, Rounds, ShortDot};
+use super::dot_integers::{ByteDot, Rounds, SmallDot};
 use super::finish::finish;
 use super::rounding::safe_peak;
 use super::stream;
@@ -14,8 +14,8 @@ use super::threads::{Grain, Threads, take};
 use super::tile::{self, Tile};
 use super::tile_bytes::ByteTile;
 use super::tile_floats::{self, FloatTile};
-use crate::format::{Blocks, Elements, SmallBlocks, Tuned};
-use crate::simd::{LANES, LINE, Line, Registers, Simd, Vectors, vectorised, with_registers};
+use crate::format::{Blocks, Elements, LargeBlocks, SmallBlocks, Tuned};
+use crate::simd::{LANES, LINE, Line, Simd, Vectors, vectorised, with_registers};
 use crate::table::Head;
 
 /// The most tokens for one reading of the table. It bounds the packed states, and reading costs little by then.
@@ -59,7 +59,7 @@ struct Slab<'a, S, W> {
     exact: bool,
 }
 
-impl<S: Simd, W: Registers<S>> Tuned for Slab<'_, S, W> {
+impl<S: Simd, W: SmallDot<S>> Tuned for Slab<'_, S, W> {
     type Output = ();
 
     fn generic(self) {
@@ -77,11 +77,11 @@ impl<S: Simd, W: Registers<S>> Tuned for Slab<'_, S, W> {
     }
 
     fn small_blocks<F: SmallBlocks>(self) {
-        self.in_integers::<F, ShortDot<F>>();
+        self.in_integers::<F, W::Of<F>>();
     }
 
-    fn large_blocks<F: Blocks>(self) {
-        self.in_integers::<F, ByteDot<F>>();
+    fn large_blocks<F: LargeBlocks>(self) {
+        self.in_integers::<F, ByteDot<F, W>>();
     }
 }
 
@@ -91,7 +91,7 @@ fn split<T>(states: &[T], size: usize, enough: usize) -> (&[T], &[T]) {
     states.split_at(if spare >= enough { states.len() } else { states.len() - spare })
 }
 
-impl<S: Simd, W: Registers<S>> Slab<'_, S, W> {
+impl<S: Simd, W: SmallDot<S>> Slab<'_, S, W> {
     /// `unit` is the factor that `D` leaves out, and `column` its order within a group.
     fn in_floats<D: Dot<S, Hidden = Vec<Line>>>(self, unit: f32, column: impl Fn(usize) -> usize) {
         let (tiled, streamed) = split(self.states, LINE, FILLS_A_LINE);
@@ -102,11 +102,11 @@ impl<S: Simd, W: Registers<S>> Slab<'_, S, W> {
 
     fn in_integers<F: Blocks, D: Rounds<S>>(self) {
         let s = self.s;
-        // Where signed bytes are slow to multiply, a tile only pays with a whole line.
-        let (tiled, streamed) = if is_signed::<F>() && !S::SIGNED_BYTE_DOT {
-            split(self.states, LINE, FILLS_A_LINE)
-        } else {
-            split(self.states, LANES, FILLS_A_VECTOR)
+        let (tiled, streamed) = match is_signed::<F>() && !S::SIGNED_BYTE_DOT {
+            // Where signed bytes are slow to multiply, a tile only pays with a whole line.
+            true => split(self.states, LINE, FILLS_A_LINE),
+            false if W::PARTS == 1 => split(self.states, LINE, FILLS_A_VECTOR),
+            false => split(self.states, LANES, FILLS_A_VECTOR),
         };
         let units = streamed.iter().map(|&state| Some((state, D::unit(safe_peak(s, state)?))));
         let Some(streamed) = (!self.exact).then(|| units.collect::<Option<Vec<_>>>()).flatten() else {
@@ -117,7 +117,7 @@ impl<S: Simd, W: Registers<S>> Slab<'_, S, W> {
         if const { is_signed::<F>() && W::PARTS == 1 } {
             return self.run::<FloatTile<W>, D>(tiled.len(), &tile_floats::pack::<S, W>(tiled), &passes, unit);
         }
-        match Terms::new::<S, F>(s, tiled, tile::band_of::<S, W>()) {
+        match Terms::new::<S, F, W>(s, tiled) {
             Some(terms) => self.run::<ByteTile<F, W>, D>(tiled.len(), &terms, &passes, unit),
             None => self.generic(),
         }

@@ -8,6 +8,7 @@ use std::array::from_fn;
 use std::ops::Range;
 
 use super::dot::{Ahead, CACHE_LINE, Dot};
+use crate::lookup::cut;
 use crate::simd::Simd;
 use crate::table::Rows;
 
@@ -25,7 +26,8 @@ pub(super) fn passes<S: Simd, D: Dot<S>, T>(
     pack: impl Fn(&[T]) -> D::Hidden,
 ) -> Vec<(usize, D::Hidden)> {
     let mut passes = Vec::new();
-    let sizes = if S::CRAMPED { &[4, 2, 1] } else { D::PASSES };
+    // A kernel for two would add a twentieth to the size of the wasm.
+    let sizes = if S::CRAMPED { &[4, 1] } else { D::PASSES };
     while let Some(&count) = sizes.iter().find(|&&count| count <= tokens.len()) {
         passes.push((count, pack(&tokens[..count])));
         tokens = &tokens[count..];
@@ -45,6 +47,11 @@ pub(super) fn stream<S: Simd, D: Dot<S>>(
     let chunks = (width * most_tokens * D::VALUE_BYTES).div_ceil(HIDDEN_BUDGET);
     let chunk = width.div_ceil(chunks).next_multiple_of(256);
     let distance = if passes.len() == 1 && chunk >= width { PREFETCH_DISTANCE } else { STRIP * table.row_bytes };
+    let chunk_of = |columns: Range<usize>| {
+        let [start, len] = [columns.start, columns.len()].map(|weights| table.layout.format.bytes_of(weights));
+        Chunk { columns, start, advance: len / passes.len() }
+    };
+    let (chunks, share) = (Vec::from_iter(cut(0..width, chunk).map(chunk_of)), Ahead::share_of(passes.len()));
     for first in (0..run).step_by(STRIP) {
         let steps = first..run.min(first + STRIP);
         if table.is_listed() {
@@ -56,20 +63,19 @@ pub(super) fn stream<S: Simd, D: Dot<S>>(
             }
         }
         let cursor = first * table.row_bytes + distance;
-        let mut strip = Strip { table, run, steps, chunk, cursor, passes: passes.len() };
+        let mut strip = Strip { table, run, steps, chunks: &chunks, cursor, share };
         let mut out = &mut *out;
         for (tokens, hidden) in passes {
             let (ours, rest) = out.split_at_mut(*tokens);
             match tokens {
                 1 if const { S::CRAMPED } => strip.pass::<S, D, 2, 1>(s, hidden, ours),
-                2 if const { S::CRAMPED } => strip.pass::<S, D, 1, 2>(s, hidden, ours),
                 _ if const { S::CRAMPED } => strip.pass::<S, D, 1, 4>(s, hidden, ours),
                 1 => strip.pass::<S, D, 4, 1>(s, hidden, ours),
                 2 => strip.pass::<S, D, 4, 2>(s, hidden, ours),
                 3 if const { D::ROOMY } => strip.pass::<S, D, 4, 3>(s, hidden, ours),
                 4 if const { D::ROOMY } => strip.pass::<S, D, 4, 4>(s, hidden, ours),
-                6 if const { D::ROOMY } => strip.pass::<S, D, 4, 6>(s, hidden, ours),
-                8 if const { D::ROOMY } => strip.pass::<S, D, 2, 8>(s, hidden, ours),
+                6 if const { has(D::PASSES, 6) } => strip.pass::<S, D, 4, 6>(s, hidden, ours),
+                8 if const { D::ROOMY && has(D::PASSES, 8) } => strip.pass::<S, D, 2, 8>(s, hidden, ours),
                 3 if const { has(D::PASSES, 3) } => strip.pass::<S, D, 2, 3>(s, hidden, ours),
                 4 if const { has(D::PASSES, 4) } => strip.pass::<S, D, 2, 4>(s, hidden, ours),
                 8 if const { has(D::PASSES, 8) } => strip.pass::<S, D, 1, 8>(s, hidden, ours),
@@ -87,16 +93,23 @@ const fn has(counts: &[usize], wanted: usize) -> bool {
     }
 }
 
+/// The columns of one call of the kernel.
+struct Chunk {
+    columns: Range<usize>,
+    /// In bytes: where they start in a row, and how far a pass over them moves the prefetching on.
+    start: usize,
+    advance: usize,
+}
+
 struct Strip<'a> {
     table: &'a Rows<'a>,
     /// Rows in a stream.
     run: usize,
     steps: Range<usize>,
-    /// Columns in one call of the kernel.
-    chunk: usize,
+    chunks: &'a [Chunk],
     /// How far each stream has been prefetched, in bytes.
     cursor: usize,
-    passes: usize,
+    share: usize,
 }
 
 impl Strip<'_> {
@@ -107,12 +120,10 @@ impl Strip<'_> {
         out: &mut [&mut [f32]],
     ) {
         let layout = self.table.layout;
-        for start in (0..layout.width).step_by(self.chunk) {
-            let columns = start..layout.width.min(start + self.chunk);
-            let advance = layout.format.bytes_of(columns.len()) / self.passes;
+        for &Chunk { ref columns, start, advance } in self.chunks {
             for step in self.steps.clone() {
-                let position = step * self.table.row_bytes + layout.format.bytes_of(start);
-                let ahead = Ahead { offset: self.cursor.wrapping_sub(position), passes: self.passes };
+                let position = step * self.table.row_bytes + start;
+                let ahead = Ahead { offset: self.cursor.wrapping_sub(position), share: self.share };
                 for stream in (0..STREAMS).step_by(R) {
                     let rows: [usize; R] = from_fn(|r| (stream + r) * self.run + step);
                     let within = rows.map(|row| row.min(layout.rows - 1));

@@ -8,8 +8,9 @@ use std::ops::Range;
 use bytemuck::{Pod, Zeroable};
 
 use super::rounding::{Rounded, median, offsets, safe_peak};
+use super::tile::band_of;
 use crate::format::Blocks;
-use crate::simd::{GROUP, LINE, Line, Simd, vectorised};
+use crate::simd::{GROUP, LANES, LINE, Line, Registers, Simd, vectorised};
 
 /// Quads in a group.
 pub(super) const QUADS: usize = GROUP / 4;
@@ -27,7 +28,13 @@ pub(super) const fn runs<F: Blocks>() -> usize {
     runs
 }
 
-/// One group of sixteen tokens, with a token in each lane.
+/// The lanes of each token in a band of this many. If half a register would be empty, each takes two, for the even and
+/// the odd quads.
+pub(super) const fn lanes_each<S: Simd, W: Registers<S>>(tokens: usize) -> usize {
+    if W::PARTS == 1 && tokens <= LANES { 2 } else { 1 }
+}
+
+/// One group of a line of tokens.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Term {
@@ -51,7 +58,7 @@ pub(super) struct Terms {
 
 impl Terms {
     /// `None` if a state is too extreme to round.
-    pub fn new<S: Simd, F: Blocks>(s: S, states: &[&[f32]], band: usize) -> Option<Self> {
+    pub fn new<S: Simd, F: Blocks, W: Registers<S>>(s: S, states: &[&[f32]]) -> Option<Self> {
         let Some(first) = states.first() else { return Some(Terms::default()) };
         let count = first.len() / GROUP;
         let mut errors = vec![0.0; count];
@@ -70,19 +77,20 @@ impl Terms {
             .collect();
 
         let pack = |(states, rounded): (&[&[f32]], &[Rounded])| {
-            let lines = states.len().div_ceil(LINE);
+            let (lines, each) = (states.len().div_ceil(LINE), lanes_each::<S, W>(states.len()));
             let mut terms = vec![Term::zeroed(); groups.len() * lines];
             for (token, state) in states.iter().enumerate() {
                 for (index, &group) in groups.iter().enumerate() {
                     let first = &rounded[token * count + group];
                     let is_second = index > 0 && groups[index - 1] == group;
                     let rounding = if is_second { &first.remainder(s, &state.as_chunks().0[group]) } else { first };
-                    terms[index * lines + token / LINE].put(token % LINE, rounding);
+                    terms[index * lines + token / LINE].put(token % LINE * each, each, rounding);
                 }
             }
-            terms.iter_mut().for_each(|term| term.offset::<S, F>(s));
+            terms.iter_mut().for_each(|term| term.offset::<S, F>(s, each));
             terms
         };
+        let band = band_of::<S, W>();
         let bands = states.chunks(band).zip(rounded.chunks(band * count)).map(pack).collect();
         Some(Terms { groups, bands })
     }
@@ -97,18 +105,18 @@ impl Terms {
 }
 
 impl Term {
-    fn put(&mut self, lane: usize, rounding: &Rounded) {
-        for (levels, quad) in self.levels.iter_mut().zip(rounding.levels.as_chunks::<4>().0) {
-            bytemuck::must_cast_mut::<_, [[i8; 4]; LINE]>(levels)[lane] = *quad;
+    fn put(&mut self, lane: usize, each: usize, rounding: &Rounded) {
+        for (levels, quads) in self.levels.iter_mut().zip(rounding.levels.as_chunks::<4>().0.chunks(each)) {
+            bytemuck::must_cast_mut::<_, [[i8; 4]; LINE]>(levels)[lane..lane + each].copy_from_slice(quads);
         }
-        self.steps.0[lane] = rounding.step;
+        self.steps.0[lane..lane + each].fill(rounding.step);
         self.negated_sums.0[lane] = -rounding.step * rounding.level_sum();
     }
 
-    fn offset<S: Simd, F: Blocks>(&mut self, s: S) {
+    fn offset<S: Simd, F: Blocks>(&mut self, s: S, each: usize) {
         vectorised!(
             s,
-            for (sums, levels) in self.offsets.iter_mut().zip(self.levels.chunks(QUADS / runs::<F>())) {
+            for (sums, levels) in self.offsets.iter_mut().zip(self.levels.chunks(QUADS / runs::<F>() / each)) {
                 for (half, sums) in sums.halves_mut().iter_mut().enumerate() {
                     *sums = offsets(s, F::ZERO, levels.iter().map(|levels| levels.halves()[half]));
                 }

@@ -5,10 +5,10 @@ use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::terms::{QUADS, Term, Terms, is_signed, runs};
+use super::terms::{QUADS, Term, Terms, is_signed, lanes_each, runs};
 use super::tile::{CHUNK, Cursor, PANEL, PanelSums, Tile, band_of};
 use crate::format::{Blocks, Sink};
-use crate::simd::{GROUP, LANES, Registers, Simd, Vectors, keep_order, unroll, vectorised};
+use crate::simd::{GROUP, LANES, Registers, Simd, keep_order, unroll, vectorised};
 use crate::table::Rows;
 
 const GROUPS: usize = CHUNK / GROUP;
@@ -71,9 +71,13 @@ impl<S: Simd, F: Blocks, W: Registers<S>> Tile<S> for ByteTile<F, W> {
         }
     }
 
+    fn lanes_each(tokens: usize) -> usize {
+        lanes_each::<S, W>(tokens)
+    }
+
     fn multiply(
         s: S,
-        panel: &[Self::Row; PANEL],
+        (panel, _): (&[CodeRow], usize),
         columns: Range<usize>,
         hidden: &Terms,
         tokens: Range<usize>,
@@ -81,23 +85,33 @@ impl<S: Simd, F: Blocks, W: Registers<S>> Tile<S> for ByteTile<F, W> {
         next: Cursor,
     ) {
         let terms = hidden.within(columns, tokens.start / Self::BAND);
-        match sums.len() {
-            _ if const { S::CRAMPED } && tokens.len() <= LANES => {
-                tiles::<S, W, F, 4, 1, 1>(s, panel, terms, sums, next)
+        let is_half = tokens.len() <= LANES;
+        if const { S::CRAMPED } {
+            if is_half {
+                tiles::<S, W, F, 4, 1, 1, 1>(s, panel, terms, sums, next)
+            } else {
+                tiles::<S, W, F, 2, 2, 1, 1>(s, panel, terms, sums, next)
             }
-            _ if const { S::CRAMPED } => tiles::<S, W, F, 2, 2, 1>(s, panel, terms, sums, next),
-            _ if tokens.len() <= LANES => tiles::<S, Vectors, F, 8, 1, 1>(s, panel, terms, sums, next),
-            _ if const { W::PARTS == 2 } => tiles::<S, W, F, 4, 2, 1>(s, panel, terms, sums, next),
-            1 => tiles::<S, W, F, 8, 1, 1>(s, panel, terms, sums, next),
-            _ => tiles::<S, W, F, 8, 2, 2>(s, panel, terms, sums, next),
+        } else if const { W::PARTS == 2 } {
+            if is_half {
+                tiles::<S, W, F, 8, 1, 1, 1>(s, panel, terms, sums, next)
+            } else {
+                tiles::<S, W, F, 4, 2, 1, 1>(s, panel, terms, sums, next)
+            }
+        } else if lanes_each::<S, W>(tokens.len()) == 2 {
+            tiles::<S, W, F, 8, 1, 1, 2>(s, panel, terms, sums, next);
+        } else if sums.len() == 1 {
+            tiles::<S, W, F, 8, 1, 1, 1>(s, panel, terms, sums, next);
+        } else {
+            tiles::<S, W, F, 8, 2, 2, 1>(s, panel, terms, sums, next);
         }
     }
 }
 
-/// Multiplies a panel, `R` rows at a time, by `V` registers of tokens, which lie in `L` lines.
-fn tiles<S: Simd, W: Registers<S>, F: Blocks, const R: usize, const V: usize, const L: usize>(
+/// Multiplies a panel, `R` rows at a time, by `V` registers of tokens, which lie in `L` lines with `E` lanes each.
+fn tiles<S: Simd, W: Registers<S>, F: Blocks, const R: usize, const V: usize, const L: usize, const E: usize>(
     s: S,
-    panel: &[CodeRow; PANEL],
+    panel: &[CodeRow],
     (groups, terms): (&[usize], &[Term]),
     out: &mut [PanelSums],
     next: Cursor,
@@ -121,13 +135,14 @@ fn tiles<S: Simd, W: Registers<S>, F: Blocks, const R: usize, const V: usize, co
                         }
                     }
                     unroll!(step in [0, 1, 2, 3, 4, 5, 6, 7] {
-                        if step < QUADS / runs {
-                            let (quad, mut levels) = (run * QUADS / runs + step, [zero; V]);
+                        if step < QUADS / runs / E {
+                            let (quad, mut levels) = (run * QUADS / runs / E + step, [zero; V]);
                             for v in 0..V {
                                 levels[v] = W::load_bytes(s, &terms[v / W::PARTS].levels[quad], v % W::PARTS);
                             }
                             for r in 0..R {
-                                let codes = W::splat_quad(s, rows[r].codes[group][quad]);
+                                let quads = &rows[r].codes[group];
+                                let codes = if E == 1 { W::splat_quad(s, quads[quad]) } else { W::splat_quads(s, quads.as_chunks().0[quad]) };
                                 for v in 0..V {
                                     sums[r][v] = W::pin(s, W::byte_dot(s, signed, sums[r][v], codes, levels[v]));
                                 }

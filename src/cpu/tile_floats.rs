@@ -32,7 +32,9 @@ impl<S: Simd, W: Registers<S>> Tile<S> for FloatTile<W> {
     type Hidden = Vec<Vec<Line>>;
     type Row = Row;
     const BAND: usize = band_of::<S, W>();
-    const PREFETCHES: usize = PANEL / 12 * 2 * CHUNK / LANES;
+    /// Two lines of states overflow the L1 cache anyway, so there it is the rows that stay in it.
+    const DECODED: usize = if W::PARTS == 1 { 12 } else { PANEL };
+    const PREFETCHES: usize = <Self as Tile<S>>::DECODED / 6 * CHUNK / LANES;
 
     fn decode(s: S, table: &Rows<'_>, row: usize, columns: Range<usize>, out: &mut Row) {
         let (weights, padding) = bytemuck::cast_slice_mut(out).split_at_mut(columns.len());
@@ -44,7 +46,7 @@ impl<S: Simd, W: Registers<S>> Tile<S> for FloatTile<W> {
 
     fn multiply(
         s: S,
-        panel: &[Row; PANEL],
+        panel: (&[Row], usize),
         columns: Range<usize>,
         hidden: &Self::Hidden,
         tokens: Range<usize>,
@@ -66,7 +68,7 @@ impl<S: Simd, W: Registers<S>> Tile<S> for FloatTile<W> {
 /// Multiplies a panel, `R` rows at a time, by `V` registers of tokens, which are `L` lines.
 fn tiles<S: Simd, W: Registers<S>, const R: usize, const V: usize, const L: usize>(
     s: S,
-    panel: &[Row; PANEL],
+    (panel, first): (&[Row], usize),
     hidden: &[Line],
     out: &mut [PanelSums],
     next: Cursor,
@@ -74,31 +76,51 @@ fn tiles<S: Simd, W: Registers<S>, const R: usize, const V: usize, const L: usiz
     vectorised!(s, {
         let (mut next, hidden, out) = (next, hidden.as_chunks::<L>().0.as_chunks::<LANES>().0, &mut out[..L]);
         for (tile, rows) in (0..PANEL / R).zip(panel.as_chunks::<R>().0) {
+            let rows: &[f32] = bytemuck::cast_slice(rows);
             let mut sums = [[W::splat(s, 0.0); V]; R];
-            for (i, hidden) in (0..CHUNK / LANES).zip(hidden) {
+            // wasm keeps no order, so its loop stays rolled, or it would spill.
+            let (rolled, unrolled) = hidden.split_at(if S::CRAMPED { hidden.len() } else { 0 });
+            for (i, hidden) in (0..CHUNK).zip(rolled.as_flattened()) {
+                column::<S, W, R, V, L>(s, &mut sums, rows, i, hidden);
+            }
+            for (i, hidden) in (0..CHUNK / LANES).zip(unrolled) {
                 for _ in 0..R / 6 {
                     next.prefetch(s);
                 }
+                // An address with an index would split each multiply-add that broadcasts its weight in two.
+                let rows = if V == 1 { std::hint::black_box(&rows[i * LANES..]) } else { &rows[i * LANES..] };
+                let rows = &rows[..(R - 1) * CHUNK + LANES];
                 unroll!(lane in [0, 1, 2, 3, 4, 5, 6, 7] {
-                    let mut states = [W::splat(s, 0.0); V];
-                    for v in 0..V {
-                        states[v] = W::load(s, &hidden[lane][v / W::PARTS], v % W::PARTS);
-                    }
-                    for r in 0..R {
-                        let weight = W::splat(s, rows[r][i].0[lane]);
-                        for v in 0..V {
-                            sums[r][v] = W::mul_add(s, weight, states[v], sums[r][v]);
-                        }
-                    }
+                    column::<S, W, R, V, L>(s, &mut sums, rows, lane, &hidden[lane]);
                     keep_order();
                 });
             }
             for v in 0..V {
                 for r in 0..R {
-                    let (line, part) = (&mut out[v / W::PARTS][tile * R + r], v % W::PARTS);
+                    let (line, part) = (&mut out[v / W::PARTS][first + tile * R + r], v % W::PARTS);
                     W::store(s, line, part, W::add(s, W::load(s, line, part), sums[r][v]));
                 }
             }
         }
     });
+}
+
+#[inline(always)]
+fn column<S: Simd, W: Registers<S>, const R: usize, const V: usize, const L: usize>(
+    s: S,
+    sums: &mut [[W::Floats; V]; R],
+    rows: &[f32],
+    at: usize,
+    hidden: &[Line; L],
+) {
+    let mut states = [W::splat(s, 0.0); V];
+    for v in 0..V {
+        states[v] = W::load(s, &hidden[v / W::PARTS], v % W::PARTS);
+    }
+    for r in 0..R {
+        let weight = W::splat(s, rows[r * CHUNK + at]);
+        for v in 0..V {
+            sums[r][v] = W::mul_add(s, weight, states[v], sums[r][v]);
+        }
+    }
 }

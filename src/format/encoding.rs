@@ -1,6 +1,6 @@
 //! What a format implements.
 
-use crate::simd::{GROUP, LANES, Registers, Simd};
+use crate::simd::{GROUP, LANES, Registers, Simd, Vectors, in_memory, unroll};
 
 /// The facts about a format.
 pub(crate) struct Spec {
@@ -55,8 +55,7 @@ pub(crate) trait Tuned {
     fn generic(self) -> Self::Output;
     fn elements<F: Elements>(self) -> Self::Output;
     fn small_blocks<F: SmallBlocks>(self) -> Self::Output;
-    /// Blocks of 256 unsigned codes.
-    fn large_blocks<F: Blocks>(self) -> Self::Output;
+    fn large_blocks<F: LargeBlocks>(self) -> Self::Output;
 }
 
 /// A format whose weights convert to floats one by one.
@@ -101,6 +100,53 @@ pub(crate) trait Blocks: Encoding {
 /// A format whose block is one group, after an f16 scale.
 pub(crate) trait SmallBlocks: Blocks {
     fn codes<S: Simd>(s: S, block: &[u8]) -> S::Codes;
+}
+
+/// A format whose block is eight groups of unsigned codes: a nibble each, under `TOP_BITS` more.
+pub(crate) trait LargeBlocks: Blocks {
+    const TOP_BITS: u32;
+
+    /// Where a group's nibbles are: the offset of their 32 bytes, and the first bit in each.
+    fn nibbles_at(group: usize) -> (usize, usize);
+    /// The same for its top bits.
+    fn tops_at(_group: usize) -> (usize, usize) {
+        (0, 0)
+    }
+
+    /// Sixteen values, among which are the scales, and the min of each group if there are mins.
+    fn factors<S: Simd>(s: S, block: &[u8]) -> ([[f32; LANES]; 2], S::Floats);
+    /// The position among those of the scale of a half of a group.
+    fn scale_at(group: usize, half: usize) -> usize;
+
+    /// A register of codes, from a group on.
+    #[inline(always)]
+    fn codes<S: Simd, W: Registers<S>>(s: S, block: &[u8], group: usize) -> W::Bytes {
+        #[inline(always)]
+        fn bits(block: &[u8], (offset, first): (usize, usize)) -> (&[u8; GROUP], u32) {
+            (field(block, offset), first as u32)
+        }
+        let low =
+            W::move_bits(s, [bits(block, Self::nibbles_at(group)), bits(block, Self::nibbles_at(group | 1))], 4, 0);
+        if Self::TOP_BITS == 0 {
+            return low;
+        }
+        let tops = [bits(block, Self::tops_at(group)), bits(block, Self::tops_at(group | 1))];
+        W::or(s, low, W::move_bits(s, tops, Self::TOP_BITS, 4))
+    }
+}
+
+/// [`Blocks::unpack`] for a format with [`LargeBlocks`].
+#[inline(always)]
+pub(super) fn unpack_large<F: LargeBlocks, S: Simd>(s: S, block: &[u8], sink: &mut impl Sink<S>) {
+    let (scales, mins) = F::factors(s, block);
+    let scales = in_memory(&scales).as_flattened();
+    if F::MINS {
+        sink.mins(mins);
+    }
+    unroll!(group in [0, 1, 2, 3, 4, 5, 6, 7] {
+        let halves = [s.splat(scales[F::scale_at(group, 0)]), s.splat(scales[F::scale_at(group, 1)])];
+        sink.group(group, F::codes::<S, Vectors>(s, block, group), halves);
+    });
 }
 
 /// Receives the parts of a block, in registers.

@@ -84,12 +84,7 @@ impl Elements for F16 {
 
     #[inline(always)]
     fn load<S: Simd>(s: S, bytes: &[u8]) -> [S::Floats; 4] {
-        [
-            s.load_f16(field(bytes, 0)),
-            s.load_f16(field(bytes, 16)),
-            s.load_f16(field(bytes, 32)),
-            s.load_f16(field(bytes, 48)),
-        ]
+        s.load_halves(field(bytes, 0))
     }
 }
 

@@ -27,7 +27,7 @@ use std::fmt;
 use std::str::FromStr;
 
 pub(crate) use encode::{Encoder, Scaling};
-pub(crate) use encoding::{Blocks, Elements, Encoding, Sink, SmallBlocks, Spec, Tuned};
+pub(crate) use encoding::{Blocks, Elements, Encoding, LargeBlocks, Sink, SmallBlocks, Spec, Tuned};
 
 use crate::error::{Error, error};
 use crate::simd::{Simd, vectorised};

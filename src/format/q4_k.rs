@@ -6,8 +6,10 @@
 //! | 4..16 | a 6-bit scale and a 6-bit min for each group |
 //! | 16..144 | four runs of 32 bytes: the low nibbles are one group, the high nibbles the next |
 
-use super::encoding::{Blocks, Encoding, Sink, Spec, Tuned, decode_unpacked, f16_at, field, set_f16};
-use crate::simd::{Simd, in_memory, unroll};
+use super::encoding::{
+    Blocks, Encoding, LargeBlocks, Sink, Spec, Tuned, decode_unpacked, f16_at, field, set_f16, unpack_large,
+};
+use crate::simd::Simd;
 
 pub(super) struct Q4K;
 
@@ -29,16 +31,6 @@ fn factors(block: &[u8]) -> [[u8; 8]; 2] {
 pub(super) fn scale_and_min(block: &[u8], group: usize) -> (f32, f32) {
     let factors = factors(block)[group / 4];
     (f16_at(block, 0) * f32::from(factors[group % 4]), f16_at(block, 2) * f32::from(factors[4 + group % 4]))
-}
-
-/// Hands the mins to `sink`, and returns the scales: that of group `g` is `[g / 4][g % 4]`.
-#[inline(always)]
-pub(super) fn unpack_factors<S: Simd>(s: S, block: &[u8], sink: &mut impl Sink<S>) -> [[f32; 8]; 2] {
-    let units = s.join(s.splat_f16(*field(block, 0)), s.splat_f16(*field(block, 2)));
-    let [early, late] = factors(block);
-    let (early, late) = (s.mul(s.load_i8(&early), units), s.mul(s.load_i8(&late), units));
-    sink.mins(s.high_halves(early, late));
-    [s.lanes(early), s.lanes(late)]
 }
 
 impl Encoding for Q4K {
@@ -81,11 +73,28 @@ impl Blocks for Q4K {
 
     #[inline(always)]
     fn unpack<S: Simd>(s: S, block: &[u8], sink: &mut impl Sink<S>) {
-        let scales = unpack_factors(s, block, sink);
-        let scales = in_memory(&scales);
-        unroll!(group in [0, 1, 2, 3, 4, 5, 6, 7] {
-            let pairs = s.load_bytes(field(block, 16 + group / 2 * 32));
-            sink.group(group, s.move_bits(pairs, group as u32 % 2 * 4, 4, 0), [s.splat(scales[group / 4][group % 4]); 2]);
-        });
+        unpack_large::<Self, S>(s, block, sink);
+    }
+}
+
+impl LargeBlocks for Q4K {
+    const TOP_BITS: u32 = 0;
+
+    #[inline(always)]
+    fn nibbles_at(group: usize) -> (usize, usize) {
+        (16 + group / 2 * 32, group % 2 * 4)
+    }
+
+    #[inline(always)]
+    fn factors<S: Simd>(s: S, block: &[u8]) -> ([[f32; 8]; 2], S::Floats) {
+        let units = s.join(s.splat_f16(*field(block, 0)), s.splat_f16(*field(block, 2)));
+        let [early, late] = factors(block);
+        let (early, late) = (s.mul(s.load_i8(&early), units), s.mul(s.load_i8(&late), units));
+        ([s.lanes(early), s.lanes(late)], s.high_halves(early, late))
+    }
+
+    #[inline(always)]
+    fn scale_at(group: usize, _: usize) -> usize {
+        group / 4 * 8 + group % 4
     }
 }

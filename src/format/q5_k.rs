@@ -1,9 +1,9 @@
 //! Q5_K: 256 weights in 176 bytes. It is Q4_K with 32 more bytes after the first 16, in which bit `g` is the fifth bit
 //! of group `g`.
 
-use super::encoding::{Blocks, Encoding, Sink, Spec, Tuned, decode_unpacked, field, set_f16};
-use super::q4_k::{scale_and_min, unpack_factors};
-use crate::simd::{Simd, in_memory, unroll};
+use super::encoding::{Blocks, Encoding, LargeBlocks, Sink, Spec, Tuned, decode_unpacked, set_f16, unpack_large};
+use super::q4_k::{Q4K, scale_and_min};
+use crate::simd::Simd;
 
 pub(super) struct Q5K;
 
@@ -48,12 +48,30 @@ impl Blocks for Q5K {
 
     #[inline(always)]
     fn unpack<S: Simd>(s: S, block: &[u8], sink: &mut impl Sink<S>) {
-        let scales = unpack_factors(s, block, sink);
-        let (scales, tops) = (in_memory(&scales), s.load_bytes(field(block, 16)));
-        unroll!(group in [0, 1, 2, 3, 4, 5, 6, 7] {
-            let low = s.move_bits(s.load_bytes(field(block, 48 + group / 2 * 32)), group as u32 % 2 * 4, 4, 0);
-            let codes = s.or(low, s.move_bits(tops, group as u32, 1, 4));
-            sink.group(group, codes, [s.splat(scales[group / 4][group % 4]); 2]);
-        });
+        unpack_large::<Self, S>(s, block, sink);
+    }
+}
+
+impl LargeBlocks for Q5K {
+    const TOP_BITS: u32 = 1;
+
+    #[inline(always)]
+    fn nibbles_at(group: usize) -> (usize, usize) {
+        (48 + group / 2 * 32, group % 2 * 4)
+    }
+
+    #[inline(always)]
+    fn tops_at(group: usize) -> (usize, usize) {
+        (16, group)
+    }
+
+    #[inline(always)]
+    fn factors<S: Simd>(s: S, block: &[u8]) -> ([[f32; 8]; 2], S::Floats) {
+        Q4K::factors(s, block)
+    }
+
+    #[inline(always)]
+    fn scale_at(group: usize, half: usize) -> usize {
+        Q4K::scale_at(group, half)
     }
 }

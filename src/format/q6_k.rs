@@ -7,8 +7,10 @@
 //! | 192..208 | a signed scale for each 16 weights |
 //! | 208..210 | the f16 unit of the scales |
 
-use super::encoding::{Blocks, Encoding, Sink, Spec, Tuned, decode_unpacked, f16_at, field, set_f16};
-use crate::simd::{Simd, in_memory, unroll};
+use super::encoding::{
+    Blocks, Encoding, LargeBlocks, Sink, Spec, Tuned, decode_unpacked, f16_at, field, set_f16, unpack_large,
+};
+use crate::simd::Simd;
 
 pub(super) struct Q6K;
 
@@ -51,17 +53,32 @@ impl Blocks for Q6K {
 
     #[inline(always)]
     fn unpack<S: Simd>(s: S, block: &[u8], sink: &mut impl Sink<S>) {
+        unpack_large::<Self, S>(s, block, sink);
+    }
+}
+
+impl LargeBlocks for Q6K {
+    const TOP_BITS: u32 = 2;
+
+    #[inline(always)]
+    fn nibbles_at(group: usize) -> (usize, usize) {
+        (group / 4 * 64 + group % 2 * 32, group % 4 / 2 * 4)
+    }
+
+    #[inline(always)]
+    fn tops_at(group: usize) -> (usize, usize) {
+        (128 + group / 4 * 32, group % 4 * 2)
+    }
+
+    #[inline(always)]
+    fn factors<S: Simd>(s: S, block: &[u8]) -> ([[f32; 8]; 2], S::Floats) {
         let unit = s.splat_f16(*field(block, 208));
-        unroll!(half in [0, 1] {
-            let scales = s.lanes(s.mul(s.load_i8(field(block, 192 + half * 8)), unit));
-            let scales = in_memory(&scales);
-            let tops = s.load_bytes(field(block, 128 + half * 32));
-            unroll!(group in [0, 1, 2, 3] {
-                let nibbles = s.load_bytes(field(block, half * 64 + group % 2 * 32));
-                let low = s.move_bits(nibbles, group as u32 / 2 * 4, 4, 0);
-                let codes = s.or(low, s.move_bits(tops, group as u32 * 2, 2, 4));
-                sink.group(half * 4 + group, codes, [s.splat(scales[2 * group]), s.splat(scales[2 * group + 1])]);
-            });
-        });
+        let (early, late) = (s.mul(s.load_i8(field(block, 192)), unit), s.mul(s.load_i8(field(block, 200)), unit));
+        ([s.lanes(early), s.lanes(late)], s.splat(0.0))
+    }
+
+    #[inline(always)]
+    fn scale_at(group: usize, half: usize) -> usize {
+        2 * group + half
     }
 }

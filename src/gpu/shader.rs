@@ -107,9 +107,29 @@ pub(crate) enum Shader {
 }
 
 macro_rules! wgsl {
-    ($name:literal) => {
-        include_str!(concat!("../../shaders/", $name, ".wgsl"))
-    };
+    ($name:literal) => {{
+        const WHOLE: &str = include_str!(concat!("../../shaders/", $name, ".wgsl"));
+        const BARE: &([u8; WHOLE.len()], usize) = &without_comments(WHOLE);
+        const TEXT: &str = match str::from_utf8(BARE.0.split_at(BARE.1).0) {
+            Ok(text) => text,
+            Err(_) => WHOLE,
+        };
+        TEXT
+    }};
+}
+
+/// The bytes of a source with no comments or indentation, and their number. Those would be 2% of the gzipped wasm.
+const fn without_comments<const N: usize>(source: &str) -> ([u8; N], usize) {
+    let (source, mut bare, mut at, mut len, mut is_comment) = (source.as_bytes(), [0; N], 0, 0, false);
+    while at < N {
+        is_comment = (is_comment || source[at] == b'/' && at + 1 < N && source[at + 1] == b'/') && source[at] != b'\n';
+        if !(is_comment || source[at] == b' ' && len > 0 && bare[len - 1] == b'\n') {
+            bare[len] = source[at];
+            len += 1;
+        }
+        at += 1;
+    }
+    (bare, len)
 }
 
 impl Shader {

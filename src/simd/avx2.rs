@@ -68,6 +68,12 @@ impl<const AVX512: bool> Simd for Avx2<AVX512> {
     }
 
     #[inline(always)]
+    fn prefetch_far(self, address: *const u8) {
+        // SAFETY: `self` proves the features, and a prefetch never faults.
+        if AVX512 { unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) } } else { self.prefetch(address) }
+    }
+
+    #[inline(always)]
     fn splat(self, value: f32) -> __m256 {
         // SAFETY: `self` proves the features.
         unsafe { _mm256_set1_ps(value) }

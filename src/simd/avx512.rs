@@ -7,6 +7,7 @@ use bytemuck::must_cast;
 
 use super::avx2::Avx2;
 use super::registers::{Line, Registers, nth};
+use super::{GROUP, LANES};
 
 /// Proof that the processor has AVX-512 F, BW, DQ and VL as well.
 pub(crate) type Avx512 = Avx2<true>;
@@ -92,6 +93,12 @@ impl Registers<Avx512> for Zmm {
         unsafe { _mm512_set1_epi32(i32::from_le_bytes(quad)) }
     }
 
+    #[inline(always)]
+    fn splat_quads(_: Avx512, quads: [[u8; 4]; 2]) -> __m512i {
+        // SAFETY: the first argument proves the features.
+        unsafe { _mm512_set1_epi64(must_cast(quads)) }
+    }
+
     /// With no `vpsignb` at this width, floats multiply signed codes faster than bytes would.
     #[inline(always)]
     fn byte_dot(_: Avx512, signed: bool, sums: __m512i, codes: __m512i, levels: __m512i) -> __m512i {
@@ -117,5 +124,36 @@ impl Registers<Avx512> for Zmm {
         }
         // SAFETY: the first argument proves the features.
         unsafe { enabled(v) }
+    }
+
+    #[inline(always)]
+    fn byte_total_times(_: Avx512, sums: __m512i, factors: &Line, _: usize) -> __m512 {
+        // SAFETY: the first argument proves the features.
+        unsafe { _mm512_cvtepi32_ps(_mm512_madd_epi16(sums, must_cast(*factors))) }
+    }
+
+    #[inline(always)]
+    fn or(_: Avx512, a: __m512i, b: __m512i) -> __m512i {
+        // SAFETY: the first argument proves the features.
+        unsafe { _mm512_or_si512(a, b) }
+    }
+
+    /// A rotation serves both ways, and the mask drops what it brings round.
+    #[inline(always)]
+    fn move_bits(_: Avx512, [low, high]: [(&[u8; GROUP], u32); 2], count: u32, to: u32) -> __m512i {
+        let turns = must_cast([[low.1.wrapping_sub(to) % 32; LANES], [high.1.wrapping_sub(to) % 32; LANES]]);
+        // SAFETY: the first argument proves the features.
+        unsafe {
+            let both = _mm512_inserti64x4::<1>(_mm512_castsi256_si512(must_cast(*low.0)), must_cast(*high.0));
+            _mm512_and_si512(_mm512_rorv_epi32(both, turns), _mm512_set1_epi8((((1 << count) - 1) << to) as i8))
+        }
+    }
+
+    #[inline(always)]
+    fn pick(s: Avx512, values: &[[f32; LANES]; 2], [a, b, c, d]: [usize; 4]) -> __m512 {
+        let picks = must_cast([[a as u32; 4], [b as u32; 4], [c as u32; 4], [d as u32; 4]]);
+        let (low, high) = (must_cast(values[0]), must_cast(values[1]));
+        // SAFETY: the first argument proves the features.
+        unsafe { _mm512_permutexvar_ps(picks, Self::of_vectors(s, [low, high, low, high], 0)) }
     }
 }

@@ -11,6 +11,8 @@
 pub(crate) mod avx2;
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod avx512;
+#[cfg(target_arch = "x86_64")]
+pub(crate) mod avx512_blocks;
 mod narrow;
 #[cfg(target_arch = "aarch64")]
 pub(crate) mod neon;
@@ -135,6 +137,19 @@ pub(crate) trait Simd: Copy + Send + Sync {
     fn transpose(self, vectors: [Self::Floats; LANES]) -> [Self::Floats; LANES] {
         let rows = vectors.map(|vector| self.lanes(vector));
         std::array::from_fn(|lane| self.load(&rows.map(|row| row[lane])))
+    }
+
+    /// [`Simd::prefetch`] into the L2 cache, where that is known to be faster for bytes that are wanted much later.
+    #[inline(always)]
+    fn prefetch_far(self, address: *const u8) {
+        self.prefetch(address);
+    }
+
+    /// 32 f16 values.
+    #[inline(always)]
+    fn load_halves(self, bytes: &[u8; 64]) -> [Self::Floats; 4] {
+        let [a, b, c, d]: &[[u8; 16]; 4] = bytemuck::must_cast_ref(bytes);
+        [self.load_f16(a), self.load_f16(b), self.load_f16(c), self.load_f16(d)]
     }
 
     /// The sum of each. The order of the additions is the same for all four, but need not be that of [`Simd::sum`].

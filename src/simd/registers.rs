@@ -49,9 +49,20 @@ pub(crate) trait Registers<S: Simd> {
 
     fn load_bytes(s: S, line: &Line, part: usize) -> Self::Bytes;
     fn splat_quad(s: S, quad: [u8; 4]) -> Self::Bytes;
+    /// Two quads, in turn.
+    #[inline(always)]
+    fn splat_quads(s: S, quads: [[u8; 4]; 2]) -> Self::Bytes {
+        Self::load_bytes(s, &bytemuck::must_cast([quads; LANES]), 0)
+    }
     fn byte_dot(s: S, signed: bool, sums: Self::Bytes, codes: Self::Bytes, levels: Self::Bytes) -> Self::Bytes;
     fn byte_total(s: S, signed: bool, sums: Self::Bytes) -> Self::Floats;
+    fn byte_total_times(s: S, sums: Self::Bytes, factors: &Line, part: usize) -> Self::Floats;
     fn pin(s: S, v: Self::Bytes) -> Self::Bytes;
+    fn or(s: S, a: Self::Bytes, b: Self::Bytes) -> Self::Bytes;
+    /// [`Simd::move_bits`] of one group, or of two. Each has its bytes and its first bit.
+    fn move_bits(s: S, groups: [(&[u8; GROUP], u32); 2], count: u32, to: u32) -> Self::Bytes;
+    /// Gives each four lanes the value at one of `picks`.
+    fn pick(s: S, values: &[[f32; LANES]; 2], picks: [usize; 4]) -> Self::Floats;
 }
 
 /// The 256-bit vectors of any instruction set.
@@ -146,5 +157,26 @@ impl<S: Simd> Registers<S> for Vectors {
     #[inline(always)]
     fn pin(s: S, v: S::Bytes) -> S::Bytes {
         s.pin(v)
+    }
+
+    #[inline(always)]
+    fn byte_total_times(s: S, sums: S::Bytes, factors: &Line, part: usize) -> S::Floats {
+        s.byte_total_times(sums, &factors.halves()[part])
+    }
+
+    #[inline(always)]
+    fn or(s: S, a: S::Bytes, b: S::Bytes) -> S::Bytes {
+        s.or(a, b)
+    }
+
+    #[inline(always)]
+    fn move_bits(s: S, [(bytes, from), _]: [(&[u8; GROUP], u32); 2], count: u32, to: u32) -> S::Bytes {
+        s.move_bits(s.load_bytes(bytes), from, count, to)
+    }
+
+    #[inline(always)]
+    fn pick(s: S, values: &[[f32; LANES]; 2], [low, high, ..]: [usize; 4]) -> S::Floats {
+        let values = values.as_flattened();
+        if low == high { s.splat(values[low]) } else { s.join(s.splat(values[low]), s.splat(values[high])) }
     }
 }

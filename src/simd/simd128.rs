@@ -45,17 +45,30 @@ fn any_halves(bits: v128) -> v128 {
     v128_or(v128_or(finite, v128_or(infinite, quiet)), v128_and(bits, u32x4_splat(1 << 31)))
 }
 
-/// There is no instruction for this. Normal numbers take a third of the work, and nearly all weights are those.
 #[inline(always)]
-fn widen_halves(bits: v128) -> Pair {
-    if !i16x8_all_true(v128_and(i16x8_add(bits, u16x8_splat(0x0400)), u16x8_splat(0x7800))) {
-        let [low, high] = from_halves(u16x8_splat(0), bits);
-        return [any_halves(low), any_halves(high)];
-    }
+fn widen_any(bits: v128) -> Pair {
+    let [low, high] = from_halves(u16x8_splat(0), bits);
+    [any_halves(low), any_halves(high)]
+}
+
+/// Zero in each lane whose exponent is the least or the greatest.
+#[inline(always)]
+fn normality(bits: v128) -> v128 {
+    v128_and(i16x8_add(bits, u16x8_splat(0x0400)), u16x8_splat(0x7800))
+}
+
+/// There is no instruction for f16. Normal numbers take a third of the work, and nearly all weights are those.
+#[inline(always)]
+fn widen_normal(bits: v128) -> Pair {
     from_halves(
         i16x8_shl(bits, 13),
         i16x8_add(v128_and(i16x8_shr(bits, 3), u16x8_splat(0x8FFF)), u16x8_splat(112 << 7)),
     )
+}
+
+#[inline(always)]
+fn widen_halves(bits: v128) -> Pair {
+    if i16x8_all_true(normality(bits)) { widen_normal(bits) } else { widen_any(bits) }
 }
 
 /// The bytes of two vectors in turn, as 16-bit lanes.
@@ -103,6 +116,16 @@ impl Simd for Simd128 {
     #[inline(always)]
     fn load_f16(self, bytes: &[u8; 16]) -> Pair {
         widen_halves(must_cast(*bytes))
+    }
+
+    #[inline(always)]
+    fn load_halves(self, bytes: &[u8; 64]) -> [Pair; 4] {
+        let [a, b, c, d]: [v128; 4] = must_cast(*bytes);
+        if i16x8_all_true(u16x8_min(u16x8_min(normality(a), normality(b)), u16x8_min(normality(c), normality(d)))) {
+            [widen_normal(a), widen_normal(b), widen_normal(c), widen_normal(d)]
+        } else {
+            [widen_any(a), widen_any(b), widen_any(c), widen_any(d)]
+        }
     }
 
     #[inline(always)]

@@ -37,7 +37,9 @@ async function nearest(vocab: Vocabulary, id: number): Promise<{ id: number; sco
   const { width, tied, embedding } = vocab.model;
   const spread = Array.from({ length: SAMPLED }, (_, at) => Math.floor((at * (embedding?.rows ?? 0)) / SAMPLED));
   const [row, sample] = [await vocab.embed([id]), await vocab.embed(spread)];
-  const mean = row.map((_, column) => spread.reduce((sum, _, at) => sum + (sample[at * width + column] ?? 0), 0) / SAMPLED);
+  const mean = row.map(
+    (_, column) => spread.reduce((sum, _, at) => sum + (sample[at * width + column] ?? 0), 0) / SAMPLED,
+  );
   const centred = (row: Float32Array): Float32Array => row.map((value, column) => value - (mean[column] ?? 0));
   const dot = (a: Float32Array, b: Float32Array): number => a.reduce((sum, value, at) => sum + value * (b[at] ?? 0), 0);
   const query = centred(row);

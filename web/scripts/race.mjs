@@ -10,6 +10,8 @@ const BLOCK = 32;
 /** A wrong answer is off by about 1; rounding states to bytes, by about 0.01. */
 const WRONG = 0.05;
 const CHECKED_ROWS = 64;
+/** Long enough for the browser to optimise the wasm that it runs. */
+const WARM_UP_MS = 1500;
 /** In `TensorProto.DataType`. */
 const [FLOAT, UINT8, FLOAT16] = [1, 2, 10];
 
@@ -28,7 +30,9 @@ function message(...fields) {
     const body = new Blob(typeof value === "number" ? [] : [value]);
     return [
       Uint8Array.from(
-        typeof value === "number" ? [...varint(8 * field), ...varint(value)] : [...varint(8 * field + 2), ...varint(body.size)],
+        typeof value === "number"
+          ? [...varint(8 * field), ...varint(value)]
+          : [...varint(8 * field + 2), ...varint(body.size)],
       ),
       body,
     ];
@@ -160,11 +164,16 @@ export async function race(engine, { script, format, shape: [rows, width], batch
       project,
       times: /** @type {number[]} */ ([]),
     }));
-    for (let round = -1; round < rounds; round++) {
+    for (const { project } of timed) {
+      for (const start = performance.now(); performance.now() - start < WARM_UP_MS; ) {
+        await project(hidden);
+      }
+    }
+    for (let round = 0; round < rounds; round++) {
       for (const { name, project, times } of timed) {
         const start = performance.now();
         const logits = await project(hidden);
-        times.push(...(round < 0 ? [] : [performance.now() - start]));
+        times.push(performance.now() - start);
         if (!(relativeError(Array.prototype.slice.call(logits, -CHECKED_ROWS), expected) < WRONG)) {
           throw new Error(`${name} is wrong on ${format} at batch ${batch}`);
         }
