@@ -3,8 +3,9 @@
 use super::record::{Measurement, Op, Recommendation, Report};
 use crate::{DeviceKind, Tier};
 
-/// The formats that keep a head's answers, or nearly. Below six bits the top token often changes.
+/// The formats that keep a head's answers, or nearly. With fewer bits for each weight's value, the top token often changes.
 const FAITHFUL: [&str; 6] = ["f32", "f16", "bf16", "q8_0", "q6_k", "mlx8"];
+const LOSSY: &str = "it may often change the top token: measure that with `bookend quality`";
 /// A placement that takes more memory must be this much faster.
 const WORTH_A_COPY: f64 = 1.1;
 
@@ -33,17 +34,24 @@ pub(super) fn recommend(report: &Report) -> Option<Recommendation> {
     let cost = |load: &&super::Load| {
         load.project_ms.unwrap_or(f64::MAX) * if load.placement == Tier::Device { WORTH_A_COPY } else { 1.0 }
     };
-    let placement = timed.min_by(|a, b| cost(a).total_cmp(&cost(b))).map_or(best.placement[0], |load| load.placement);
+    let placed = timed.min_by(|a, b| cost(a).total_cmp(&cost(b)));
+    let (measured, placement) = (best.placement[0], placed.map_or(best.placement[0], |load| load.placement));
 
     let share = best.ceiling_share.map_or(String::new(), |share| format!(", {:.0}% of its ceiling", 100.0 * share));
     let mut text = vec![format!(
-        "Use {} with the {placement} placement and {}: a batch of {least} over {} x {} takes {:.2} ms{share}.",
+        "Use {} and {}: with the {measured} placement, a batch of {least} over {} x {} takes {:.2} ms{share}.",
         name(best),
         best.format,
         best.rows,
         best.width,
         best.median_ms
     )];
+    if let Some(load) = placed.filter(|_| placement != measured) {
+        text.push(format!("Choose the {placement} placement, though: it did better in {}.", load.format));
+    }
+    if !FAITHFUL.contains(&best.format) {
+        text.push(format!("No finer format was timed, and {LOSSY}."));
+    }
     if let Some(whole) = fastest(beside().filter(|result| FAITHFUL[..3].contains(&result.format)))
         .filter(|whole| whole.format != best.format)
     {
@@ -55,7 +63,7 @@ pub(super) fn recommend(report: &Report) -> Option<Recommendation> {
     }
     if let Some(small) = fastest(beside()).filter(|small| small.median_ms < best.median_ms) {
         text.push(format!(
-            "{} is {:.1} times as fast again, but so few bits often change the top token: measure that with `bookend quality`.",
+            "{} is {:.1} times as fast again, but {LOSSY}.",
             small.format,
             best.median_ms / small.median_ms
         ));

@@ -11,7 +11,7 @@ use crate::table::Layout;
 use crate::{Engine, Format, Hashing, Lookup, Optimizer, RowLayout, Sampler, Sampling, TrainableTable, Vocabulary};
 
 /// The most values that a case may write: 4 GiB, or a quarter of that in wasm.
-const MOST_VALUES: u128 = if cfg!(target_family = "wasm") { 1 << 28 } else { 1 << 30 };
+pub(super) const MOST_VALUES: u128 = if cfg!(target_family = "wasm") { 1 << 28 } else { 1 << 30 };
 /// The most rows that are made trainable, as Adam on a GPU takes 12 bytes a weight.
 const TRAINED_ROWS: usize = 32_000;
 const HASHES: u32 = 3;
@@ -126,7 +126,13 @@ impl Case {
                 for state in hidden.chunks(self.shape.width).take(CHECKED_STATES) {
                     verify::draws(vocab, state, std::slice::from_mut(sampler), 1).await?;
                 }
-                self.run(SETTLING_STATES * self.vocabs.len()).await.map(drop)
+                // The sketch learns from the first half, so that it is not timed on what it has learnt by heart.
+                let timed = hidden[hidden.len() / self.shape.width / 2 * self.shape.width..].to_vec();
+                hidden.truncate((hidden.len() - timed.len()).max(self.shape.width));
+                let sampler = sampler.clone();
+                self.run(SETTLING_STATES * self.vocabs.len()).await?;
+                self.work = Work::Screen { hidden: timed, sampler };
+                Ok(())
             }
         }
     }
@@ -183,7 +189,10 @@ impl Case {
 
     /// The bytes of the table that a call must read, and the flops of its products.
     pub(super) fn cost(&self) -> Result<(u64, u64)> {
-        let (model, batch) = (self.vocabs[0].model(), self.batch as u64);
+        let distinct =
+            || std::collections::BTreeSet::from_iter(Random::new(2).zipf_ids(self.batch, self.shape.rows)).len();
+        let (model, batch) =
+            (self.vocabs[0].model(), if self.op == Op::Dedup { distinct() } else { self.batch } as u64);
         Ok(match self.op {
             Op::Screen => {
                 let counters = self.vocabs[0].counters();

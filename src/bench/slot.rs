@@ -2,7 +2,7 @@
 
 use web_time::Instant;
 
-use super::case::Case;
+use super::case::{Case, MOST_VALUES};
 use super::clock::{LEAST_SAMPLES, Samples, ms_since};
 use super::record::{Ceilings, Load, Measurement, Op, Report, Skipped};
 use super::run::{Host, Plan, WORKING_SET, is_failure};
@@ -56,14 +56,14 @@ pub(super) struct Slot<'a> {
     start: Instant,
     ms: f64,
     report: &'a mut Report,
-    /// The batch and the milliseconds of the last projection.
-    last: Option<(usize, f64)>,
+    /// The batch and the milliseconds of each projection so far.
+    projections: Vec<(usize, f64)>,
 }
 
 impl<'a> Slot<'a> {
     /// It has about `ms` for all its cases.
     pub fn new(engine: &'a Engine, device_index: usize, models: &'a [Model], ms: f64, report: &'a mut Report) -> Self {
-        Slot { engine, device_index, models, start: Instant::now(), ms, report, last: None }
+        Slot { engine, device_index, models, start: Instant::now(), ms, report, projections: Vec::new() }
     }
 
     pub async fn run(
@@ -88,7 +88,7 @@ impl<'a> Slot<'a> {
                 plain = Some(Loaded::new(self.engine, self.models).await?);
             }
             let ms = CASE_MS.min((self.ms - ms_since(self.start)) / (cases.len() - at) as f64 / 2.0);
-            let outcome = match (self.check_time(op, batch), &plain) {
+            let outcome = match (self.check_time(op, batch).and_then(|()| self.check_memory(op, batch, host)), &plain) {
                 (Err(error), _) => Err(error),
                 (_, Some(loaded)) => self.measure(loaded, op, batch, None, ms).await,
                 _ if op == Op::Screen => self.screen(plan.states.as_deref(), ms).await,
@@ -118,7 +118,7 @@ impl<'a> Slot<'a> {
         });
     }
 
-    /// Refuses a case that would outlast the slot, going by the last projection. One token always runs.
+    /// Refuses a case that would outlast the slot, going by the projection of the nearest batch. One token always runs.
     fn check_time(&self, op: Op, batch: usize) -> Result<()> {
         let calls = if op == Op::Screen { SCREENING_CALLS } else { (LEAST_SAMPLES + 2) as f64 };
         let each = |(last, ms): (usize, f64)| match op.uses_head() {
@@ -127,9 +127,23 @@ impl<'a> Slot<'a> {
             true => ms * (batch as f64 / last as f64).max(0.1),
             false => 0.0,
         };
-        let (needed, left) = (calls * self.last.map_or(0.0, each), self.ms - ms_since(self.start));
-        let is_first = matches!(op, Op::Project | Op::Embed) && batch == 1 || op == Op::Load;
+        let nearest = self.projections.iter().copied().min_by_key(|(other, _)| other.abs_diff(batch));
+        let (needed, left) = (calls * nearest.map_or(0.0, each), self.ms - ms_since(self.start));
+        let is_first = matches!(op, Op::Project | Op::Embed | Op::Sample) && batch == 1 || op == Op::Load;
         ensure!(is_first || needed < left, Unsupported, "it would not finish within the time limit");
+        Ok(())
+    }
+
+    /// A case holds its output, and as much again while that is checked. Past its own limit, it says so itself.
+    fn check_memory(&self, op: Op, batch: usize, host: &impl Host) -> Result<()> {
+        let Layout { rows, width, .. } = self.layout();
+        let values = batch as u128 * if op.uses_head() { rows.max(width) } else { width } as u128;
+        let (needed, free) = ((8 * values) >> 20, u128::from(host.free_memory().unwrap_or(u64::MAX)) >> 20);
+        ensure!(
+            needed <= free || values > MOST_VALUES,
+            Unsupported,
+            "it needs {needed} MB of memory, and {free} MB is free"
+        );
         Ok(())
     }
 
@@ -139,7 +153,7 @@ impl<'a> Slot<'a> {
         let kernel = case.kernel_times(ms / 2.0).await?;
         let (vocab, (bytes, flops), median_ms) = (&loaded.vocabs[0], case.cost()?, wall.median());
         if op == Op::Project {
-            self.last = Some((batch, median_ms));
+            self.projections.push((batch, median_ms));
         }
         let parts = if op.uses_head() { &vocab.placement().head } else { &vocab.placement().embedding };
         let (device, placement) = match (op, self.engine.training_device()) {

@@ -94,7 +94,7 @@ impl<F: SmallBlocks> Dot<Avx512> for BundleDot<F> {
     /// `[bundle][token][line]`.
     type Hidden = Vec<Line>;
     const VALUE_BYTES: usize = 2;
-    const PASSES: &[usize] = &[4, 3, 2, 1];
+    const PASSES: &[usize] = if is_signed::<F>() { &[8, 4, 3, 2, 1] } else { &[4, 3, 2, 1] };
     const ROOMY: bool = true;
 
     fn dot<const R: usize, const B: usize>(

@@ -41,6 +41,7 @@ impl Engine {
                 }
                 Err(failure) => failure,
             };
+            loader.loaded.iter().for_each(|(.., (_, resident))| resident.destroy());
             let forced = [(self.options.embedding, &plan.embedding), (self.options.head, &plan.head)];
             let forced =
                 forced.iter().any(|(tier, parts)| tier.is_some() && parts.iter().any(|part| part.gpu == Some(gpu)));

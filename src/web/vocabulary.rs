@@ -9,7 +9,7 @@ use wasm_bindgen::prelude::*;
 use super::engine::handle;
 use super::sampler::{RawSampler, copies};
 use crate::engine::check_hidden;
-use crate::error::{Result, error};
+use crate::error::{Result, ensure, error};
 use crate::interop::{self, Slice, Workspace};
 use crate::{Table, Vocabulary};
 
@@ -47,6 +47,12 @@ async fn in_steps<T>(
     for input in input.chunks(tokens * width) {
         let values = &mut values[..input.len() / width * each];
         call(input, values).await?;
+        // It would throw, and then the call's promise would never settle.
+        ensure!(
+            out.length() >= start + values.len() as u32,
+            Input,
+            "the output's buffer was transferred during the call"
+        );
         out.subarray(start, start + values.len() as u32).copy_from(values);
         start += values.len() as u32;
     }

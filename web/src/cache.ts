@@ -19,8 +19,8 @@ export class Blocks {
   static async open(url: URL, version: string): Promise<Blocks | undefined> {
     try {
       const cache = await caches.open(NAME);
-      // A key must be a URL, and is never fetched.
-      const file = `https://cache.invalid/${encodeURIComponent(url.href)}`;
+      // A key must be a URL, and is never fetched. With the query in it, each new signature would leave a copy behind.
+      const file = `https://cache.invalid/${encodeURIComponent(url.origin + url.pathname)}`;
       const prefix = `${file}?${new URLSearchParams({ version })}&bytes=`;
       const keys = await cache.keys(file, { ignoreSearch: true });
       await Promise.all(keys.filter((key) => !key.url.startsWith(prefix)).map((key) => cache.delete(key)));

@@ -60,7 +60,7 @@ export class Engine {
     return this.#session.device.createBuffer(size, label);
   }
 
-  /** Frees every vocabulary and destroys the device, once the calls so far are done. */
+  /** Frees every vocabulary and destroys the device, once the calls so far are done. Loads are cancelled. */
   dispose(): Promise<void> {
     return this.#session.dispose();
   }

@@ -1,7 +1,7 @@
 // A model's files by name, wherever they are. `JsFiles` in src/web/files.rs reads them through this.
 
 import { BookendError, ensure, messageOf } from "./error.js";
-import { fetchWhole, HttpFile, shown } from "./http.js";
+import { fetchWhole, Hidden, HttpFile, shown } from "./http.js";
 import type { FetchOptions, FileSource, ModelSource } from "./types.js";
 
 type Bytes = Uint8Array<ArrayBuffer>;
@@ -69,6 +69,7 @@ export class Files {
   readonly #given = new Map<string, FileSource>();
   /** Where to look for the files that were not given. */
   readonly #beside: URL | undefined;
+  #hidden: Hidden | undefined;
   readonly #opened = new Map<string, Opened | undefined>();
   /** The last block of each table, as a read seldom ends where a block does. */
   readonly #last = new Map<string, { start: number; bytes: Bytes }>();
@@ -113,9 +114,22 @@ export class Files {
   #find(name: string): Exclude<FileSource, string> | undefined {
     const given = this.#given.get(name);
     if (given === undefined) {
-      return this.#beside && new URL(name.split("/").map(encodeURIComponent).join("/"), this.#beside);
+      return (
+        this.#beside && new URL(name.split("/").map(encodeURIComponent).join("/") + this.#beside.search, this.#beside)
+      );
     }
     return typeof given === "string" ? toUrl(given) : given;
+  }
+
+  /** A file that was only looked for counts as absent if CORS hides it. */
+  #unlessHidden<T>(name: string, found: Promise<T>): Promise<T | undefined> {
+    return found.catch((thrown: unknown) => {
+      if (!(thrown instanceof Hidden) || this.#given.has(name)) {
+        throw thrown;
+      }
+      this.#hidden = thrown;
+      return undefined;
+    });
   }
 
   /** Opens a file of weights. Undefined if there is none. */
@@ -124,7 +138,7 @@ export class Files {
       const source = this.#find(name);
       const opened =
         source instanceof URL
-          ? await HttpFile.open(source, !this.#given.has(name), this.options)
+          ? await this.#unlessHidden(name, HttpFile.open(source, !this.#given.has(name), this.options))
           : source && local(source);
       this.#opened.set(name, opened);
     }
@@ -134,7 +148,7 @@ export class Files {
   async whole(name: string, most: number): Promise<Bytes | undefined> {
     const source = this.#find(name);
     if (source instanceof URL) {
-      const bytes = await fetchWhole(source, most, this.options);
+      const bytes = await this.#unlessHidden(name, fetchWhole(source, most, this.options));
       ensure(bytes || !this.#given.has(name), `${shown(source)} is not there (404), or is a web page`, "io");
       return bytes;
     }
@@ -176,6 +190,9 @@ export class Files {
     } catch (thrown) {
       this.close();
       options.signal?.throwIfAborted();
+      if (this.#hidden && this.main === undefined && ![...this.#opened.values()].some(Boolean)) {
+        throw this.#hidden;
+      }
       if (thrown instanceof Error && "kind" in thrown && !thrown.message.includes(this.label)) {
         thrown.message = `${this.label}: ${thrown.message}`;
       }

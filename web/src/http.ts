@@ -18,6 +18,9 @@ export function shown(url: URL): string {
   return url.protocol === "data:" ? "the data URL" : url.href.replace(/[?#].*/, "");
 }
 
+/** A server answered, but CORS hides its answer. Many send no CORS headers with a 404. */
+export class Hidden extends BookendError {}
+
 async function request(url: URL, options: FetchOptions, init: RequestInit, range?: string): Promise<Response> {
   const headers = new Headers(options.headers);
   if (range !== undefined) {
@@ -26,12 +29,12 @@ async function request(url: URL, options: FetchOptions, init: RequestInit, range
   try {
     return await fetch(url, { ...init, headers, signal: options.signal, credentials: options.credentials });
   } catch (thrown) {
-    // Browsers do not tell a script which it was.
-    const cors = url.origin === globalThis.location?.origin ? "" : ", or its CORS headers do not allow this origin";
-    throw new BookendError(
-      "io",
-      `could not fetch ${shown(url)}: the server cannot be reached${cors} (${messageOf(thrown)})`,
-    );
+    // Browsers do not tell a script why, but a request that asks for nothing readable shows if the server is there.
+    const probe = { method: "HEAD", mode: "no-cors", cache: "no-store", signal: options.signal } as const;
+    if (url.origin !== globalThis.location?.origin && (await fetch(url, probe).catch(() => undefined))) {
+      throw new Hidden("io", `could not fetch ${shown(url)}: its CORS headers do not allow this origin or request`);
+    }
+    throw new BookendError("io", `could not fetch ${shown(url)}: the server cannot be reached (${messageOf(thrown)})`);
   }
 }
 
@@ -161,13 +164,17 @@ export class HttpFile {
     if (file.size === UNKNOWN_SIZE && file.#start.length < FIRST_BYTES) {
       file.size = file.#start.length;
     } else if (file.size === UNKNOWN_SIZE && response.status === 206) {
-      const head = await request(url, options, { method: "HEAD", cache: "no-store" }).catch(() => undefined);
-      file.size = (head?.ok ? describe(head).size : undefined) ?? UNKNOWN_SIZE;
+      // With a range, the browser asks for no compression, which would change the length.
+      const head = await request(url, options, { method: "HEAD", cache: "no-store" }, "bytes=0-").catch(
+        () => undefined,
+      );
+      file.size = Number(head?.ok && head.headers.get("Content-Length")) || UNKNOWN_SIZE;
     }
     if (file.#tag && options.cache !== false) {
       // A date is only good to the second, so the first bytes count too.
-      const hash = file.#start.reduce((hash, byte) => Math.imul(hash ^ byte, 0x01000193), 0);
-      file.#blocks = await Blocks.open(url, `${file.#tag} ${file.size} ${hash}`);
+      const hash = (bytes: Bytes): number => bytes.reduce((hash, byte) => Math.imul(hash ^ byte, 0x01000193), 0);
+      const query = hash(new TextEncoder().encode(url.search));
+      file.#blocks = await Blocks.open(url, `${file.#tag} ${file.size} ${hash(file.#start)} ${query}`);
     }
     return file;
   }

@@ -13,6 +13,8 @@ export interface Tenant {
 
 export class Session {
   readonly tenants = new Set<Tenant>();
+  /** Aborted on disposal, which ends the loads in progress. */
+  readonly life = new AbortController();
   #device: Device;
   #queue: Promise<unknown> = Promise.resolve();
   /** Set from the loss of a device until there is another. */
@@ -100,6 +102,7 @@ export class Session {
   }
 
   dispose(): Promise<void> {
+    this.life.abort(new BookendError("input", "the engine has been disposed of"));
     return this.afterCalls(() => {
       this.#isDisposed = true;
       for (const tenant of this.tenants) {

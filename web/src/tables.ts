@@ -29,8 +29,12 @@ export class Tables implements Tenant {
     private readonly options: LoadOptions,
   ) {}
 
-  static async load(session: Session, source: ModelSource, options: LoadOptions): Promise<Tables> {
-    checkKeys(options, OPTIONS);
+  static async load(session: Session, source: ModelSource, asked: LoadOptions): Promise<Tables> {
+    checkKeys(asked, OPTIONS);
+    const options = {
+      ...asked,
+      signal: AbortSignal.any([session.life.signal, ...(asked.signal ? [asked.signal] : [])]),
+    };
     const { compress, exact, screen, sketchBits, tokenCount, tokenizer, embeddingName, headName, biasName } = options;
     const usual = screen ? settings(screen === true ? { temperature: 0 } : screen) : undefined;
     const request = JSON.stringify({ compress, exact, screen: usual, sketchBits, tokenCount });
@@ -65,7 +69,7 @@ export class Tables implements Tenant {
           ensure(tries > 1, "the device was lost twice during the load", "device");
         }
       }
-      options.signal?.throwIfAborted();
+      options.signal.throwIfAborted();
     } catch (thrown) {
       files.close();
       tables.release();

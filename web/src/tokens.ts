@@ -1,7 +1,7 @@
 import { ggufTokens } from "../wasm/bookend.js";
 import { BookendError, messageOf, ours } from "./error.js";
 import { Files } from "./files.js";
-import type { FetchOptions, ModelSource } from "./types.js";
+import type { EngineOptions, FetchOptions, ModelSource } from "./types.js";
 import { startWasm } from "./wasm.js";
 
 const MOST_BYTES = 256 << 20;
@@ -45,8 +45,11 @@ async function read(files: Files): Promise<string[]> {
  * The text of each token, by id, as the tokenizer spells it: from a GGUF header, `tokenizer.json` or `vocab.json`.
  * Empty if the model has none of those.
  */
-export async function readTokens(source: ModelSource, options: FetchOptions = {}): Promise<string[]> {
+export async function readTokens(
+  source: ModelSource,
+  options: FetchOptions & Pick<EngineOptions, "wasm"> = {},
+): Promise<string[]> {
   const files = new Files(source);
-  await startWasm();
+  await startWasm(options.wasm);
   return files.during(options, () => read(files)).catch((thrown: unknown) => Promise.reject(ours(thrown)));
 }

@@ -5,7 +5,7 @@ export type FileSource = string | URL | Blob | ArrayBuffer | ArrayBufferView<Arr
 
 /**
  * A model. The URL of a `.safetensors` or `.gguf` file, a shard, an index or a folder (ending in `/`) also finds the
- * files beside it. Otherwise give them together: as `File`s, or by name, such as `{ "config.json": text, ... }`.
+ * files beside it. Otherwise give them together: as `File`s, or by name, such as `{ "config.json": blob, ... }`.
  */
 export type ModelSource = FileSource | Iterable<File> | Record<string, FileSource>;
 

@@ -152,9 +152,21 @@ test("a cancelled load rejects, ends its download, and leaves the engine working
   });
 });
 
+test("disposing of the engine ends its loads, and a transferred output is an error", async () => {
+  const found = await browser.run(async (url) => {
+    const [vocab, out] = [await engine.load(url), new Float32Array(256)];
+    const call = failure(() => vocab.embed([1], out));
+    structuredClone(out, { transfer: [out.buffer] });
+    return [await call, await failure(() => engine.load(url, { onProgress: () => engine.dispose() }))];
+  }, browser.server.mount(files()).url);
+  assert.match(found[0], /\(input\).*transferred/);
+  assert.match(found[1], /\(input\).*disposed/);
+});
+
 test("another origin works with CORS, even if it hides its headers", async () => {
   const { url } = elsewhere.mount(files(), { headers: { "Access-Control-Allow-Origin": "*" } });
   assert.deepEqual(await browser.run(load, { url }), ends(table));
+  assert.match(await browser.run((url) => failure(() => engine.load(url)), elsewhere.mount(files()).url), /CORS/);
 });
 
 test("a failed download names its cause", async () => {

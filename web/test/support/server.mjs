@@ -55,7 +55,8 @@ export class Server {
     const file = typeof mount?.files === "string" ? onDisk(join(mount.files, name)) : mount?.files[name];
     const headers = { ...mount?.headers, "Content-Type": TYPES[extname(name)] ?? "application/octet-stream" };
     if (!file || request.method === "OPTIONS") {
-      return response.writeHead(file ? 204 : 404, headers).end();
+      // As nginx does, it sends no CORS headers with a 404.
+      return response.writeHead(file ? 204 : 404, file ? headers : {}).end();
     }
     const range = !mount.ignoresRange && /^bytes=(\d+)-(\d+)$/.exec(request.headers.range);
     const [start, end] = range ? [Number(range[1]), Math.min(Number(range[2]) + 1, file.size)] : [0, file.size];
