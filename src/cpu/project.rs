@@ -20,7 +20,7 @@ use crate::table::Head;
 
 /// The most tokens for one reading of the table. It bounds the packed states, and reading costs little by then.
 pub(super) const SLAB: usize = 128;
-/// From this many tokens on, a padded tile is faster than streaming them.
+/// From this many tokens on, a padded tile is faster than streaming them. Wide registers stream faster, and wait longer.
 const FILLS_A_LINE: usize = 13;
 const FILLS_A_VECTOR: usize = 5;
 /// Bytes decode to vectors, and it takes this many tokens to pay for joining those into wider registers.
@@ -94,7 +94,7 @@ fn split<T>(states: &[T], size: usize, enough: usize) -> (&[T], &[T]) {
 impl<S: Simd, W: SmallDot<S>> Slab<'_, S, W> {
     /// `unit` is the factor that `D` leaves out, and `column` its order within a group.
     fn in_floats<D: Dot<S, Hidden = Vec<Line>>>(self, unit: f32, column: impl Fn(usize) -> usize) {
-        let (tiled, streamed) = split(self.states, LINE, FILLS_A_LINE);
+        let (tiled, streamed) = split(self.states, LINE, if W::PARTS == 1 { LINE - 1 } else { FILLS_A_LINE });
         let tiles = tile_floats::pack::<S, W>(tiled);
         let passes = stream::passes::<S, D, _>(streamed, |states| dot_floats::pack(states, &column));
         self.run::<FloatTile<W>, D>(tiled.len(), &tiles, &passes, |token| if token < tiled.len() { 1.0 } else { unit });
@@ -102,12 +102,14 @@ impl<S: Simd, W: SmallDot<S>> Slab<'_, S, W> {
 
     fn in_integers<F: Blocks, D: Rounds<S>>(self) {
         let s = self.s;
-        let (tiled, streamed) = match is_signed::<F>() && !S::SIGNED_BYTE_DOT {
-            // Where signed bytes are slow to multiply, a tile only pays with a whole line.
-            true => split(self.states, LINE, FILLS_A_LINE),
-            false if W::PARTS == 1 => split(self.states, LINE, FILLS_A_VECTOR),
-            false => split(self.states, LANES, FILLS_A_VECTOR),
+        let (size, enough) = match (is_signed::<F>() && !S::SIGNED_BYTE_DOT, W::PARTS) {
+            // Where signed bytes are slow to multiply, a tile only pays with two registers.
+            (true, 1) => (2 * LINE, 2 * LINE - 2),
+            (true, _) => (LINE, FILLS_A_LINE),
+            (false, 1) => (LINE, LANES - 1),
+            (false, _) => (LANES, FILLS_A_VECTOR),
         };
+        let (tiled, streamed) = split(self.states, size, enough);
         let units = streamed.iter().map(|&state| Some((state, D::unit(safe_peak(s, state)?))));
         let Some(streamed) = (!self.exact).then(|| units.collect::<Option<Vec<_>>>()).flatten() else {
             return self.generic();

@@ -19,6 +19,8 @@ const STRIP: usize = 3;
 const PREFETCH_DISTANCE: usize = 512;
 /// The bytes of hidden states in one pass: half of the smallest common L1 cache.
 const HIDDEN_BUDGET: usize = 16 << 10;
+/// With more sums, a second chunk costs more to reduce. This holds eight of SmolLM2's states.
+const ROOMY_BUDGET: usize = 20 << 10;
 
 /// Cuts `tokens` into passes for `D`, and packs each.
 pub(super) fn passes<S: Simd, D: Dot<S>, T>(
@@ -44,7 +46,7 @@ pub(super) fn stream<S: Simd, D: Dot<S>>(
 ) {
     let Some(&(most_tokens, _)) = passes.first() else { return };
     let (width, run) = (table.layout.width, table.layout.rows.div_ceil(STREAMS));
-    let chunks = (width * most_tokens * D::VALUE_BYTES).div_ceil(HIDDEN_BUDGET);
+    let chunks = (width * most_tokens * D::VALUE_BYTES).div_ceil(if D::ROOMY { ROOMY_BUDGET } else { HIDDEN_BUDGET });
     let chunk = width.div_ceil(chunks).next_multiple_of(256);
     let distance = if passes.len() == 1 && chunk >= width { PREFETCH_DISTANCE } else { STRIP * table.row_bytes };
     let chunk_of = |columns: Range<usize>| {

@@ -8,7 +8,7 @@ use crate::simd::Isa;
 use crate::{Embedding, Format, Head, Model, Precision};
 
 /// One for each kernel and pass size, and some that combine them.
-const CPU_BATCHES: [usize; 13] = [1, 2, 3, 4, 5, 7, 8, 12, 13, 16, 17, 35, 131];
+const CPU_BATCHES: [usize; 15] = [1, 2, 3, 4, 5, 7, 8, 12, 13, 15, 16, 17, 35, 63, 131];
 const GPU_BATCHES: [usize; 7] = [1, 2, 3, 7, 9, 19, 67];
 
 /// An odd number of blocks, of at least this many weights.
@@ -47,7 +47,7 @@ fn cpu_kernels_match_the_reference() {
 /// Rounding hides small faults, so these states need none: each group is whole steps, with its largest at 127.
 #[test]
 fn byte_tiles_are_exact_on_states_that_are_already_bytes() {
-    for (&format, batch) in Format::ALL.iter().flat_map(|format| [16, 29].map(|batch| (format, batch))) {
+    for (&format, batch) in Format::ALL.iter().flat_map(|format| [7, 16, 29, 39].map(|batch| (format, batch))) {
         let model = dressed(format, 101, 768);
         let levels = Random::new(11).ids(batch * 768, 255).into_iter().enumerate();
         let step = |at: usize| 0.5f32.powi(5 + (at / 32 % 5) as i32);
