@@ -108,10 +108,11 @@ class Body {
     while (this.position < position && (await this.#next(position - this.position)).length > 0) {}
   }
 
-  /** Fewer only at the end. */
-  async take(length: number): Promise<Bytes> {
+  /** `length` bytes, the first of which are those that it `had`. Fewer only at the end. */
+  async take(length: number, had: Uint8Array = new Uint8Array()): Promise<Bytes> {
     const bytes = new Uint8Array(length);
-    let filled = 0;
+    bytes.set(had);
+    let filled = had.length;
     while (filled < length) {
       const more = await this.#next(length - filled);
       if (more.length === 0) {
@@ -214,12 +215,14 @@ export class HttpFile {
       return cached;
     }
     // Where Range is ignored, reading on is cheaper than starting again.
+    const had = this.#start.subarray(start);
+    const from = start + had.length;
     const reaches = (body: Body): boolean =>
-      body.end >= end && (this.#ignoresRange ? body.position <= start : body.position === start);
+      body.end >= end && (this.#ignoresRange ? body.position <= from : body.position === from);
     const [open] = this.#bodies.filter(reaches).sort((a, b) => b.position - a.position);
-    const body = open ?? this.#adopt(await this.#request(start, until, options), start, until);
-    await body.skipTo(start);
-    const bytes = await body.take(end - start);
+    const body = open ?? this.#adopt(await this.#request(from, until, options), from, until);
+    await body.skipTo(from);
+    const bytes = await body.take(end - start, had);
     ensure(
       body.position === end,
       `the download of ${shown(this.url)} was truncated at byte ${body.position}, before ${end}`,

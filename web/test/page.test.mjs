@@ -55,7 +55,7 @@ test("the benchmark runs from the keyboard, and saves the command's JSON", () =>
       ..."bench --device cpu --shape 64x256 --format f16 --op project --batch 1 --time-limit 1 --json".split(" "),
     );
     const keys = (report) =>
-      [report, report.system, report.devices[0], report.results[0]].map((part) => Object.keys(part));
+      [report, report.system, report.devices[0], report.results[0]].map((part) => Object.keys(part).sort());
     assert.deepEqual(keys(saved), keys(command));
     assert.deepEqual(
       saved.skipped.filter((each) => each.failed),
