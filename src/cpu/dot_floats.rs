@@ -12,10 +12,10 @@ use crate::simd::{GROUP, LINE, Line, Registers, Simd, keep_order, unroll, vector
 use crate::table::Rows;
 
 /// Lines in a group.
-const LINES: usize = GROUP / LINE;
+pub(super) const LINES: usize = GROUP / LINE;
 
-/// Packs states as `[column / 16][token]`, padded with zeros to whole groups. `column` orders each group.
-pub(super) fn pack(states: &[&[f32]], column: impl Fn(usize) -> usize) -> Vec<Line> {
+/// Packs states times `scale` as `[column / 16][token]`, padded with zeros to whole groups. `column` orders each group.
+pub(super) fn pack(states: &[&[f32]], scale: f32, column: impl Fn(usize) -> usize) -> Vec<Line> {
     let mut packed = vec![Line::zeroed(); states[0].len().div_ceil(GROUP) * LINES * states.len()];
     for (token, state) in states.iter().enumerate() {
         let (groups, tail) = state.as_chunks::<GROUP>();
@@ -23,7 +23,7 @@ pub(super) fn pack(states: &[&[f32]], column: impl Fn(usize) -> usize) -> Vec<Li
         for (group, values) in groups.iter().chain(&last).enumerate() {
             for line in 0..LINES {
                 packed[(group * LINES + line) * states.len() + token].0 =
-                    from_fn(|lane| values[column(line * LINE + lane)]);
+                    from_fn(|lane| scale * values[column(line * LINE + lane)]);
             }
         }
     }
@@ -31,7 +31,7 @@ pub(super) fn pack(states: &[&[f32]], column: impl Fn(usize) -> usize) -> Vec<Li
 }
 
 #[inline(always)]
-fn accumulate<S: Simd, W: Registers<S>, const B: usize>(
+pub(super) fn accumulate<S: Simd, W: Registers<S>, const B: usize>(
     s: S,
     sums: &mut [W::Floats; B],
     weights: W::Floats,
@@ -64,7 +64,7 @@ impl<F: Elements, W> FloatDot<F, W> {
         }
         let states = |index: usize| (&hidden[index / W::PARTS], index % W::PARTS);
         if F::SPEC.block_bytes == 1 || S::CRAMPED {
-            // Bytes convert 32 at a time, as f16 does in wasm, and several rows of those would not fit the registers.
+            // Bytes convert 32 at a time, and several rows of those would not fit the registers.
             unroll!(r in [0, 1, 2, 3] {
                 if let (Some(group), Some(sums)) = (groups.get(r), sums.get_mut(r)) {
                     let weights = F::load_unordered(s, group);

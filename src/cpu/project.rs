@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 use super::Cpu;
 use super::dot::Dot;
 use super::dot_floats::{self, DecodedDot, FloatDot};
+use super::dot_halves::{self, HalfDot};
 use super::dot_integers::{ByteDot, Rounds, SmallDot};
 use super::finish::finish;
 use super::rounding::safe_peak;
@@ -63,16 +64,22 @@ impl<S: Simd, W: SmallDot<S>> Tuned for Slab<'_, S, W> {
     type Output = ();
 
     fn generic(self) {
-        self.in_floats::<DecodedDot<W>>(1.0, |position| position);
+        self.in_floats::<DecodedDot<W>>([1.0; 2], |position| position);
     }
 
     fn elements<F: Elements>(self) {
         if self.head.table().scales_along_rows() {
             self.generic()
+        } else if const { F::IS_F16 && !S::CONVERTS_F16 } {
+            if self.states.iter().all(|state| dot_halves::suits(state)) {
+                self.in_floats::<HalfDot<W>>([dot_halves::STATE_SCALE, dot_halves::UNIT], dot_halves::column)
+            } else {
+                self.generic()
+            }
         } else if const { W::PARTS == 1 && F::SPEC.block_bytes == 1 } && self.states.len() < JOINS_VECTORS {
-            self.in_floats::<FloatDot<F, Vectors>>(F::UNIT, F::column::<S>)
+            self.in_floats::<FloatDot<F, Vectors>>([1.0, F::UNIT], F::column::<S>)
         } else {
-            self.in_floats::<FloatDot<F, W>>(F::UNIT, F::column::<S>)
+            self.in_floats::<FloatDot<F, W>>([1.0, F::UNIT], F::column::<S>)
         }
     }
 
@@ -92,11 +99,11 @@ fn split<T>(states: &[T], size: usize, enough: usize) -> (&[T], &[T]) {
 }
 
 impl<S: Simd, W: SmallDot<S>> Slab<'_, S, W> {
-    /// `unit` is the factor that `D` leaves out, and `column` its order within a group.
-    fn in_floats<D: Dot<S, Hidden = Vec<Line>>>(self, unit: f32, column: impl Fn(usize) -> usize) {
+    /// `D` takes states times `scale`, in the order of `column` within a group, and leaves out a factor of `unit`.
+    fn in_floats<D: Dot<S, Hidden = Vec<Line>>>(self, [scale, unit]: [f32; 2], column: impl Fn(usize) -> usize) {
         let (tiled, streamed) = split(self.states, LINE, if W::PARTS == 1 { LINE - 1 } else { FILLS_A_LINE });
         let tiles = tile_floats::pack::<S, W>(tiled);
-        let passes = stream::passes::<S, D, _>(streamed, |states| dot_floats::pack(states, &column));
+        let passes = stream::passes::<S, D, _>(streamed, |states| dot_floats::pack(states, scale, &column));
         self.run::<FloatTile<W>, D>(tiled.len(), &tiles, &passes, |token| if token < tiled.len() { 1.0 } else { unit });
     }
 

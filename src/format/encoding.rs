@@ -62,6 +62,7 @@ pub(crate) trait Tuned {
 pub(crate) trait Elements: Encoding {
     /// The power of two that [`Elements::load`] leaves out.
     const UNIT: f32 = 1.0;
+    const IS_F16: bool = false;
 
     /// Converts the bytes of 32 weights.
     fn load<S: Simd>(s: S, bytes: &[u8]) -> [S::Floats; 4];

@@ -77,6 +77,8 @@ impl Encoding for F16 {
 }
 
 impl Elements for F16 {
+    const IS_F16: bool = true;
+
     #[inline(always)]
     fn load_register<S: Simd, W: Registers<S>>(s: S, bytes: &[u8], index: usize) -> W::Floats {
         W::of_f16(s, bytes, index)

@@ -143,6 +143,35 @@ fn a_nan_stays_in_its_own_row() {
 }
 
 #[test]
+fn an_f16_infinity_or_nan_in_any_column_reaches_its_row_alone() {
+    // Row `3 * column` has an infinity there, the next a NaN, and the third nothing.
+    let width = 45;
+    let bits = |at: usize| if at % width == at / width / 3 { [0x7C00, 0x7E00, 0x3C00][at / width % 3] } else { 0x3C00 };
+    let model = tied(f16_table((0..3 * width * width).map(bits), 3 * width, width));
+    for (target, batch) in targets::all().flat_map(|target| [1, 7, 16].map(|batch| (target, batch))) {
+        let hidden = Random::new(11).normals(batch * width);
+        let logits = project(&target.load(&model), &hidden);
+        for (value, &[infinite, nan, finite]) in hidden.iter().zip(logits.as_chunks().0) {
+            assert!(infinite == value * f32::INFINITY && nan.is_nan() && finite.is_finite(), "{target}, batch {batch}");
+        }
+    }
+}
+
+#[test]
+fn f16_weights_of_any_size_multiply_states_of_any_size() {
+    for bits in [0x0001..0x0101, 0x7B00..0x7C00] {
+        let model = tied(f16_table(bits, 4, 64));
+        for target in targets::all() {
+            let vocab = target.load(&model);
+            for size in [1e-25, 1e-12, 1.0, 1e14, 1e25] {
+                let state = Vec::from_iter(Random::new(12).normals(64).iter().map(|value| value.abs() * size));
+                target.check_logits(&vocab, &state);
+            }
+        }
+    }
+}
+
+#[test]
 fn extreme_states_lose_nothing_to_rounding() {
     // The table ignores column 0, so an outlier there leaves the logits to the small values.
     let mut bytes = random::bytes(Format::Q8_0, 50, 256, 9).unwrap();

@@ -37,6 +37,9 @@ pub(crate) const MAX_LEVEL: f32 = 32512.0;
 /// 1.5 * 2^23. Adding it to a float leaves the nearest integer in the low bits, and vectorises where a cast does not.
 pub(crate) const SHIFT: f32 = 12_582_912.0;
 
+/// Where the bits of an f16 lie in an f32 with the same exponent field.
+const TINY_HALF_BITS: u32 = 0x8FFF_E000;
+
 const EACH_BIT: [u8; 8] = [1, 2, 4, 8, 16, 32, 64, 128];
 
 /// 32 levels (hidden values rounded to 16 bits), in the order that one instruction set multiplies them.
@@ -66,6 +69,8 @@ pub(crate) trait Simd: Copy + Send + Sync {
     const SIGNED_BYTE_DOT: bool = true;
     /// Whether only eight vectors fit the registers, and not sixteen.
     const CRAMPED: bool = false;
+    /// Whether an instruction converts f16.
+    const CONVERTS_F16: bool = true;
 
     /// Calls `kernel` with this instruction set enabled.
     fn run<R>(self, kernel: impl FnOnce() -> R) -> R;
@@ -150,6 +155,27 @@ pub(crate) trait Simd: Copy + Send + Sync {
     fn load_halves(self, bytes: &[u8; 64]) -> [Self::Floats; 4] {
         let [a, b, c, d]: &[[u8; 16]; 4] = bytemuck::must_cast_ref(bytes);
         [self.load_f16(a), self.load_f16(b), self.load_f16(c), self.load_f16(d)]
+    }
+
+    /// The even ones of 16 finite f16 values and then the odd ones, times 2^-112.
+    #[inline(always)]
+    fn tiny_halves(self, halves: Self::Bytes) -> [Self::Floats; 2] {
+        let pairs: [i32; LANES] = bytemuck::must_cast(self.store_bytes(halves));
+        let tiny = |top: i32| f32::from_bits((top >> 3) as u32 & TINY_HALF_BITS);
+        [self.load(&pairs.map(|pair| tiny(pair << 16))), self.load(&pairs.map(tiny))]
+    }
+
+    /// In each 16-bit lane, the larger of `most` and the bits of an f16 shifted up to drop its sign.
+    #[inline(always)]
+    fn largest_halves(self, most: Self::Bytes, halves: Self::Bytes) -> Self::Bytes {
+        let [most, halves]: [[u16; 16]; 2] = bytemuck::must_cast([self.store_bytes(most), self.store_bytes(halves)]);
+        self.load_bytes(&bytemuck::must_cast::<[u16; 16], _>(std::array::from_fn(|i| most[i].max(halves[i] << 1))))
+    }
+
+    /// Whether any unsigned 16-bit lane is at least `bound`.
+    #[inline(always)]
+    fn any_reaches(self, v: Self::Bytes, bound: u16) -> bool {
+        bytemuck::must_cast::<_, [u16; 16]>(self.store_bytes(v)).iter().fold(false, |any, &lane| any | (lane >= bound))
     }
 
     /// The sum of each. The order of the additions is the same for all four, but need not be that of [`Simd::sum`].

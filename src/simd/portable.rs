@@ -35,6 +35,8 @@ impl Simd for Portable {
     /// Sums of pairs, which SSE2 and wasm make in one instruction.
     type Sums = [i32; 2 * LANES];
 
+    const CONVERTS_F16: bool = false;
+
     #[inline(always)]
     fn run<R>(self, kernel: impl FnOnce() -> R) -> R {
         kernel()

@@ -4,7 +4,7 @@ use std::arch::wasm32::*;
 
 use bytemuck::must_cast;
 
-use super::{EACH_BIT, GROUP, LANES, Packed, Simd};
+use super::{EACH_BIT, GROUP, LANES, Packed, Simd, TINY_HALF_BITS};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Simd128;
@@ -89,6 +89,7 @@ impl Simd for Simd128 {
 
     /// On x86, where a browser has 16 registers of 128 bits.
     const CRAMPED: bool = true;
+    const CONVERTS_F16: bool = false;
 
     #[inline(always)]
     fn run<R>(self, kernel: impl FnOnce() -> R) -> R {
@@ -126,6 +127,22 @@ impl Simd for Simd128 {
         } else {
             [widen_any(a), widen_any(b), widen_any(c), widen_any(d)]
         }
+    }
+
+    #[inline(always)]
+    fn tiny_halves(self, [low, high]: Pair) -> [Pair; 2] {
+        let tiny = |tops: v128| v128_and(i32x4_shr(tops, 3), u32x4_splat(TINY_HALF_BITS));
+        [[tiny(i32x4_shl(low, 16)), tiny(i32x4_shl(high, 16))], [tiny(low), tiny(high)]]
+    }
+
+    #[inline(always)]
+    fn largest_halves(self, most: Pair, halves: Pair) -> Pair {
+        each(most, halves, |most, halves| u16x8_max(most, i16x8_add(halves, halves)))
+    }
+
+    #[inline(always)]
+    fn any_reaches(self, [low, high]: Pair, bound: u16) -> bool {
+        v128_any_true(u16x8_ge(u16x8_max(low, high), u16x8_splat(bound)))
     }
 
     #[inline(always)]

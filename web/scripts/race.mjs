@@ -124,7 +124,13 @@ function ways(format, weights, rows, width, Halves) {
 export async function race(engine, { script, format, shape: [rows, width], batches, rounds }) {
   const [ort, Halves] = [await import(script), Reflect.get(globalThis, "Float16Array")];
   ort.env.wasm.numThreads = 1;
-  const table = noise(rows * width);
+  // Bell-shaped, with a deviation of 0.05 as in real tables, so that one f16 weight in 1,000 is subnormal.
+  const draws = noise(3 * rows * width);
+  const draw = (/** @type {number} */ at) => draws[at] ?? 0;
+  const table = Float32Array.from(
+    { length: rows * width },
+    (_, at) => 0.05 * (draw(3 * at) + draw(3 * at + 1) + draw(3 * at + 2)),
+  );
   const header = new Blob([
     JSON.stringify({ "wte.weight": { dtype: "F32", shape: [rows, width], data_offsets: [0, table.byteLength] } }),
   ]);

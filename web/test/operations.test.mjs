@@ -261,6 +261,31 @@ for (const webgpu of [true, false]) {
       );
     });
 
+    test("f16's subnormals, infinities and NaNs multiply as they should", async () => {
+      const [width, specials] = [45, [0x0001, 0x83ff, 0x7bff, 0x7c00, 0xfc00, 0x7e00]];
+      const values = [2 ** -24, -1023 * 2 ** -24, 65504, Infinity, -Infinity, Number.NaN];
+      // Each row has one of them in one column, and zeros.
+      const rows = specials.length * width;
+      const table = new Uint16Array(rows * width).map((_, at) =>
+        at % width === Math.floor(at / width) % width ? specials[Math.floor(at / width / width)] : 0,
+      );
+      const { url } = browser.server.mount({ "f16.gguf": inMemory(gguf(1, [rows, width], bytesOf(table))) });
+      for (const [batch, size] of [
+        [1, 1],
+        [5, 1],
+        [1, 1e25],
+      ]) {
+        const hidden = [...noise(batch * width).map((value) => value * size)];
+        const project = async ([url, hidden]) => [...(await (await engine.load(url)).project(hidden))];
+        const expected = (_, at) =>
+          Math.fround(values[Math.floor((at % rows) / width)] * hidden[Math.floor(at / rows) * width + (at % width)]);
+        assert.deepEqual(
+          await browser.run(project, [`${url}f16.gguf`, hidden]),
+          Array.from({ length: batch * rows }, expected),
+        );
+      }
+    });
+
     test("wrong arguments are errors that name the cause, and nothing is lost by them", async () => {
       const found = await browser.run(
         async (url) => {
