@@ -96,7 +96,7 @@ impl<F: SmallBlocks> ShortDot<F> {
 impl<S: Simd, F: SmallBlocks> Dot<S> for ShortDot<F> {
     type Hidden = Shorts;
     const VALUE_BYTES: usize = if F::ZERO == 0 { 2 } else { 3 };
-    const PASSES: &[usize] = &[8, 4, 2, 1];
+    const PASSES: &[usize] = &[8, 4, 3, 2, 1];
 
     fn dot<const R: usize, const B: usize>(
         s: S,
@@ -203,7 +203,7 @@ impl<S: Simd, F: LargeBlocks, W: Registers<S>> Dot<S> for ByteDot<F, W> {
     /// `[block][token]`.
     type Hidden = Vec<ByteBlock>;
     const VALUE_BYTES: usize = if F::ZERO == 0 { 2 } else { 3 };
-    const PASSES: &[usize] = if W::PARTS == 1 { &[4, 3, 2, 1] } else { &[4, 2, 1] };
+    const PASSES: &[usize] = &[4, 3, 2, 1];
     const ROOMY: bool = W::PARTS == 1;
 
     fn dot<const R: usize, const B: usize>(

@@ -21,9 +21,10 @@ use crate::table::Head;
 
 /// The most tokens for one reading of the table. It bounds the packed states, and reading costs little by then.
 pub(super) const SLAB: usize = 128;
-/// From this many tokens on, a padded tile is faster than streaming them. Wide registers stream faster, and wait longer.
-const FILLS_A_LINE: usize = 13;
+/// From this many tokens on, a padded tile is faster than streaming them. A line's second vector shares the first's work.
+const FILLS_A_LINE: usize = 15;
 const FILLS_A_VECTOR: usize = 5;
+const FILLS_A_SECOND_VECTOR: usize = 2;
 /// Bytes decode to vectors, and it takes this many tokens to pay for joining those into wider registers.
 const JOINS_VECTORS: usize = 3;
 /// Products in the smallest task, about 30 microseconds at batch 1, and in the largest.
@@ -101,7 +102,7 @@ fn split<T>(states: &[T], size: usize, enough: usize) -> (&[T], &[T]) {
 impl<S: Simd, W: SmallDot<S>> Slab<'_, S, W> {
     /// `D` takes states times `scale`, in the order of `column` within a group, and leaves out a factor of `unit`.
     fn in_floats<D: Dot<S, Hidden = Vec<Line>>>(self, [scale, unit]: [f32; 2], column: impl Fn(usize) -> usize) {
-        let (tiled, streamed) = split(self.states, LINE, if W::PARTS == 1 { LINE - 1 } else { FILLS_A_LINE });
+        let (tiled, streamed) = split(self.states, LINE, FILLS_A_LINE);
         let tiles = tile_floats::pack::<S, W>(tiled);
         let passes = stream::passes::<S, D, _>(streamed, |states| dot_floats::pack(states, scale, &column));
         self.run::<FloatTile<W>, D>(tiled.len(), &tiles, &passes, |token| if token < tiled.len() { 1.0 } else { unit });
@@ -114,6 +115,7 @@ impl<S: Simd, W: SmallDot<S>> Slab<'_, S, W> {
             (true, 1) => (2 * LINE, 2 * LINE - 2),
             (true, _) => (LINE, FILLS_A_LINE),
             (false, 1) => (LINE, LANES - 1),
+            (false, _) if self.states.len() % LINE > LANES => (LANES, FILLS_A_SECOND_VECTOR),
             (false, _) => (LANES, FILLS_A_VECTOR),
         };
         let (tiled, streamed) = split(self.states, size, enough);

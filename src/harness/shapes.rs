@@ -8,7 +8,7 @@ use crate::simd::Isa;
 use crate::{Embedding, Format, Head, Model, Precision};
 
 /// One for each kernel and pass size, and some that combine them.
-const CPU_BATCHES: [usize; 15] = [1, 2, 3, 4, 5, 7, 8, 12, 13, 15, 16, 17, 35, 63, 131];
+const CPU_BATCHES: [usize; 16] = [1, 2, 3, 4, 5, 7, 8, 9, 12, 13, 15, 16, 17, 35, 63, 131];
 const GPU_BATCHES: [usize; 7] = [1, 2, 3, 7, 9, 19, 67];
 
 /// An odd number of blocks, of at least this many weights.

@@ -252,7 +252,7 @@ for (const webgpu of [true, false]) {
           }
           return found;
         },
-        { url: browser.server.mount(files).url, formats, batches: webgpu ? [1, 17] : [1, 2, 3, 4, 8, 13, 29] },
+        { url: browser.server.mount(files).url, formats, batches: webgpu ? [1, 17] : [1, 2, 3, 4, 8, 13, 15, 29] },
       );
       assert.ok(found.length > formats.length);
       assert.deepEqual(
