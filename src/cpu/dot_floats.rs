@@ -42,6 +42,17 @@ pub(super) fn accumulate<S: Simd, W: Registers<S>, const B: usize>(
     }
 }
 
+/// Each row from byte `start` on, and then zeros.
+#[inline(always)]
+pub(super) fn padded_ends<const R: usize, const N: usize>(rows: &[&[u8]; R], start: usize) -> [[u8; N]; R] {
+    let mut padded = [[0; N]; R];
+    for r in 0..R {
+        let tail = &rows[r][start..];
+        padded[r][..tail.len()].copy_from_slice(tail);
+    }
+    padded
+}
+
 /// Float formats: weights convert in registers.
 pub(super) struct FloatDot<F, W>(PhantomData<(F, W)>);
 
@@ -113,11 +124,7 @@ impl<S: Simd, F: Elements, W: Registers<S>> Dot<S> for FloatDot<F, W> {
             let mut sums = [[W::splat(s, 0.0); B]; R];
             // The ragged end comes first: sums that lived across its calls would be kept in memory.
             if whole * GROUP < columns.len() {
-                let mut padded = [[0; GROUP * size_of::<f32>()]; R];
-                for r in 0..R {
-                    let tail = &rows[r][whole * Self::GROUP_BYTES..];
-                    padded[r][..tail.len()].copy_from_slice(tail);
-                }
+                let padded = padded_ends::<R, { GROUP * size_of::<f32>() }>(&rows, whole * Self::GROUP_BYTES);
                 Self::group(s, &mut sums, &padded.each_ref().map(|row| &row[..]), 0, &hidden[whole]);
             }
             let mut prefetch = Prefetch::new(ahead, Self::GROUP_BYTES);

@@ -7,7 +7,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use super::dot::{Ahead, Dot, Prefetch, parts, reduce};
-use super::dot_floats::{LINES, accumulate};
+use super::dot_floats::{LINES, accumulate, padded_ends};
 use crate::simd::portable::f16_to_f32;
 use crate::simd::{GROUP, LANES, LINE, Line, Registers, Simd, keep_order, largest, unroll, vectorised};
 use crate::table::Rows;
@@ -79,11 +79,7 @@ impl<S: Simd, W: Registers<S>> Dot<S> for HalfDot<W> {
             let (hidden, whole) = (lines.as_chunks::<B>().0.as_chunks::<LINES>().0, columns.len() / GROUP);
             let (mut sums, mut most) = ([[W::splat(s, 0.0); B]; R], s.splat_quad([0; 4]));
             if whole * GROUP < columns.len() {
-                let mut padded = [[0; GROUP_BYTES]; R];
-                for r in 0..R {
-                    let tail = &rows[r][whole * GROUP_BYTES..];
-                    padded[r][..tail.len()].copy_from_slice(tail);
-                }
+                let padded = padded_ends(&rows, whole * GROUP_BYTES);
                 for r in 0..R {
                     multiply::<S, W, B>(s, (&mut sums[r], &mut most), &padded[r], &hidden[whole]);
                 }

@@ -214,9 +214,9 @@ export class HttpFile {
     if (cached) {
       return cached;
     }
-    // Where Range is ignored, reading on is cheaper than starting again.
     const had = this.#start.subarray(start);
     const from = start + had.length;
+    // Where Range is ignored, reading on is cheaper than starting again.
     const reaches = (body: Body): boolean =>
       body.end >= end && (this.#ignoresRange ? body.position <= from : body.position === from);
     const [open] = this.#bodies.filter(reaches).sort((a, b) => b.position - a.position);
