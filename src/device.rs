@@ -24,7 +24,7 @@ pub struct DeviceInfo {
     pub subgroups: bool,
     /// The bytes of memory that the driver gives the GPU as its own, where it says.
     pub memory: Option<u64>,
-    /// Whether the driver offers to read host memory in place. It may still refuse some of it.
+    /// Whether the driver offers memory that the GPU and the CPU both read. It may still refuse a table.
     pub shares_memory: bool,
 }
 
@@ -70,7 +70,7 @@ impl fmt::Display for DeviceInfo {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Device {
-    /// The best hardware GPU that works, or else the CPU.
+    /// The best hardware GPU that gives right answers and is faster than the CPU, or else the CPU.
     #[default]
     Auto,
     /// The CPU. No GPU driver is loaded.

@@ -1,17 +1,45 @@
 //! The crate's one error type.
 
 use std::fmt::Display;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 
 /// The result of anything in bookend that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A failure. Its message names the file, tensor or argument, what was found and what was expected.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{message}")]
+///
+/// Where the system or a library gave the cause, the message includes that, and [`source`](std::error::Error::source) is
+/// the cause itself.
+#[derive(Clone, Debug)]
 pub struct Error {
     kind: ErrorKind,
     message: String,
-    out_of_memory: bool,
+    device_fault: Option<DeviceFault>,
+    /// It is only ever read.
+    cause: Option<Arc<AssertUnwindSafe<Box<dyn std::error::Error + Send + Sync>>>>,
+}
+
+/// The failures of a device that the engine answers in their own ways.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[cfg_attr(not(feature = "gpu"), expect(dead_code))]
+enum DeviceFault {
+    /// A smaller request may succeed.
+    OutOfMemory,
+    /// The device works, but a pipeline did not compile, did not run or gave a wrong answer.
+    Unproven,
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(&*self.cause.as_ref()?.0)
+    }
 }
 
 /// What sort of failure an [`Error`] is.
@@ -37,17 +65,41 @@ impl Error {
     }
 
     pub(crate) fn new(kind: ErrorKind, message: String) -> Self {
-        Error { kind, message, out_of_memory: false }
+        Error { kind, message, device_fault: None, cause: None }
     }
 
-    /// A device's refusal to allocate, after which a smaller request may succeed.
+    /// An error that says only what its cause says.
+    pub(crate) fn from_cause(kind: ErrorKind, cause: impl Cause) -> Self {
+        Error::new(kind, cause.to_string()).with_source(cause)
+    }
+
+    /// Ends the message with its cause.
+    pub(crate) fn because(self, cause: impl Cause) -> Self {
+        Error { message: format!("{}: {cause}", self.message), ..self }.with_source(cause)
+    }
+
+    /// For a cause that the message already explains.
+    pub(crate) fn with_source(self, cause: impl Cause) -> Self {
+        Error { cause: cause.boxed().map(|cause| Arc::new(AssertUnwindSafe(cause))), ..self }
+    }
+
     #[cfg(feature = "gpu")]
     pub(crate) fn out_of_memory(device: &str) -> Self {
-        Error { kind: ErrorKind::Device, message: format!("{device}: out of memory"), out_of_memory: true }
+        Error { device_fault: Some(DeviceFault::OutOfMemory), ..error!(Device, "{device}: out of memory") }
+    }
+
+    #[cfg(feature = "gpu")]
+    pub(crate) fn unproven(self) -> Self {
+        Error { device_fault: Some(DeviceFault::Unproven), ..self }
     }
 
     pub(crate) fn is_out_of_memory(&self) -> bool {
-        self.out_of_memory
+        self.device_fault == Some(DeviceFault::OutOfMemory)
+    }
+
+    #[cfg(feature = "gpu")]
+    pub(crate) fn is_unproven(&self) -> bool {
+        self.device_fault == Some(DeviceFault::Unproven)
     }
 
     /// Puts the file or tensor concerned in front of the message.
@@ -63,6 +115,26 @@ impl Error {
     /// [`Error::blame_file`] and [`Error::within`].
     pub(crate) fn in_file(self, place: impl Display) -> Self {
         self.blame_file().within(place)
+    }
+}
+
+/// What can be the source of an [`Error`].
+pub(crate) trait Cause: Display {
+    fn boxed(self) -> Option<Box<dyn std::error::Error + Send + Sync>>;
+}
+
+#[cfg(not(target_family = "wasm"))]
+impl<T: std::error::Error + Send + Sync + 'static> Cause for T {
+    fn boxed(self) -> Option<Box<dyn std::error::Error + Send + Sync>> {
+        Some(Box::new(self))
+    }
+}
+
+/// A browser's errors cannot leave their thread, so only their text is kept.
+#[cfg(target_family = "wasm")]
+impl<T: Display> Cause for T {
+    fn boxed(self) -> Option<Box<dyn std::error::Error + Send + Sync>> {
+        None
     }
 }
 

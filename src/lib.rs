@@ -57,6 +57,7 @@ mod lookup;
 mod model;
 mod placement;
 mod progress;
+mod ranges;
 #[cfg(not(target_family = "wasm"))]
 mod replace;
 mod sample;
@@ -67,10 +68,10 @@ mod table;
 mod web;
 
 pub use device::{Device, DeviceInfo, DeviceKind};
+#[cfg(feature = "gpu")]
+pub use engine::backend::gpu::interop;
 #[cfg(not(target_family = "wasm"))]
 pub use engine::devices;
-#[cfg(feature = "gpu")]
-pub use engine::interop;
 pub use engine::{
     Counters, Engine, Optimizer, Options, Precision, SparseGradient, TrainableTable, Vocabulary, devices_async,
 };
@@ -81,7 +82,7 @@ pub use lookup::{Hashing, Lookup, RowLayout, Value};
 #[cfg(not(target_family = "wasm"))]
 pub use model::Loader;
 pub use model::Model;
-pub use placement::{Part, Placement, Tier, TierBytes};
+pub use placement::{Part, Placement, Race, Tier, TierBytes};
 pub use progress::Progress;
 pub use sample::{Candidate, Partial, Query, Sampler, Sampling};
 pub use table::{Embedding, Head, Table};

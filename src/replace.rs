@@ -8,7 +8,7 @@ use crate::error::{Result, error};
 
 /// Writes `parts`, one after another. A link is replaced too, as what it points to may be a model in the Hub's cache.
 pub fn replace(path: &Path, parts: &[&[u8]]) -> Result<()> {
-    write(path, parts).map_err(|cause| error!(Io, "cannot write {}: {cause}", path.display()))
+    write(path, parts).map_err(|cause| error!(Io, "cannot write {}", path.display()).because(cause))
 }
 
 fn write(path: &Path, parts: &[&[u8]]) -> io::Result<()> {

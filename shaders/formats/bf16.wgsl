@@ -1,5 +1,7 @@
 // BF16: a span is eight weights, each the top half of an f32.
 
+#import lib/table
+
 alias Span = vec4u;
 
 fn load_span(row: u32, span: u32) -> Span {

@@ -1,5 +1,7 @@
 // F32: a span is four weights.
 
+#import lib/table
+
 alias Span = vec4u;
 
 fn load_span(row: u32, span: u32) -> Span {

@@ -1,5 +1,8 @@
 // FP8: a span is 16 weights. src/format/minifloat.rs has the layout.
 
+#import lib/table
+#import lib/codes
+
 alias Span = vec4u;
 
 fn load_span(row: u32, span: u32) -> Span {

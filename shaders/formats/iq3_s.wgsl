@@ -1,5 +1,8 @@
 // IQ3_S: a span is 32 weights, and `side` holds the grid. src/format/iq3_s.rs has the layout.
 
+#import lib/table
+#import lib/codes
+
 alias Span = Codes;
 
 fn load_span(row: u32, span: u32) -> Span {

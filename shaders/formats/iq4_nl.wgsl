@@ -1,5 +1,8 @@
 // IQ4_NL: a span is a block. src/format/iq4.rs has the layout.
 
+#import lib/table
+#import lib/codes
+
 alias Span = Codes;
 
 fn load_span(row: u32, span: u32) -> Span {

@@ -1,5 +1,7 @@
 // MLX4: a span is 32 codes. src/format/mlx.rs has the layout.
 
+#import lib/table
+
 alias Span = vec4u;
 
 fn load_span(row: u32, span: u32) -> Span {

@@ -1,5 +1,8 @@
 // MLX8: a span is 16 codes. src/format/mlx.rs has the layout.
 
+#import lib/table
+#import lib/codes
+
 alias Span = vec4u;
 
 fn load_span(row: u32, span: u32) -> Span {

@@ -1,5 +1,8 @@
 // Q3_K: a span is two adjacent runs. src/format/q3_k.rs has the layout.
 
+#import lib/table
+#import lib/codes
+
 alias Span = Codes;
 
 fn load_span(row: u32, span: u32) -> Span {

@@ -1,5 +1,8 @@
 // Q4_1: a span is a block. src/format/q4_1.rs has the layout.
 
+#import lib/table
+#import lib/codes
+
 alias Span = Codes;
 
 fn load_span(row: u32, span: u32) -> Span {

@@ -1,5 +1,8 @@
 // Q4_K: a span is 16 bytes of codes, so half each of two adjacent groups. src/format/q4_k.rs has the layout.
 
+#import lib/table
+#import lib/codes
+
 alias Span = Codes;
 
 fn load_span(row: u32, span: u32) -> Span {

@@ -1,5 +1,8 @@
 // Q5_1: a span is a block. src/format/q5.rs has the layout.
 
+#import lib/table
+#import lib/codes
+
 alias Span = Codes;
 
 fn load_span(row: u32, span: u32) -> Span {

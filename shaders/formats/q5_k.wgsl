@@ -1,5 +1,8 @@
 // Q5_K: a span is half each of two adjacent groups. src/format/q5_k.rs has the layout.
 
+#import lib/table
+#import lib/codes
+
 alias Span = Codes;
 
 fn load_span(row: u32, span: u32) -> Span {

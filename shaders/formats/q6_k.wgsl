@@ -1,5 +1,8 @@
 // Q6_K: a span is 16 bytes of low bits, so half each of two groups 64 apart. src/format/q6_k.rs has the layout.
 
+#import lib/table
+#import lib/codes
+
 alias Span = Codes;
 
 fn load_span(row: u32, span: u32) -> Span {

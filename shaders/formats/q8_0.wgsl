@@ -1,5 +1,8 @@
 // Q8_0: a span is a block. src/format/q8_0.rs has the layout.
 
+#import lib/table
+#import lib/codes
+
 alias Span = Codes;
 
 fn load_span(row: u32, span: u32) -> Span {

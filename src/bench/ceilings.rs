@@ -25,8 +25,8 @@ const CHASED_READS: u32 = 1 << 15;
 impl Ceilings {
     pub(super) async fn measure(engine: &Engine) -> Result<Self> {
         #[cfg(feature = "gpu")]
-        if let Some(gpu) = engine.gpus.first() {
-            return on_gpu(gpu).await;
+        if let Some(open) = engine.gpus.first() {
+            return on_gpu(&open.gpu).await;
         }
         on_cpu(engine).await
     }
@@ -127,9 +127,10 @@ fn multiply<S: Simd, W: Registers<S>>(s: S, in_bytes: bool) {
 }
 
 #[cfg(feature = "gpu")]
-async fn on_gpu(gpu: &crate::gpu::Gpu) -> Result<Ceilings> {
-    use crate::gpu::timer::Timer;
-    use crate::gpu::{Gpu, Resident};
+async fn on_gpu(gpu: &crate::gpu::runtime::Gpu) -> Result<Ceilings> {
+    use crate::gpu::memory::Resident;
+    use crate::gpu::ops::measure;
+    use crate::gpu::runtime::Timer;
 
     /// The work of a probe grows until it lasts this long, far past a browser's timestamps' 0.1 ms.
     const LEAST_MS: f64 = 8.0;
@@ -144,7 +145,7 @@ async fn on_gpu(gpu: &crate::gpu::Gpu) -> Result<Ceilings> {
     }
 
     // A limit on bindings that was asked for is no ceiling of the device's.
-    let gpu = &Gpu::adopt(gpu.device.clone(), gpu.queue.clone(), None).await?;
+    let gpu = &crate::gpu::open::adopt(gpu.device.clone(), gpu.queue.clone(), None).await?;
     let timer = &Timer::new(gpu).await?;
     let mut bytes = match gpu.info.kind {
         crate::DeviceKind::Software => 16 << 20,
@@ -159,26 +160,33 @@ async fn on_gpu(gpu: &crate::gpu::Gpu) -> Result<Ceilings> {
             outcome => break outcome?,
         }
     };
-    let probes = async {
-        timer.round_trip(&table).await?;
-        let trip = Samples::take(PROBE_MS / 2.0, async || timer.round_trip(&table).await).await?.median();
-        let empty = Samples::take(PROBE_MS / 10.0, async || timer.chase(&table, 0, 0).await).await?.median();
+    let (profile, seed) = (gpu.profile(), std::cell::Cell::new(0));
+    let round_trip = async || {
+        let start = Instant::now();
+        gpu.round_trip(measure::chase(profile, &table, 0, 0), |_| ()).await.map(|()| ms_since(start))
+    };
+    let chase = async |reads: usize| {
+        timer.time(measure::chase(profile, &table, reads as u32, seed.replace(seed.get() + CHASED_READS))).await
+    };
+    let probes = async || {
+        round_trip().await?;
+        let trip = Samples::take(PROBE_MS / 2.0, &round_trip).await?.median();
+        let empty = Samples::take(PROBE_MS / 10.0, async || chase(0).await).await?.median();
         let net = |time: f64| (time - empty).max(0.0);
-        let (passes, reads) = grown(1, 64, async |passes| timer.read(&table, passes).await.map(net)).await?;
-        let (groups, sums) = grown(16, 65_535, async |groups| timer.arithmetic(groups).await.map(net)).await?;
-        let seed = std::cell::Cell::new(0);
-        let chase =
-            async |reads| timer.chase(&table, reads as u32, seed.replace(seed.get() + CHASED_READS)).await.map(net);
-        let (chased, waits) = grown(1 << 11, CHASED_READS as usize, chase).await?;
+        let read = async |passes| timer.time(measure::read(profile, &table, passes)).await.map(net);
+        let (passes, reads) = grown(1, 64, read).await?;
+        let multiply = async |groups| timer.time(measure::arithmetic(profile, groups)).await.map(net);
+        let (groups, sums) = grown(16, 65_535, multiply).await?;
+        let (chased, waits) = grown(1 << 11, CHASED_READS as usize, async |reads| chase(reads).await.map(net)).await?;
         Ok(Ceilings {
             read_gb_per_s: rate(passes * bytes as f64, &reads),
-            gflop_per_s: rate(groups * Timer::WORKGROUP_FLOPS, &sums),
+            gflop_per_s: rate(groups * measure::WORKGROUP_FLOPS, &sums),
             int8_gop_per_s: None,
             latency_ns: Some(waits.median() * 1e6 / chased),
             round_trip_ms: Some(trip),
         })
     };
-    let outcome = probes.await;
+    let outcome = timer.by_one_clock(probes).await;
     table.destroy();
     outcome
 }

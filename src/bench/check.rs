@@ -4,8 +4,8 @@ use half::f16;
 use serde::Serialize;
 
 use super::random::{self, Random};
-use super::{Case, Op, reference, survive, tied, verify, with_options};
-use crate::error::{Result, ensure};
+use super::{Case, Op, reference, survive, tied, verify};
+use crate::error::{Result, ensure, error};
 use crate::{
     Embedding, Engine, Format, Head, Lookup, Model, Options, Precision, RowLayout, Sampler, Sampling, Table, Tier,
 };
@@ -38,6 +38,8 @@ pub fn all(formats: &[Format]) -> Vec<Check> {
     let named = [
         Check::Named("a table at an odd address", odd_address),
         Check::Named("a table in its own copy", own_copy),
+        Check::Named("a mapped file in each placement", mapped_file),
+        Check::Named("a mapped table of 501 MiB", real_size),
         Check::Named("a table past one binding", seams),
         Check::Named("the tuned kernels", tuned),
         Check::Named("subnormal f16 weights", subnormals),
@@ -75,7 +77,8 @@ impl Check {
 /// What a bug ticket should say of a device, beyond its name.
 pub fn details(engine: &Engine) -> Vec<String> {
     #[cfg(feature = "gpu")]
-    if let Some(gpu) = engine.gpus.first() {
+    if let Some(open) = engine.gpus.first() {
+        let gpu = &open.gpu;
         let wgpu::AdapterInfo { vendor, device, subgroup_min_size: least, subgroup_max_size: most, .. } =
             gpu.device.adapter_info();
         let (info, abilities) = (&gpu.info, gpu.abilities);
@@ -91,7 +94,8 @@ pub fn details(engine: &Engine) -> Vec<String> {
                 "subgroups of {least} to {most}, in use: {}; unpack2x16float in use: {}",
                 abilities.subgroups, abilities.native_half
             ),
-            format!("tuned cases: {}", gpu.winners.len()),
+            format!("tuned cases: {}", open.winners.len()),
+            format!("imports: {}", crate::gpu::memory::rules::rule_of(&gpu.device.adapter_info()).reason),
         ];
     }
     vec![format!("threads: {}", engine.cpu.threads.count())]
@@ -120,12 +124,12 @@ fn in_format(engine: &Engine, format: Format) -> Result<()> {
     let states: Vec<_> = batches.iter().map(|batch| random.normals(batch * width)).collect();
     let ids = [random.ids(29, rows), vec![0, rows as u32 - 1]].concat();
     both_ends(engine, &model, &ids, &states)?;
-    both_ends(&with_options(engine, |options| options.precision(Precision::Exact)), &model, &ids, &states)
+    both_ends(&engine.with_options(|options| options.precision(Precision::Exact)), &model, &ids, &states)
 }
 
 async fn operation(engine: &Engine, op: Op) -> Result<()> {
     let engine =
-        with_options(engine, |options| if op == Op::Screen { options.screen(&Sampling::greedy()) } else { options });
+        engine.with_options(|options| if op == Op::Screen { options.screen(&Sampling::greedy()) } else { options });
     let vocab = engine.load(&super::random_model(Format::F16, 3001, 256)?)?;
     Case::new(&engine, std::slice::from_ref(&vocab), op, if op == Op::Screen { 1 } else { 5 }, None).await?;
     ensure!(vocab.counters().violations == 0, Device, "a logit passed its bound");
@@ -146,16 +150,58 @@ fn odd_address(engine: &Engine) -> Result<()> {
 
 fn own_copy(engine: &Engine) -> Result<()> {
     let tier = if engine.device().kind == crate::DeviceKind::Cpu { Tier::Host } else { Tier::Device };
-    let engine = with_options(engine, |options| options.placement(tier));
+    let engine = engine.with_options(|options| options.placement(tier));
     both_ends(&engine, &super::random_model(Format::F16, 3001, 256)?, &[0, 3000], &[Random::new(6).normals(256)])
+}
+
+/// Runs `check` on a random tied table in a temporary file.
+fn in_a_file(rows: usize, width: usize, check: impl FnOnce(&Model) -> Result<()>) -> Result<()> {
+    let folder = tempfile::tempdir().map_err(|cause| error!(Io, "cannot make a temporary folder").because(cause))?;
+    let path = folder.path().join("model.safetensors");
+    random::table(Format::F16, rows, width, 1)?.save(&path, "model.embed_tokens.weight")?;
+    check(&Model::open(&path)?)
+}
+
+/// The steps of a token in an app, with no step down on the way.
+fn as_an_app_does(engine: &Engine, model: &Model) -> Result<()> {
+    let vocab = engine.load(model)?;
+    let setbacks = &vocab.placement().setbacks;
+    ensure!(setbacks.is_empty(), Device, "{}", setbacks.join("; "));
+    let ids = [Random::new(5).ids(30, model.rows()), vec![0, model.rows() as u32 - 1]].concat();
+    let mut rows = vec![f32::NAN; ids.len() * model.width()];
+    pollster::block_on(verify::rows(&vocab, &Lookup::new(&ids), RowLayout::TOKEN_FIRST, &mut rows, |value| value))?;
+    let mut samplers = [Sampler::new(Sampling::default().top_k(40))?];
+    pollster::block_on(verify::draws(&vocab, &Random::new(6).normals(model.width()), &mut samplers, 40))
+}
+
+fn mapped_file(engine: &Engine) -> Result<()> {
+    let device = engine.device();
+    let has = |tier: &Tier| match tier {
+        Tier::Host => true,
+        Tier::Shared => device.shares_memory,
+        _ => device.kind != crate::DeviceKind::Cpu,
+    };
+    in_a_file(3001, 256, |model| {
+        [Tier::Host, Tier::Shared, Tier::Device, Tier::Sketch].into_iter().filter(has).try_for_each(|tier| {
+            let screened = |options: Options| if tier == Tier::Sketch { options.sketch_bits(3) } else { options };
+            let placed = engine.with_options(|options| screened(options).placement(tier));
+            as_an_app_does(&placed, model).map_err(|error| error.within(tier))
+        })
+    })
+}
+
+/// That of Llama 3.2 1B.
+fn real_size(engine: &Engine) -> Result<()> {
+    in_a_file(128_256, 2048, |model| as_an_app_does(engine, model))
 }
 
 fn seams(engine: &Engine) -> Result<()> {
     #[cfg_attr(not(feature = "gpu"), expect(unused_mut))]
     let mut engine = engine.clone();
     #[cfg(feature = "gpu")]
-    for gpu in &mut engine.gpus {
-        *gpu = pollster::block_on(crate::gpu::Gpu::adopt(gpu.device.clone(), gpu.queue.clone(), Some(1 << 19)))?.into();
+    for open in &mut engine.gpus {
+        let (device, queue) = (open.gpu.device.clone(), open.gpu.queue.clone());
+        open.gpu = pollster::block_on(crate::gpu::open::adopt(device, queue, Some(1 << 19)))?.into();
     }
     let ids = Vec::from_iter(0..3001);
     both_ends(&engine, &super::random_model(Format::F16, 3001, 256)?, &ids, &[Random::new(6).normals(256)])

@@ -54,13 +54,6 @@ pub async fn engines(options: &Options) -> Result<Vec<(DeviceInfo, Result<Engine
     Ok(engines)
 }
 
-/// The same devices, under other options.
-fn with_options(engine: &Engine, change: impl FnOnce(Options) -> Options) -> Engine {
-    let mut engine = engine.clone();
-    engine.options = change(engine.options);
-    engine
-}
-
 /// Turns a panic into an error, so that one driver's fault does not end a run.
 async fn survive<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let mut work = Box::pin(work);

@@ -1,7 +1,6 @@
 //! How near a sketch's errors come to its bound.
 
 use crate::Vocabulary;
-use crate::engine::screen::Sketch;
 use crate::error::{Result, error};
 use crate::screen::{BLOCK, DEVIATIONS};
 use crate::simd::with_simd;
@@ -9,8 +8,9 @@ use crate::simd::with_simd;
 /// The error of every row's guess for one state, in deviations, of which the bound allows 7.5. Positive is a logit
 /// above its guess. A soft-cap distorts the negative ones.
 pub fn errors(vocab: &Vocabulary, state: &[f32]) -> Result<Vec<f32>> {
-    let (cpu, screen) = (&*vocab.parts.cpu, vocab.parts.head.first().and_then(|part| part.screen.as_ref()));
-    let Some((screen, Sketch::Host(sketch))) = screen.map(|screen| (screen, &screen.sketch)) else {
+    let cpu = &*vocab.parts().cpu;
+    let screen = vocab.parts().head.first().and_then(|part| part.screen.as_ref());
+    let Some((screen, sketch)) = screen.and_then(|screen| Some((screen, screen.on_host.as_ref()?))) else {
         return Err(error!(Input, "the head has no sketch on the host"));
     };
     let mut logits = vec![0.0; vocab.model().rows()];

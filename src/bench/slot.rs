@@ -6,7 +6,6 @@ use super::case::{Case, MOST_VALUES};
 use super::clock::{LEAST_SAMPLES, Samples, ms_since};
 use super::record::{Ceilings, Load, Measurement, Op, Report, Skipped};
 use super::run::{Host, Plan, WORKING_SET, is_failure};
-use super::with_options;
 use crate::error::{Error, Result, ensure};
 use crate::table::Layout;
 use crate::{DeviceKind, Engine, Model, Precision, Sampling, Tier, Vocabulary};
@@ -25,7 +24,7 @@ struct Loaded {
 
 impl Drop for Loaded {
     fn drop(&mut self) {
-        self.vocabs.iter().for_each(|vocab| vocab.parts.destroy());
+        self.vocabs.iter().for_each(Vocabulary::destroy);
     }
 }
 
@@ -167,8 +166,7 @@ impl<'a> Slot<'a> {
         let rounds = case.shape.format.may_round() && vocab.precision == Precision::Fast;
         let [floor, kernel_floor] =
             [device.kind != DeviceKind::Cpu, false].map(|trip| ceilings.floor((bytes, flops), rounds, trip));
-        // A browser's timestamps can round a short kernel down to nothing.
-        let kernel_ms = kernel.as_ref().map(Samples::median).filter(|&ms| ms > 0.0);
+        let kernel_ms = kernel.as_ref().map(Samples::median);
         let read_in_turn = if op.uses_head() { bytes } else { case.shape.bytes() } * loaded.vocabs.len() as u64;
         self.report.results.push(Measurement {
             op,
@@ -204,7 +202,7 @@ impl<'a> Slot<'a> {
     }
 
     async fn screen(&mut self, states: Option<&[f32]>, ms: f64) -> Result<()> {
-        let engine = with_options(self.engine, |options| options.screen(&Sampling::greedy()));
+        let engine = self.engine.with_options(|options| options.screen(&Sampling::greedy()));
         let plan = engine.plan(&self.models[0])?;
         ensure!(plan.sketch_bits.is_some(), Unsupported, "{}", plan.reasons.last().map_or("", |why| why));
         self.measure(&Loaded::new(&engine, self.models).await?, Op::Screen, 1, states, ms).await
@@ -230,7 +228,7 @@ impl<'a> Slot<'a> {
 
     async fn load(&mut self, placement: Tier, host: &impl Host, ms: f64) -> Result<()> {
         let (engine, before) =
-            (with_options(self.engine, |options| options.placement(placement)), host.resident_memory());
+            (self.engine.with_options(|options| options.placement(placement)), host.resident_memory());
         let mut loaded = Loaded::new(&engine, &self.models[..1]).await?;
         let resident_growth = host.resident_memory().zip(before).map(|(after, before)| after.saturating_sub(before));
         for model in &self.models[1..] {

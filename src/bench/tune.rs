@@ -5,14 +5,15 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use super::clock::Samples;
+use super::kernel_time::projection_ms;
 use super::random::Random;
 use super::{random_model, reference, survive};
 use crate::error::{Result, ensure, error};
-use crate::gpu::timer::Timer;
-use crate::gpu::tuning::Kernel;
-use crate::gpu::winners::{self, Winner, class_of};
-use crate::gpu::{Gpu, GpuHead};
-use crate::{DeviceInfo, DeviceKind, Engine, Format, Head, Options};
+use crate::gpu::ops::kernel::{Kernel, Kernels, class_of};
+use crate::gpu::ops::project::GpuHead;
+use crate::gpu::runtime::{Gpu, Timer};
+use crate::gpu::stored::winners::{self, Winner};
+use crate::{Device, DeviceInfo, DeviceKind, Engine, Format, Head, Options};
 
 /// The time for each candidate, and for each finalist in each of the rounds that follow.
 const TRIAL_MS: f64 = 20.0;
@@ -50,7 +51,9 @@ impl Tuner {
     /// Opens the device with all that any kernel needs, and without its stored tuning.
     pub fn new(mut options: Options) -> Result<Self> {
         options.tunes = true;
-        let engine = Engine::new(options.tuning(false))?;
+        let mut engine = Engine::new(options.tuning(false))?;
+        // The table goes to the GPU, whichever side is faster.
+        engine.options.device = Device::Gpu;
         ensure!(!engine.gpus.is_empty(), Device, "only shaders are tuned, and the device is the CPU");
         Ok(Tuner { engine, found: Vec::new() })
     }
@@ -73,16 +76,18 @@ impl Tuner {
         progress: impl Fn(usize, f64),
     ) -> Result<Vec<Sweep>> {
         let vocab = self.engine.load(&random_model(format, rows, width)?)?;
-        let part = &vocab.parts.head[0];
-        let (link, head) = part.on_gpu.as_ref().ok_or_else(|| error!(Unsupported, "the table is not on the GPU"))?;
-        let (gpu, mut sweeps) = (&*link.gpu, Vec::new());
+        let part = &vocab.parts().head[0];
+        let head = part.backend.gpu().and_then(|on_gpu| on_gpu.rows.as_ref());
+        let head = head.ok_or_else(|| error!(Unsupported, "the table is not on the GPU"))?;
+        let (gpu, mut sweeps) = (&*self.engine.gpus[0].gpu, Vec::new());
         let mut classes: Vec<_> = batches.iter().map(|&batch| class_of(batch)).collect();
         classes.sort_unstable();
         classes.dedup();
         for batch in classes {
             let hidden = Random::new(2).normals(batch * width);
             let race = Race { gpu, timer: pollster::block_on(Timer::new(gpu))?, head, end: &part.end, hidden };
-            let (sweep, kernels) = pollster::block_on(race.run(batch, |done| progress(batch, done)))?;
+            let run = async || race.run(batch, |done| progress(batch, done)).await;
+            let (sweep, kernels) = pollster::block_on(race.timer.by_one_clock(run))?;
             self.found.push(Winner { format: format.name().into(), width, batch, kernels });
             sweeps.push(sweep);
         }
@@ -108,14 +113,12 @@ struct Race<'a> {
 
 impl Race<'_> {
     fn entrant(&self, kernel: Kernel) -> GpuHead {
-        let mut head = self.head.clone();
-        head.forced = Some(kernel);
-        head
+        GpuHead { kernels: Kernels::by_class(|_| kernel), ..self.head.clone() }
     }
 
     async fn time(&self, kernel: Kernel) -> Result<f64> {
         let head = self.entrant(kernel);
-        Ok(Samples::take(TRIAL_MS, async || self.timer.project(&head, &self.hidden).await).await?.median())
+        Ok(Samples::take(TRIAL_MS, async || projection_ms(&self.timer, &head, &self.hidden).await).await?.median())
     }
 
     async fn check_and_time(&self, kernel: Kernel, logits: &mut [f32]) -> Result<f64> {
@@ -128,7 +131,8 @@ impl Race<'_> {
 
     /// Gives the winner too, and after one that rounds, the best that does not.
     async fn run(&self, batch: usize, progress: impl Fn(f64)) -> Result<(Sweep, Vec<Kernel>)> {
-        let (gpu, table, default) = (self.gpu, self.end.table(), self.head.default_kernel(self.gpu, batch));
+        let (gpu, table, default) =
+            (self.gpu, self.end.table(), Kernel::choose(self.head.profile, self.head.table.decoder, batch));
         let mut kernels = Kernel::candidates(gpu.info.kind, gpu.abilities, table.format(), batch);
         let mut logits = vec![0.0; batch * table.rows()];
         // It goes first, so that the clocks have risen for the others.
@@ -138,7 +142,7 @@ impl Race<'_> {
         for (at, &kernel) in kernels.iter().enumerate() {
             progress(at as f64 / kernels.len() as f64);
             let outcome = survive(self.check_and_time(kernel, &mut logits)).await;
-            gpu.lost.get().map_or(Ok(()), |lost| Err(lost.clone().within(kernel)))?;
+            gpu.loss().map_or(Ok(()), |lost| Err(lost.clone().within(kernel)))?;
             timed.extend(outcome.iter().map(|&ms| (ms, kernel)));
             let error = outcome.as_ref().err().map(ToString::to_string);
             trials.push(Trial { kernel: kernel.to_string(), ms: outcome.ok(), error });

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::ffi::{CStr, CString, c_char};
+use std::mem::MaybeUninit;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::error::{ErrorKind, Result, ensure, error};
@@ -90,24 +91,29 @@ pub(super) unsafe fn array<'a, T>(name: &str, start: *const T, shape: [usize; 2]
     length(name, start, shape).map(|len| if len == 0 { &[] } else { unsafe { std::slice::from_raw_parts(start, len) } })
 }
 
-/// Zeroes an output, which C may have left uninitialised.
-///
+/// Room for results, which C may have left uninitialised. It stays untouched until a call has passed its checks.
+pub(super) struct Output<'a, T>(&'a mut [MaybeUninit<T>]);
+
+impl<'a, T: Copy + bytemuck::Zeroable> Output<'a, T> {
+    /// Zeroes it, for a call that writes in place.
+    pub fn zeroed(self) -> &'a mut [T] {
+        self.0.fill(MaybeUninit::new(T::zeroed()));
+        // SAFETY: every value has just been written.
+        unsafe { self.0.assume_init_mut() }
+    }
+
+    /// Fills it from its start, and leaves zeros after the values.
+    pub fn write(self, values: impl IntoIterator<Item = T>) {
+        self.zeroed().iter_mut().zip(values).for_each(|(slot, value)| *slot = value);
+    }
+}
+
 /// # Safety
 /// Unless null, `start` points to room for `shape`, which nothing else uses during `'a`.
-pub(super) unsafe fn output<'a, T: bytemuck::Zeroable>(
-    name: &str,
-    start: *mut T,
-    shape: [usize; 2],
-) -> Result<&'a mut [T]> {
+pub(super) unsafe fn output<'a, T>(name: &str, start: *mut T, shape: [usize; 2]) -> Result<Output<'a, T>> {
     let len = length(name, start, shape)?;
-    if len == 0 {
-        return Ok(&mut []);
-    }
-    // SAFETY: the pointer is aligned and not null, zeros are a valid `T`, and the rest is the caller's duty.
-    unsafe {
-        start.write_bytes(0, len);
-        Ok(std::slice::from_raw_parts_mut(start, len))
-    }
+    // SAFETY: the pointer is aligned and not null, and the rest is the caller's duty.
+    Ok(Output(if len == 0 { &mut [] } else { unsafe { std::slice::from_raw_parts_mut(start.cast(), len) } }))
 }
 
 /// # Safety

@@ -113,7 +113,7 @@ pub unsafe extern "C" fn bookend_sample(
         // SAFETY: the header's rules for arrays.
         let (hidden, token) =
             unsafe { (array("hidden", hidden, [1, vocab.model().width()])?, output("token", token, [1, 1])?) };
-        vocab.sample(hidden, sampler).map(|drawn| token[0] = drawn)
+        vocab.sample(hidden, sampler).map(|drawn| token.write([drawn]))
     })
 }
 
@@ -142,10 +142,9 @@ pub unsafe extern "C" fn bookend_candidates(
             )
         };
         let candidates = vocab.candidates(hidden, sampler.map_or(&plain, |sampler| &sampler.0), count)?.concat();
-        for ((id, log_prob), candidate) in ids.iter_mut().zip(log_probs).zip(&candidates) {
-            (*id, *log_prob) = (candidate.id, candidate.log_prob);
-        }
-        found[0] = candidates.len();
+        ids.write(candidates.iter().map(|candidate| candidate.id));
+        log_probs.write(candidates.iter().map(|candidate| candidate.log_prob));
+        found.write([candidates.len()]);
         Ok(())
     })
 }
@@ -166,6 +165,6 @@ pub unsafe extern "C" fn bookend_log_probs(
             let hidden = array("hidden", hidden, [count, vocab.model().width()])?;
             (hidden, array("tokens", tokens, [count, 1])?, output("log_probs", log_probs, [count, 1])?)
         };
-        vocab.log_probs(hidden, tokens).map(|found| out.copy_from_slice(&found))
+        vocab.log_probs(hidden, tokens).map(|found| out.write(found))
     })
 }

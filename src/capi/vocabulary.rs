@@ -34,7 +34,7 @@ pub extern "C" fn bookend_options_free(options: Option<Box<BookendOptions>>) {
 /// Sets an option by the name of the command's flag:
 ///
 /// - "device": auto, cpu, gpu, an index or part of a name
-/// - "placement": shared, device, host or sketch
+/// - "placement": auto, shared, device, host or sketch
 /// - "compress": a format, such as q8_0
 /// - "exact": true or false
 /// - "threads", "token-count", "sketch-bits", and "gpu-budget" in bytes: a number
@@ -53,11 +53,12 @@ pub unsafe extern "C" fn bookend_options_set(
         let count = || number().map(|number| usize::try_from(number).unwrap_or(usize::MAX));
         match name {
             "device" => options.engine = engine.device(value.parse().unwrap_or(Device::Auto)),
+            "placement" if value == "auto" => (options.engine.embedding, options.engine.head) = (None, None),
             "placement" => {
                 let tier = [Tier::Shared, Tier::Device, Tier::Host, Tier::Sketch]
                     .into_iter()
                     .find(|tier| tier.to_string() == value);
-                options.engine = engine.placement(tier.ok_or_else(|| wrong("shared, device, host or sketch"))?);
+                options.engine = engine.placement(tier.ok_or_else(|| wrong("auto, shared, device, host or sketch"))?);
             }
             "compress" => options.loader = options.loader.clone().compress(value.parse()?),
             "exact" => {
@@ -143,7 +144,10 @@ pub unsafe extern "C" fn bookend_embed(
     guarded(|| {
         let vocab = &given("vocabulary", vocabulary)?.0;
         // SAFETY: the header's rules for arrays.
-        unsafe { vocab.embed(array("ids", ids, [count, 1])?, output("rows", rows, [count, vocab.model().width()])?) }
+        let (ids, rows) =
+            unsafe { (array("ids", ids, [count, 1])?, output("rows", rows, [count, vocab.model().width()])?) };
+        vocab.check_ids(ids)?;
+        vocab.embed(ids, rows.zeroed())
     })
 }
 
@@ -159,6 +163,9 @@ pub unsafe extern "C" fn bookend_project(
         let vocab = &given("vocabulary", vocabulary)?.0;
         let (width, rows) = (vocab.model().width(), vocab.model().rows());
         // SAFETY: the header's rules for arrays.
-        unsafe { vocab.project(array("hidden", hidden, [batch, width])?, output("logits", logits, [batch, rows])?) }
+        let (hidden, logits) =
+            unsafe { (array("hidden", hidden, [batch, width])?, output("logits", logits, [batch, rows])?) };
+        vocab.check_hidden(hidden)?;
+        vocab.project(hidden, logits.zeroed())
     })
 }

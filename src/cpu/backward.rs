@@ -1,4 +1,4 @@
-//! Adding tokens' gradients to their rows. `shaders/sum_rows.wgsl` is the twin.
+//! Adding tokens' gradients to their rows. `shaders/train/sum_rows.wgsl` is the twin.
 //!
 //! Threads share the columns, and each goes through the tokens in order. So the sums are those of the plain loop.
 
@@ -8,20 +8,9 @@ use super::Cpu;
 use super::dot::CACHE_LINE;
 use super::gather::{SIDE_BY_SIDE, TASK_WEIGHTS};
 use super::threads::{Grain, take};
-use crate::lookup::{Grid, SKIPPED, cut};
+use crate::lookup::{SKIPPED, Terms};
+use crate::ranges::cut;
 use crate::simd::{GROUP, LANES, Simd, unroll, vectorised, with_simd};
-
-/// The gradients of some tokens' vectors, and the rows that each goes to.
-#[derive(Clone, Copy)]
-pub(crate) struct Terms<'a> {
-    pub gradients: &'a [f32],
-    pub grid: Grid,
-    /// For each row of each token, the sum that it belongs to, or [`SKIPPED`].
-    pub slots: &'a [u32],
-    pub ways: usize,
-    /// If a token is the product of two rows, those rows, token by token. Each one's gradient is times the other.
-    pub factors: Option<&'a [f32]>,
-}
 
 impl Cpu {
     /// Adds each term to its row of `sums`.

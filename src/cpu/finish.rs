@@ -1,4 +1,4 @@
-//! From dot products to final logits. `shaders/finish.wgsl` is the twin.
+//! From dot products to final logits. `shaders/project/finish.wgsl` is the twin.
 
 use crate::table::Head;
 

@@ -6,7 +6,8 @@ use super::dot::CACHE_LINE;
 use super::threads::{Grain, Threads, take};
 use super::turn::turn;
 use crate::format::Format;
-use crate::lookup::{Bags, Grid, cut};
+use crate::lookup::{Bags, Grid};
+use crate::ranges::cut;
 use crate::simd::{GROUP, LANES, Simd, to_bf16, vectorised};
 use crate::table::{Embedding, Rows};
 

@@ -26,12 +26,10 @@ mod tile_floats;
 mod turn;
 mod update;
 
-pub(crate) use backward::Terms;
 pub(crate) use gather::Source;
 pub(crate) use sample::states_at_once;
 pub(crate) use sift::{Sift, Sifted};
 pub(crate) use threads::Threads;
-pub(crate) use update::Step;
 
 use crate::lookup::{Bags, Grid};
 use crate::simd::{Isa, with_simd};

@@ -1,7 +1,5 @@
 //! Answering sampling requests: a projection of the allowed rows into scratch memory, and the selection there.
 
-use std::ops::Range;
-
 use super::scratch::at_least;
 use super::threads::{Grain, take};
 use super::{Cpu, project};
@@ -20,32 +18,23 @@ pub(crate) fn states_at_once(rows: usize) -> usize {
 }
 
 impl Cpu {
-    /// Answers a request for each state among `ids`, which the head holds. Returns the number of rows read.
-    pub fn sample(
+    /// Answers a request for each state, by a full scan. `allowed` starts at the head's first row and is not empty, and
+    /// [`states_at_once`] bounds `requests`.
+    pub fn scan(
         &self,
-        (head, ids): (&Head, Range<usize>),
+        head: &Head,
         hidden: &[f32],
+        allowed: &Allowed,
         requests: &[Request<'_>],
         exact: bool,
-        found: &mut Vec<Found>,
-    ) -> u64 {
+    ) -> Vec<Found> {
         let scratch = &mut self.scratch().memory;
-        let (slab, mut rows_read) = (states_at_once(ids.len()), 0);
-        for (hidden, requests) in hidden.chunks(slab * head.table().width()).zip(requests.chunks(slab)) {
-            let allowed = Allowed::new(ids.clone(), requests);
-            if allowed.count == 0 {
-                found.extend(requests.iter().map(|_| Found::default()));
-                continue;
-            }
-            allowed.list(&mut scratch.ids);
-            let scores = at_least(&mut scratch.values, requests.len() * allowed.count);
-            let mut scores: Vec<_> = scores.chunks_exact_mut(allowed.count).collect();
-            let list = allowed.mask.is_some().then_some(&scratch.ids[..]);
-            self.project_rows((head, list), hidden, &mut scores, exact);
-            found.extend(self.select(&scratch.ids, &mut scores, requests, requests.len() == 1));
-            rows_read += allowed.count as u64;
-        }
-        rows_read
+        allowed.list(&mut scratch.ids);
+        let scores = at_least(&mut scratch.values, requests.len() * allowed.count);
+        let mut scores: Vec<_> = scores.chunks_exact_mut(allowed.count).collect();
+        let list = allowed.mask.is_some().then_some(&scratch.ids[..]);
+        self.project_rows((head, list), hidden, &mut scores, exact);
+        self.select(&scratch.ids, &mut scores, requests, requests.len() == 1)
     }
 
     /// Answers requests from the logits of `ids`, which it changes. If `masked`, they are all allowed.
@@ -69,7 +58,7 @@ impl Cpu {
     }
 }
 
-/// From logits to scores. `shaders/adjust.wgsl` is the twin.
+/// From logits to scores. `shaders/sample/scores.wgsl` is the twin.
 pub(super) fn adjust(ids: &[u32], scores: &mut [f32], request: &Request<'_>, masked: bool) {
     let (Some(&first), Some(&last)) = (ids.first(), ids.last()) else { return };
     for each in request.adjustments_in(first as usize..last as usize + 1) {

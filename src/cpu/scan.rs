@@ -1,4 +1,4 @@
-//! From a sketch to a guess and an upper bound for each logit. `shaders/scan.wgsl` is the twin.
+//! From a sketch to a guess and an upper bound for each logit. `shaders/screen/scan.wgsl` is the twin.
 
 use bytemuck::must_cast;
 

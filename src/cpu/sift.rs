@@ -1,5 +1,5 @@
 //! Answering a request from bounds on the logits, by scoring exactly only the rows that could matter.
-//! `shaders/rescore.wgsl` is the twin.
+//! `shaders/screen/rescore.wgsl` is the twin.
 
 use std::ops::Range;
 
@@ -7,8 +7,8 @@ use super::Cpu;
 use super::sample::adjust;
 use super::scratch::{Scratch, at_least};
 use super::threads::{Grain, take};
-use crate::sample::{Allowed, Found, Request, Scores};
-use crate::screen::{BLOCK, Goal};
+use crate::sample::{Allowed, Found, Goal, Request, Scores};
+use crate::screen::BLOCK;
 use crate::simd::{Simd, vectorised, with_simd};
 use crate::table::Head;
 

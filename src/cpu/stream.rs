@@ -8,7 +8,7 @@ use std::array::from_fn;
 use std::ops::Range;
 
 use super::dot::{Ahead, CACHE_LINE, Dot};
-use crate::lookup::cut;
+use crate::ranges::cut;
 use crate::simd::Simd;
 use crate::table::Rows;
 

@@ -38,7 +38,7 @@ impl Threads {
             return Ok(Threads::Caller);
         }
         let pool = ThreadPoolBuilder::new().num_threads(count - 1).thread_name(|i| format!("bookend-{i}")).build();
-        pool.map(Threads::Own).map_err(|cause| error!(Device, "could not start {count} threads: {cause}"))
+        pool.map(Threads::Own).map_err(|cause| error!(Device, "could not start {count} threads").because(cause))
     }
 
     pub fn count(&self) -> usize {

@@ -8,7 +8,7 @@ use std::ops::Range;
 use bytemuck::{Pod, Zeroable};
 
 use super::dot::CACHE_LINE;
-use crate::lookup::cut;
+use crate::ranges::cut;
 use crate::simd::{LANES, LINE, Line, Registers, Simd, vectorised};
 use crate::table::Rows;
 

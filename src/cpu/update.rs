@@ -1,18 +1,10 @@
-//! An optimiser's step on some rows. `shaders/sgd.wgsl` and `adam.wgsl` are the twins.
+//! An optimiser's step on some rows. `shaders/train/sgd.wgsl` and `adam.wgsl` are the twins.
 
 use super::Cpu;
 use super::gather::TASK_WEIGHTS;
 use super::threads::{Grain, take};
+use crate::lookup::Step;
 use crate::simd::{Simd, vectorised, with_simd};
-
-/// One step's numbers.
-#[derive(Clone, Copy)]
-pub(crate) struct Step {
-    /// The learning rate, and for Adam with its corrections for bias.
-    pub size: f32,
-    /// For Adam, one less each beta, and epsilon.
-    pub adam: Option<[f32; 3]>,
-}
 
 impl Cpu {
     /// Each of `rows` is its weights and, for Adam, its two moments one after the other.

@@ -1,10 +1,12 @@
 //! A gather over a vocabulary's parts, into host memory.
 
+use super::backend::EmbeddingOnGpu;
 use super::parts::{EmbeddingPart, Parts};
 use super::together::Job;
 use crate::cpu::{Cpu, Source};
 use crate::error::Result;
-use crate::lookup::{Bags, Grid, Groups, STAGED_VALUES, cut};
+use crate::lookup::{Bags, Grid, Groups, STAGED_VALUES};
+use crate::ranges::cut;
 
 /// By default, distinct rows are gathered once where they come back from a GPU, and at most this share are distinct.
 const DISTINCT_SHARE: f32 = 0.5;
@@ -20,31 +22,20 @@ struct Gather<'a> {
 }
 
 impl EmbeddingPart {
-    fn uses_gpu(&self) -> bool {
-        !self.prefers_cpu && self.on_gpu.as_ref().is_some_and(|(link, _)| link.fault().is_none())
-    }
-
-    fn can_gather(&self, bags: Bags<'_>) -> bool {
-        #[cfg(feature = "gpu")]
-        if let Some((_, end)) = self.on_gpu.as_ref().filter(|_| self.uses_gpu()) {
-            return end.can_gather(bags);
-        }
-        _ = bags;
-        true
+    /// Its GPU, if that serves rows that are wanted on the host.
+    fn serving_gpu(&self) -> Option<&EmbeddingOnGpu> {
+        self.backend.gpu().filter(|gpu| !self.prefers_cpu && gpu.works())
     }
 }
 
 impl Job for Gather<'_> {
     fn has_gpu(&self) -> bool {
-        self.part.uses_gpu()
+        self.part.serving_gpu().is_some()
     }
 
-    async fn on_gpu(&mut self) -> bool {
-        #[cfg(feature = "gpu")]
-        if let Some((link, end)) = &self.part.on_gpu {
-            return link.kept(end.gather(&link.gpu, self.bags, self.grid, self.out).await).is_some();
-        }
-        false
+    async fn on_gpu(&mut self) -> Result<bool> {
+        let Some(gpu) = self.part.serving_gpu() else { return Ok(false) };
+        gpu.gather(self.bags, self.grid, self.out).await
     }
 
     fn on_cpu(&mut self) {
@@ -56,8 +47,8 @@ impl Parts {
     /// The model has an embedding, and `out` holds `grid`.
     pub async fn gather(&self, bags: Bags<'_>, grid: Grid, out: &mut [u8], deduplicate: Option<bool>) -> Result<()> {
         let (cpu, part) = (&*self.cpu, &self.embedding[0]);
-        let is_direct = self.embedding.len() == 1 && part.can_gather(bags);
-        let could_save = part.uses_gpu() && bags.ids.len() * grid.width > SAVED_VALUES;
+        let is_direct = self.embedding.len() == 1 && part.serving_gpu().is_none_or(|gpu| gpu.is_direct(bags));
+        let could_save = part.serving_gpu().is_some() && bags.ids.len() * grid.width > SAVED_VALUES;
         if is_direct && !deduplicate.unwrap_or(could_save) {
             return self.run(&mut [Gather { cpu, part, bags, grid, out }]).await;
         }

@@ -1,12 +1,9 @@
 //! The public face: picks a device, loads tables on to it, and falls back to the CPU.
 
+pub(crate) mod backend;
+mod background;
 mod counters;
 mod gather;
-#[cfg(feature = "gpu")]
-pub mod interop;
-mod link;
-#[cfg(feature = "gpu")]
-mod load;
 mod options;
 mod parts;
 mod sampling;
@@ -17,23 +14,22 @@ mod train;
 mod vocabulary;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
+use backend::{Adapter, Links, OpenGpu};
 pub use counters::Counters;
 pub use options::{Options, Precision};
 use parts::{EmbeddingPart, HeadPart, Parts};
 use together::Waiters;
 pub use train::{Optimizer, SparseGradient, TrainableTable};
+use vocabulary::Loaded;
 pub use vocabulary::Vocabulary;
-#[cfg(all(feature = "web", target_family = "wasm"))]
-pub(crate) use vocabulary::check_hidden;
 
 use crate::cpu::{Cpu, Threads};
 use crate::device::{Device, DeviceInfo, DeviceKind};
-use crate::error::{Result, ensure};
-#[cfg(feature = "gpu")]
-use crate::gpu::{Gpu, tuning::Kernel, winners};
+use crate::error::{ErrorKind, Result, ensure};
 use crate::model::Model;
-use crate::placement::{self, Offer, Placement, Tables, Tier};
+use crate::placement::{self, Offer, Placement, Race, Tables, Tier, Wishes};
 use crate::simd::Isa;
 
 /// The devices that bookend can run on, in order of preference. The CPU is always among them.
@@ -63,24 +59,17 @@ fn cpu_info(isa: Isa) -> DeviceInfo {
 
 struct Survey {
     devices: Vec<DeviceInfo>,
-    /// For each device.
-    #[cfg(feature = "gpu")]
-    adapters: Vec<Option<wgpu::Adapter>>,
+    /// For each device but the CPU.
+    adapters: Vec<Option<Adapter>>,
 }
 
 impl Survey {
-    #[cfg(feature = "gpu")]
     async fn take(with_gpus: bool) -> Self {
-        let adapters = if with_gpus { crate::gpu::adapters().await } else { Vec::new() };
+        let adapters = if with_gpus { backend::adapters().await } else { Vec::new() };
         let mut all: Vec<_> = adapters.into_iter().map(|(info, adapter)| (info, Some(adapter))).collect();
         all.insert(all.partition_point(|(info, _)| info.kind < DeviceKind::Cpu), (cpu_info(Isa::best()), None));
         let (devices, adapters) = all.into_iter().unzip();
         Survey { devices, adapters }
-    }
-
-    #[cfg(not(feature = "gpu"))]
-    async fn take(_with_gpus: bool) -> Self {
-        Survey { devices: vec![cpu_info(Isa::best())] }
     }
 }
 
@@ -89,9 +78,10 @@ impl Survey {
 pub struct Engine {
     pub(crate) cpu: Arc<Cpu>,
     waiters: Arc<Waiters>,
-    #[cfg(feature = "gpu")]
-    pub(crate) gpus: Vec<Arc<Gpu>>,
+    pub(crate) gpus: Vec<OpenGpu>,
     pub(crate) options: Options,
+    /// Whether the app has taken its GPU, to record calls on.
+    has_lent_gpu: Arc<AtomicBool>,
     reasons: Vec<String>,
     setbacks: Vec<String>,
 }
@@ -127,32 +117,22 @@ impl Engine {
             );
             return Ok(engine);
         }
-        #[cfg(feature = "gpu")]
         engine.open(&survey, Some(first)).await?;
         Ok(engine)
     }
 
     /// Opens the chosen adapter, and those to spill to.
-    #[cfg(feature = "gpu")]
     async fn open(&mut self, survey: &Survey, first: Option<usize>) -> Result<()> {
         let others = self.options.spill_to.iter().map(|device| Ok(placement::choose(&survey.devices, device)?.0));
-        let chosen = first.map(Ok).into_iter().chain(others).collect::<Result<Vec<_>>>()?;
-        for (info, adapter) in
-            chosen.into_iter().filter_map(|at| Some((&survey.devices[at], survey.adapters[at].as_ref()?)))
-        {
-            let winners = self.winners(info);
-            let won =
-                winners.iter().flat_map(|winner| &winner.kernels).any(|kernel| matches!(kernel, Kernel::Matrices(_)));
-            match Gpu::open(adapter, self.options.max_binding, won || self.options.tunes).await {
-                Ok(mut gpu) => {
-                    gpu.winners = winners;
-                    self.gpus.push(Arc::new(gpu));
-                }
-                Err(error) if self.options.device != Device::Auto || error.kind() == crate::ErrorKind::Input => {
+        for chosen in first.map(Ok).into_iter().chain(others).collect::<Result<Vec<_>>>()? {
+            let Some(adapter) = &survey.adapters[chosen] else { continue };
+            match OpenGpu::open(adapter, &survey.devices[chosen], &self.options).await {
+                Ok(gpu) => self.gpus.push(gpu),
+                Err(error) if self.options.device != Device::Auto || error.kind() == ErrorKind::Input => {
                     return Err(error);
                 }
                 Err(error) => {
-                    let setback = format!("a GPU is left out, as it would not open: {error}");
+                    let setback = format!("a GPU is left out, as it does not work: {error}");
                     log::warn!("{setback}");
                     self.reasons = vec![setback.clone()];
                     self.setbacks.push(setback);
@@ -162,21 +142,6 @@ impl Engine {
         Ok(())
     }
 
-    #[cfg(feature = "gpu")]
-    fn winners(&self, adapter: &DeviceInfo) -> Vec<winners::Winner> {
-        if self.options.untuned { Vec::new() } else { winners::load(adapter) }
-    }
-
-    /// An engine on a device that is open already.
-    #[cfg(feature = "gpu")]
-    pub(crate) fn on_gpu(mut gpu: Gpu, options: Options) -> Result<Self> {
-        let mut engine = Engine::on_cpu(options.device(Device::Gpu))?;
-        gpu.winners = engine.winners(&gpu.info);
-        engine.gpus.push(Arc::new(gpu));
-        engine.options.records = true;
-        Ok(engine)
-    }
-
     fn on_cpu(options: Options) -> Result<Self> {
         options.check()?;
         let threads =
@@ -184,50 +149,53 @@ impl Engine {
         Ok(Engine {
             cpu: Arc::new(Cpu::new(Isa::best(), threads)),
             waiters: Arc::default(),
-            #[cfg(feature = "gpu")]
             gpus: Vec::new(),
             options,
+            has_lent_gpu: Arc::default(),
             reasons: Vec::new(),
             setbacks: Vec::new(),
         })
     }
 
-    /// The device that this engine prefers.
+    /// The same devices, under other options.
+    pub(crate) fn with_options(&self, change: impl FnOnce(Options) -> Options) -> Engine {
+        Engine { options: change(self.options.clone()), ..self.clone() }
+    }
+
+    /// The device that this engine prefers. With [`Device::Auto`], a model may still be faster on the CPU.
     pub fn device(&self) -> DeviceInfo {
-        self.offers().into_iter().next().map_or_else(|| cpu_info(self.cpu.isa), |offer| offer.info)
+        self.gpus.first().map_or_else(|| cpu_info(self.cpu.isa), |gpu| gpu.info().clone())
     }
 
     pub(crate) fn is_tuned(&self) -> bool {
-        #[cfg(feature = "gpu")]
-        return self.gpus.iter().any(|gpu| !gpu.winners.is_empty());
-        #[cfg(not(feature = "gpu"))]
-        false
+        self.gpus.iter().any(OpenGpu::is_tuned)
     }
 
     fn offers(&self) -> Vec<Offer> {
-        #[cfg(feature = "gpu")]
-        return self.gpus.iter().map(|gpu| Offer { info: gpu.info.clone(), budget: self.options.gpu_budget }).collect();
-        #[cfg(not(feature = "gpu"))]
-        Vec::new()
+        self.gpus.iter().map(|gpu| gpu.offer(self.options.gpu_budget)).collect()
+    }
+
+    fn wishes(&self) -> Wishes {
+        let wishes = self.options.wishes();
+        Wishes { chose_gpu: wishes.chose_gpu || self.has_lent_gpu.load(Ordering::Relaxed), ..wishes }
     }
 
     /// Where a model would go, without loading it. A load may still step down from this.
     ///
+    /// With [`Device::Auto`] and a GPU, it races that against the CPU on some of the head's rows, unless it remembers
+    /// the times.
+    ///
     /// # Errors
     /// If a placement that was asked for cannot be had.
     pub fn plan(&self, model: &Model) -> Result<Placement> {
-        self.plan_on(&self.offers(), model)
+        self.plan_on(&self.offers(), model, backend::race(self, model))
     }
 
-    fn plan_on(&self, offers: &[Offer], model: &Model) -> Result<Placement> {
+    fn plan_on(&self, offers: &[Offer], model: &Model, race: Option<Race>) -> Result<Placement> {
         let tables = Tables::new(model.embedding().ok(), model.head().ok(), self.options.screening());
-        let wishes = self.options.wishes();
-        #[cfg(feature = "gpu")]
-        let wishes = {
-            let fits = |(gpu, head): (&Arc<Gpu>, _)| crate::gpu::screen::GpuSketch::check_fits(gpu, head).is_ok();
-            placement::Wishes { can_screen: self.gpus.first().zip(model.head().ok()).is_some_and(fits), ..wishes }
-        };
-        let plan = placement::plan(&cpu_info(self.cpu.isa), offers, &tables, wishes)?;
+        let can_screen = self.gpus.first().zip(model.head().ok()).is_some_and(|(gpu, head)| gpu.can_screen(head));
+        let plan =
+            placement::plan(&cpu_info(self.cpu.isa), offers, &tables, Wishes { can_screen, race, ..self.wishes() })?;
         Ok(Placement {
             reasons: [self.reasons.clone(), plan.reasons].concat(),
             setbacks: self.setbacks.clone(),
@@ -235,10 +203,12 @@ impl Engine {
         })
     }
 
-    /// Makes a model's tables ready to use. Only rows that go to a GPU's own memory, or into a sketch, are read.
+    /// Makes a model's tables ready to use. A GPU serves them only after its pipelines have given the right
+    /// answers for a few of their rows.
     ///
     /// Where a driver refuses to share a table or runs out of memory, the load steps down, and
-    /// [`Placement::setbacks`] says how.
+    /// [`Placement::setbacks`] says how. With [`Device::Auto`], it does not wait for a slow shader compiler: the CPU
+    /// answers until that is done, and dropping the vocabulary waits for it.
     ///
     /// # Errors
     /// If a placement that was asked for cannot be had, or a GPU that was asked for fails in any other way. With
@@ -253,14 +223,12 @@ impl Engine {
     /// # Errors
     /// As for `Engine::load`.
     pub async fn load_async(&self, model: &Model) -> Result<Vocabulary> {
-        let (parts, placement) = self.parts(model).await?;
-        Ok(Vocabulary {
-            model: model.clone(),
-            parts: Arc::new(parts),
-            precision: if self.options.is_exact() { Precision::Exact } else { self.options.precision },
-            deduplicate: self.options.deduplicate,
-            placement: Arc::new(placement),
-        })
+        let loading = match self.gpus.is_empty() {
+            true => self.load_on_cpu(model)?.into(),
+            false => backend::load(self, model).await?,
+        };
+        let precision = if self.options.is_exact() { Precision::Exact } else { self.options.precision };
+        Ok(Vocabulary { loading, precision, deduplicate: self.options.deduplicate })
     }
 
     fn no_parts(&self) -> Parts {
@@ -269,24 +237,18 @@ impl Engine {
             waiters: self.waiters.clone(),
             embedding: Vec::new(),
             head: Vec::new(),
-            links: Vec::new(),
+            links: Links::default(),
             counters: Default::default(),
             screens: self.options.screening().is_some(),
-            #[cfg(feature = "gpu")]
-            row_cache: None,
         }
     }
 
-    async fn parts(&self, model: &Model) -> Result<(Parts, Placement)> {
-        #[cfg(feature = "gpu")]
-        if !self.gpus.is_empty() {
-            return self.load_on_gpus(model).await;
-        }
-        let (mut parts, plan) = (self.no_parts(), self.plan(model)?);
+    fn load_on_cpu(&self, model: &Model) -> Result<Loaded> {
+        let (mut parts, plan) = (self.no_parts(), self.plan_on(&[], model, None)?);
         parts.embedding.extend(model.embedding().cloned().map(EmbeddingPart::on_cpu));
         parts.head.extend(model.head().cloned().map(HeadPart::on_cpu));
         parts.sketch_on_host(plan.sketch_bits)?;
-        Ok((parts, plan))
+        Ok(Loaded { model: model.clone(), parts: Arc::new(parts), placement: Arc::new(plan) })
     }
 }
 

@@ -5,8 +5,7 @@ use std::sync::Arc;
 use crate::device::Device;
 use crate::error::{Result, ensure};
 use crate::placement::{Tier, Wishes};
-use crate::sample::Sampling;
-use crate::screen::Goal;
+use crate::sample::{Goal, Sampling};
 
 const ROW_CACHE: u64 = 16 << 20;
 
@@ -37,7 +36,6 @@ pub struct Options {
     pub(crate) threads: Option<usize>,
     pub(crate) pool: Option<Arc<rayon::ThreadPool>>,
     pub(crate) precision: Precision,
-    #[cfg_attr(not(feature = "gpu"), allow(dead_code))]
     pub(crate) max_binding: Option<u64>,
     pub(crate) gpu_budget: Option<u64>,
     pub(crate) spill_to: Vec<Device>,
@@ -47,10 +45,8 @@ pub struct Options {
     /// The device is the app's own.
     pub(crate) records: bool,
     /// Whether stored tuning is left unread.
-    #[cfg_attr(not(feature = "gpu"), allow(dead_code))]
     pub(crate) untuned: bool,
     /// Whether GPUs open with all that any kernel needs.
-    #[cfg_attr(not(feature = "gpu"), allow(dead_code))]
     pub(crate) tunes: bool,
     batch: usize,
     row_cache: Option<u64>,
@@ -130,7 +126,8 @@ impl Options {
     }
 
     /// Limits the bytes of a vocabulary that each GPU holds or reads in place. The rows past that go to the next
-    /// device, and the CPU last. The default is half of a discrete card's memory, and no limit elsewhere.
+    /// device, and the CPU last. The default is half of a discrete card's memory, or on Metal of the
+    /// recommended working set, and no limit elsewhere.
     pub fn gpu_budget(self, bytes: u64) -> Self {
         Options { gpu_budget: Some(bytes), ..self }
     }
@@ -141,7 +138,8 @@ impl Options {
         self
     }
 
-    /// Tells the planner the usual number of tokens in a projection. The default is 1. Any batch still works.
+    /// Tells the planner the usual number of tokens in a projection. The default is 1. Any batch still
+    /// works. [`Device::Auto`] races the GPU and the CPU at this batch, and a load proves its kernels.
     pub fn expected_batch(self, batch: usize) -> Self {
         Options { batch, ..self }
     }
@@ -159,7 +157,7 @@ impl Options {
     }
 
     /// Says whether GPUs use the kernels that `bookend tune` has stored for their adapter and driver. They do by
-    /// default. With `false`, no file is read.
+    /// default. With `false`, no file is read, and no race of [`Device::Auto`] is remembered.
     pub fn tuning(self, stored: bool) -> Self {
         Options { untuned: !stored, ..self }
     }
@@ -180,6 +178,12 @@ impl Options {
         self.chosen_bits.or(self.suited_bits)
     }
 
+    /// The same, with no sketch and the precision that one implies.
+    pub(crate) fn unscreened(self) -> Self {
+        let precision = if self.is_exact() { Precision::Exact } else { self.precision };
+        Options { suited_bits: None, chosen_bits: None, precision, ..self }
+    }
+
     pub(crate) fn wishes(&self) -> Wishes {
         Wishes {
             embedding: self.embedding.map(|tier| if tier == Tier::Sketch { Tier::Host } else { tier }),
@@ -187,6 +191,7 @@ impl Options {
             chose_gpu: self.device != Device::Auto,
             records: self.records,
             can_screen: true,
+            race: None,
             batch: self.batch.max(1),
             row_cache: self.row_cache.unwrap_or(ROW_CACHE),
         }

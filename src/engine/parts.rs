@@ -4,13 +4,11 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::Counters;
-use super::link::Link;
+use super::backend::{Backend, EmbeddingOnGpu, HeadOnGpu, Links};
 use super::screen::Screen;
 use super::together::{Job, Waiters};
 use crate::cpu::Cpu;
 use crate::error::Result;
-#[cfg(feature = "gpu")]
-use crate::gpu::{GpuEmbedding, GpuHead, RowCache};
 use crate::table::{Embedding, Head, Table};
 
 pub(crate) struct Parts {
@@ -18,32 +16,23 @@ pub(crate) struct Parts {
     pub waiters: Arc<Waiters>,
     pub embedding: Vec<EmbeddingPart>,
     pub head: Vec<HeadPart>,
-    /// One for each of the engine's GPUs. Calls are recorded on the first.
-    pub links: Vec<Arc<Link>>,
+    pub links: Links,
     pub counters: Mutex<Counters>,
     /// Whether screening was asked for.
     pub screens: bool,
-    /// Serves the first GPU the embedding's rows that it lacks.
-    #[cfg(feature = "gpu")]
-    pub row_cache: Option<RowCache>,
 }
-
-/// With no `gpu` feature, no part has one.
-#[cfg(not(feature = "gpu"))]
-type GpuEmbedding = std::convert::Infallible;
-#[cfg(not(feature = "gpu"))]
-type GpuHead = std::convert::Infallible;
 
 pub(crate) struct EmbeddingPart {
     pub end: Embedding,
-    pub on_gpu: Option<(Arc<Link>, Arc<GpuEmbedding>)>,
+    pub backend: Backend<EmbeddingOnGpu>,
     /// Whether rows that are wanted on the host are gathered there, though a GPU could.
     pub prefers_cpu: bool,
 }
 
 pub(crate) struct HeadPart {
     pub end: Head,
-    pub on_gpu: Option<(Arc<Link>, GpuHead)>,
+    /// A GPU has its rows, its sketch or both.
+    pub backend: Backend<HeadOnGpu>,
     pub screen: Option<Screen>,
 }
 
@@ -52,35 +41,29 @@ pub(super) fn bytes_of_rows(head: &Head, rows: usize) -> u64 {
     (u128::from(head.table().size()) * rows as u128 / head.table().rows() as u128) as u64
 }
 
+/// A head's ids that are no padding.
+pub(crate) fn token_ids(head: &Head) -> Range<usize> {
+    head.ids().start..head.ids().end.min(head.tokens())
+}
+
 impl EmbeddingPart {
     pub fn on_cpu(end: Embedding) -> Self {
-        EmbeddingPart { end, on_gpu: None, prefers_cpu: true }
+        EmbeddingPart { end, backend: Backend::Cpu, prefers_cpu: true }
     }
 }
 
 impl HeadPart {
     pub fn on_cpu(end: Head) -> Self {
-        HeadPart { end, on_gpu: None, screen: None }
+        HeadPart { end, backend: Backend::Cpu, screen: None }
     }
 
-    /// Its ids that are no padding.
     pub fn token_ids(&self) -> Range<usize> {
-        self.end.ids().start..self.end.ids().end.min(self.end.tokens())
+        token_ids(&self.end)
     }
 
-    /// The GPU that has its rows or its sketch.
-    pub(super) fn link(&self) -> Option<&Link> {
-        #[cfg(feature = "gpu")]
-        if let Some((_, sketch)) = self.sketch_on_gpu() {
-            return Some(&sketch.link);
-        }
-        self.on_gpu.as_ref().map(|(link, _)| &**link)
-    }
-
-    #[cfg(feature = "gpu")]
-    pub(super) fn sketch_on_gpu(&self) -> Option<(&Screen, &super::screen::OnGpu)> {
-        let screen = self.screen.as_ref()?;
-        if let super::screen::Sketch::Gpu(sketch) = &screen.sketch { Some((screen, sketch)) } else { None }
+    /// Its GPU, unless that has failed.
+    pub(super) fn working_gpu(&self) -> Option<&HeadOnGpu> {
+        self.backend.gpu().filter(|gpu| gpu.works())
     }
 }
 
@@ -94,15 +77,12 @@ struct Project<'a> {
 
 impl Job for Project<'_> {
     fn has_gpu(&self) -> bool {
-        self.part.on_gpu.as_ref().is_some_and(|(link, _)| link.fault().is_none())
+        self.part.working_gpu().is_some_and(HeadOnGpu::has_rows)
     }
 
-    async fn on_gpu(&mut self) -> bool {
-        #[cfg(feature = "gpu")]
-        if let Some((link, end)) = &self.part.on_gpu {
-            return link.kept(end.project(&link.gpu, self.hidden, &mut self.logits).await).is_some();
-        }
-        false
+    async fn on_gpu(&mut self) -> Result<bool> {
+        let Some(gpu) = self.part.working_gpu() else { return Ok(false) };
+        gpu.project(self.hidden, &mut self.logits).await
     }
 
     fn on_cpu(&mut self) {
@@ -111,61 +91,45 @@ impl Job for Project<'_> {
 }
 
 impl Parts {
-    /// Adds to the counters, and gives their new values.
-    pub(super) fn count(&self, work: Counters) -> Counters {
+    pub(super) fn count(&self, work: Counters) {
         let mut counters = self.counters.lock().unwrap_or_else(PoisonError::into_inner);
         *counters = counters.plus(work);
-        *counters
     }
 
-    /// The work of full scans that read this many rows between them.
+    /// The work so far, with that of the recorded calls that have run.
+    pub(super) fn counters(&self) -> Counters {
+        if let Some((part, gpu)) = self.head.first().and_then(|part| Some((part, part.backend.gpu()?))) {
+            gpu.collect_reports(self, part);
+        }
+        *self.counters.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The work of a full scan that reads this many rows.
     pub(super) fn scanned(&self, head: &Head, states: usize, rows: usize) -> Counters {
-        let (states, bytes_read) = (states as u64, bytes_of_rows(head, rows));
-        Counters {
-            states,
-            bytes_read,
-            fallbacks: if self.screens && rows > 0 { states } else { 0 },
-            ..Default::default()
-        }
-    }
-
-    /// Takes in what the recorded calls that have run say of their screening.
-    pub(super) fn collect_reports(&self) {
-        #[cfg(feature = "gpu")]
-        if let Some((screen, sketch)) = self.head.first().and_then(HeadPart::sketch_on_gpu) {
-            screen.collect(sketch, self);
-        }
+        let states = states as u64;
+        let fallbacks = if self.screens && rows > 0 { states } else { 0 };
+        Counters { states, bytes_read: bytes_of_rows(head, rows), fallbacks, ..Default::default() }
     }
 
     /// Gives each part of the head that no GPU has a share in a sketch on the host.
     pub(super) fn sketch_on_host(&mut self, bits: Option<u32>) -> Result<()> {
-        for (part, bits) in self.head.iter_mut().filter(|part| part.link().is_none()).zip(bits.iter().cycle()) {
-            part.screen = Screen::on_host(&self.cpu, part, *bits as usize)?;
+        let Some(bits) = bits else { return Ok(()) };
+        for part in self.head.iter_mut().filter(|part| part.backend.gpu().is_none()) {
+            part.screen = Screen::on_host(&self.cpu, &part.end, bits as usize)?;
         }
         Ok(())
     }
 
-    /// Fails only where a GPU does, and the host has no rows to take over with.
+    /// Fails only where a GPU does, and the CPU may not take over or has no rows to take over with.
     pub(super) async fn run(&self, jobs: &mut [impl Job]) -> Result<()> {
         let mut tables = self.head.iter().map(|part| part.end.table());
         if tables.all(Table::is_on_host) && self.embedding.iter().all(|part| part.end.table().is_on_host()) {
-            self.waiters.run(self.links.len(), jobs).await;
-            return Ok(());
+            return self.waiters.run(self.links.count(), jobs).await;
         }
         for job in jobs.iter_mut().filter(|job| job.has_gpu()) {
-            job.on_gpu().await;
+            job.on_gpu().await?;
         }
-        self.links.iter().find_map(|link| link.fault()).map_or(Ok(()), |fault| Err(fault.clone()))
-    }
-
-    /// Frees the tables' buffers in a browser. No call may follow.
-    pub fn destroy(&self) {
-        #[cfg(feature = "gpu")]
-        {
-            let embeddings = self.embedding.iter().filter_map(|part| part.on_gpu.as_ref()).map(|(_, end)| &end.table);
-            let heads = self.head.iter().filter_map(|part| part.on_gpu.as_ref()).map(|(_, end)| &end.table);
-            embeddings.chain(heads).for_each(|table| table.destroy());
-        }
+        self.links.fault().map_or(Ok(()), |fault| Err(fault.clone()))
     }
 
     /// The model has a head, and the lengths are right.

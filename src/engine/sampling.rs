@@ -1,12 +1,10 @@
 //! Tokens, candidates and log-probabilities from host memory.
 
 use super::parts::HeadPart;
-use super::search::Search;
-use super::vocabulary::check_hidden;
 use super::{Counters, Precision, Vocabulary};
-use crate::error::{Result, ensure};
+use crate::error::{Error, Result, ensure};
 use crate::lookup::check_ids;
-use crate::sample::{Candidate, Found, Partial, Query, Request, Sampler, Want};
+use crate::sample::{Candidate, Found, Partial, Query, Sampler, Want, plan};
 
 /// The most states whose results are held at once.
 const STATES_AT_ONCE: usize = 256;
@@ -26,6 +24,9 @@ impl Vocabulary {
     blocking! {
         /// Draws the next token from one hidden state, and moves the sampler on a step. The logits stay on the device
         /// that computes them. Padding rows are never drawn.
+        ///
+        /// On a [slice](crate::Model::slice) of a model, this and the calls below know only the slice's ids, as if a mask
+        /// forbade the rest. [`Vocabulary::partial`] gives a slice's share of the whole model's answer.
         ///
         /// ```
         /// # use bookend::*;
@@ -102,7 +103,7 @@ impl Vocabulary {
         sampler: &Sampler,
         count: usize,
     ) -> Result<Vec<Vec<Candidate>>> {
-        check_hidden(hidden, self.model.head()?.table().width())?;
+        self.check_hidden(hidden)?;
         self.answer(hidden, false, |_| (sampler, Query::Candidates(count)), |whole| whole.candidates()).await
     }
 
@@ -126,23 +127,23 @@ impl Vocabulary {
         if let Query::LogProb(id) = query {
             self.check_targets(&[id])?;
         }
-        Ok(self.answer(hidden, true, |_| (sampler, query), Ok).await?.remove(0))
+        Ok(self.answer(hidden, true, |_| (sampler, query), Ok).await?.remove(0).signed_by(sampler))
     }
 
     /// The work so far.
     pub fn counters(&self) -> Counters {
-        self.parts.collect_reports();
-        self.parts.count(Counters::default())
+        let stages = [Some(&self.loading.first), self.loading.later()].into_iter().flatten();
+        stages.map(|stage| stage.parts.counters()).fold(Counters::default(), Counters::plus)
     }
 
     fn check_states(&self, hidden: &[f32], count: usize, of: &str) -> Result<()> {
-        let states = check_hidden(hidden, self.model.head()?.table().width())?;
+        let states = self.check_hidden(hidden)?;
         ensure!(states == count, Input, "there are {states} hidden states for {count} {of}");
         Ok(())
     }
 
     fn check_targets(&self, tokens: &[u32]) -> Result<()> {
-        check_ids(tokens, "head", self.model.head()?.all_rows())
+        check_ids(tokens, "head", self.model().head()?.all_rows())
     }
 
     /// Puts each state's query to all the parts, and finishes their merged results. If `for_ranks`, those still lack
@@ -154,57 +155,33 @@ impl Vocabulary {
         ask: impl Fn(usize) -> (&'a Sampler, Query),
         finish: impl Fn(Partial) -> Result<T>,
     ) -> Result<Vec<T>> {
-        let (head, parts) = (self.model.head()?, &*self.parts);
+        let (head, parts) = (self.model().head()?, self.parts());
         let (width, size) = (head.table().width(), [head.all_rows(), head.tokens()]);
         let all = if for_ranks { 0..head.tokens() } else { head.ids() };
-        let want = |sampler: &Sampler, query: Query| match query {
-            Query::Token if !for_ranks && parts.head.len() == 1 => Want::Draw,
-            _ => query.want(sampler.filters()),
-        };
+        let is_whole = !for_ranks && parts.head.len() == 1;
+        let want = |&(sampler, query): &(&Sampler, Query)| plan::want(query, sampler.filters(), is_whole);
         let (states, mut answers) = (hidden.len() / width, Vec::new());
         while answers.len() < states {
-            let asked: Vec<_> = (answers.len()..states).take(STATES_AT_ONCE).map(&ask).collect();
+            let mut asked: Vec<_> = (answers.len()..states).take(STATES_AT_ONCE).map(&ask).collect();
             // A result that has every row's score is as large as the logits.
-            let are_large = asked.iter().any(|&(sampler, query)| matches!(want(sampler, query), Want::Top(1025..)));
-            let asked = &asked[..if are_large {
-                crate::cpu::states_at_once(4 * head.table().rows()).min(asked.len())
-            } else {
-                asked.len()
-            }];
-            let requests = asked.iter().map(|&(sampler, query)| sampler.request(want(sampler, query), size, 0));
+            if asked.iter().any(|asked| matches!(want(asked), Want::Top(1025..))) {
+                asked.truncate(crate::cpu::states_at_once(4 * head.table().rows()));
+            }
+            let requests = asked.iter().map(|asked| asked.0.request(want(asked), size, 0));
             let requests = requests.collect::<Result<Vec<_>>>()?;
-            let mut found = self.search(&hidden[answers.len() * width..][..asked.len() * width], &requests).await?;
-            for &(sampler, query) in asked {
+            let hidden = &hidden[answers.len() * width..][..asked.len() * width];
+            let mut found = parts.search(hidden, &requests, self.precision == Precision::Exact).await?;
+            for (sampler, query) in asked {
                 let partial = |(part, found): (&HeadPart, &mut std::vec::IntoIter<Found>)| {
                     Partial::new(part.end.ids(), all.clone(), sampler, query, found.next().unwrap_or_default())
                 };
                 let answer = Partial::merge(parts.head.iter().zip(&mut found).map(partial)).and_then(&finish);
                 let state = answers.len();
-                answers.push(
-                    answer.map_err(
-                        |error| if states > 1 { error.within(format_args!("state {state}")) } else { error },
-                    )?,
-                );
+                let name_state =
+                    |error: Error| if states > 1 { error.within(format_args!("state {state}")) } else { error };
+                answers.push(answer.map_err(name_state)?);
             }
         }
         Ok(answers)
-    }
-
-    /// Each part's answers, in order. Parts that are all padding, which come last, give none.
-    async fn search(&self, hidden: &[f32], requests: &[Request<'_>]) -> Result<Vec<std::vec::IntoIter<Found>>> {
-        let (parts, exact) = (&*self.parts, self.precision == Precision::Exact);
-        let mut jobs: Vec<_> =
-            parts.head.iter().filter_map(|part| Search::new(parts, part, hidden, requests, exact)).collect();
-        parts.run(&mut jobs).await?;
-        for job in &mut jobs {
-            if let Some(screen) = &job.part.screen {
-                job.work.bytes_read += screen.adapt(&parts.cpu, job.part).await;
-            }
-        }
-        let states = Counters { states: requests.len() as u64, ..Default::default() };
-        parts.count(jobs.iter().map(|job| job.work).fold(states, Counters::beside));
-        let mut found: Vec<_> = jobs.into_iter().map(|job| job.found.into_iter()).collect();
-        found.resize_with(parts.head.len(), Default::default);
-        Ok(found)
     }
 }

@@ -1,166 +1,161 @@
-//! One part's answers to some requests: by its sketch where that can serve, and otherwise by the full scan.
+//! Carrying out the plan for some requests on each part of the head.
 
 use std::ops::Range;
 
 use super::Counters;
 use super::parts::{HeadPart, Parts};
-use super::screen::{Plan, Route, Screen, Sketch};
+use super::screen::{self, Screen};
 use super::together::Job;
-use crate::cpu::{Sift, Sifted};
-#[cfg(feature = "gpu")]
+use crate::cpu::{self, Sift};
 use crate::error::Result;
-use crate::sample::{Found, Request};
+use crate::sample::plan::{Plan, Screening};
+use crate::sample::{Allowed, Found, Request};
 
-pub(super) struct Search<'a> {
-    parts: &'a Parts,
-    pub part: &'a HeadPart,
-    /// Its ids, less the padding. Not empty.
-    ids: Range<usize>,
+/// One part's share of a call.
+pub(crate) struct Search<'a> {
+    pub(super) parts: &'a Parts,
+    pub(super) part: &'a HeadPart,
+    /// They start at its first, and are neither empty nor padding.
+    pub(super) ids: Range<usize>,
     hidden: &'a [f32],
     requests: &'a [Request<'a>],
     exact: bool,
-    /// The answers so far. The CPU goes on from where a GPU fails.
-    pub found: Vec<Found>,
-    pub work: Counters,
+    /// The answers so far. The CPU goes on from where a GPU stops.
+    found: Vec<Found>,
+    work: Counters,
+}
+
+/// Some states, and their requests.
+#[derive(Clone, Copy)]
+pub(super) struct Batch<'a> {
+    pub hidden: &'a [f32],
+    pub requests: &'a [Request<'a>],
 }
 
 impl<'a> Search<'a> {
-    /// `None` for a part that is all padding.
-    pub fn new(
-        parts: &'a Parts,
-        part: &'a HeadPart,
-        hidden: &'a [f32],
-        requests: &'a [Request<'a>],
-        exact: bool,
-    ) -> Option<Self> {
-        let (ids, found, work) = (part.token_ids(), Vec::new(), Counters::default());
-        (!ids.is_empty()).then_some(Search { parts, part, ids, hidden, requests, exact, found, work })
+    pub(super) fn new(parts: &'a Parts, part: &'a HeadPart, ids: Range<usize>, batch: Batch<'a>, exact: bool) -> Self {
+        let Batch { hidden, requests } = batch;
+        Search { parts, part, ids, hidden, requests, exact, found: Vec::new(), work: Counters::default() }
     }
 
-    /// The next states, up to `most` of them, and their requests.
-    fn next(&self, most: usize) -> (&'a [f32], &'a [Request<'a>]) {
+    /// Up to `most` of the states that have no answer yet.
+    pub(super) fn next(&self, most: usize) -> Batch<'a> {
         let (width, rest) = (self.part.end.table().width(), &self.requests[self.found.len()..]);
         let count = rest.len().min(most);
-        (&self.hidden[self.found.len() * width..][..count * width], &rest[..count])
+        Batch { hidden: &self.hidden[self.found.len() * width..][..count * width], requests: &rest[..count] }
     }
 
-    fn next_sift<'b>(&self, screen: &'b Screen, plan: &'b Plan) -> Sift<'b>
+    pub(super) fn next_sift<'b>(&self, screen: &'b Screen, screening: &'b Screening) -> Sift<'b>
     where
         'a: 'b,
     {
-        let (state, requests) = self.next(1);
-        Sift { head: &screen.head, allowed: &plan.allowed, state, request: &requests[0], goal: plan.goal }
+        let Batch { hidden: state, requests } = self.next(1);
+        Sift { head: &screen.head, allowed: &screening.allowed, state, request: &requests[0], goal: screening.goal }
     }
 
-    /// The plans of the requests that the sketch takes: all or none.
-    fn plans(&self, screen: &Screen) -> Vec<Plan> {
-        match screen.route(self.requests) {
-            Route::Screen(plans) => return plans,
-            Route::Rest => screen.observe_resting(self.hidden),
-            Route::FullScan => {}
+    /// The plan for all those states, on a device that scans this many at once and has that sketch.
+    pub(super) fn plan(&self, states_at_once: usize, screen: Option<&Screen>) -> Plan {
+        let Batch { hidden, requests } = self.next(usize::MAX);
+        let plan = screen::plan(&self.part.end, self.ids.clone(), states_at_once, screen, requests);
+        if let (Plan::Scan { sketch_rests: true, .. }, Some(screen)) = (&plan, screen) {
+            screen.observe_resting(hidden);
         }
-        Vec::new()
+        plan
     }
 
-    fn scan_on_cpu(&mut self, most: usize) -> Counters {
-        let ((hidden, requests), rows) = (self.next(most), (&self.part.end, self.ids.clone()));
-        let rows_read = self.parts.cpu.sample(rows, hidden, requests, self.exact, &mut self.found);
-        self.parts.scanned(&self.part.end, requests.len(), rows_read as usize)
-    }
-
-    /// Finishes the next state. `None` if it was not screened at all.
-    fn finish_sifted(&mut self, outcome: Option<(Sifted, Counters)>) {
-        let work = match outcome {
-            Some((Sifted { found: Some(found), .. }, work)) => {
-                self.found.push(found);
-                work
-            }
-            Some((_, work)) => {
-                self.scan_on_cpu(1);
-                work
-            }
-            None => self.scan_on_cpu(1),
-        };
+    /// Takes the answers of the next states.
+    pub(super) fn accept(&mut self, found: Vec<Found>, work: Counters) {
+        self.found.extend(found);
         self.work = self.work.plus(work);
+    }
+
+    /// The same from a full scan of this many rows.
+    pub(super) fn accept_scanned(&mut self, found: Vec<Found>, rows: usize) {
+        let work = self.parts.scanned(&self.part.end, found.len(), rows);
+        self.accept(found, work);
+    }
+
+    /// The answers of the next states by a full scan on the CPU.
+    pub(super) fn scan_on_cpu(&self, states: usize, allowed: &Allowed) -> Vec<Found> {
+        let Batch { hidden, requests } = self.next(states);
+        if allowed.count == 0 {
+            return vec![Found::default(); states];
+        }
+        self.parts.cpu.scan(&self.part.end, hidden, allowed, requests, self.exact)
+    }
+
+    pub(super) fn is_done(&self) -> bool {
+        self.found.len() == self.requests.len()
+    }
+
+    fn screen_on_cpu(&mut self, screen: &Screen, screening: &Screening) {
+        let scan = || self.scan_on_cpu(1, &screening.allowed);
+        match screen.sift(&self.parts.cpu, &self.next_sift(screen, screening), screening.full_scan) {
+            Some((sifted, work)) => self.accept(sifted.found.map_or_else(scan, |found| vec![found]), work),
+            None => self.accept_scanned(scan(), screening.allowed.count),
+        }
+    }
+
+    /// Lets the part's sketch learn, if it is time.
+    async fn adapt(&mut self) -> Result<()> {
+        let Some(screen) = &self.part.screen else { return Ok(()) };
+        let has_learnt = match self.part.working_gpu() {
+            Some(gpu) => gpu.adapt(&self.parts.cpu, screen).await?,
+            None => screen.adapt_on_host(&self.parts.cpu),
+        };
+        self.work.bytes_read += if has_learnt { screen.head.table().size() } else { 0 };
+        Ok(())
     }
 }
 
 impl Job for Search<'_> {
     fn has_gpu(&self) -> bool {
-        self.part.link().is_some_and(|link| link.fault().is_none())
+        self.part.working_gpu().is_some()
     }
 
-    async fn on_gpu(&mut self) -> bool {
-        #[cfg(feature = "gpu")]
-        if let Some(link) = self.part.link() {
-            link.kept(self.answer_on_gpu().await);
+    async fn on_gpu(&mut self) -> Result<bool> {
+        if let Some(gpu) = self.part.working_gpu() {
+            gpu.search(self).await?;
         }
-        self.found.len() == self.requests.len()
+        Ok(self.is_done())
     }
 
     fn on_cpu(&mut self) {
-        if let Some(screen @ Screen { sketch: Sketch::Host(sketch), .. }) = &self.part.screen {
-            for plan in &self.plans(screen) {
-                self.finish_sifted(screen.sift(&self.parts.cpu, sketch, &self.next_sift(screen, plan), plan.full_scan));
+        let screen = self.part.screen.as_ref().filter(|screen| screen.on_host.is_some());
+        match (self.plan(cpu::states_at_once(self.ids.len()), screen), screen) {
+            (Plan::Screen(screenings), Some(screen)) => {
+                screenings.iter().for_each(|each| self.screen_on_cpu(screen, each))
             }
-        }
-        let work = self.scan_on_cpu(usize::MAX);
-        self.work = self.work.plus(work);
-    }
-}
-
-#[cfg(feature = "gpu")]
-impl Search<'_> {
-    /// If only the sketch is on the GPU, what that does not serve is left for the CPU.
-    async fn answer_on_gpu(&mut self) -> Result<()> {
-        let on_gpu = self.part.on_gpu.as_ref().map(|(link, end)| (&*link.gpu, end));
-        let at_once = on_gpu.and_then(|(gpu, end)| end.states_at_once(gpu, self.ids.len(), self.requests));
-        if let Some(screen @ Screen { sketch: Sketch::Gpu(sketch), .. }) = &self.part.screen
-            && (at_once.is_some() || self.part.end.table().is_on_host())
-        {
-            for plan in &self.plans(screen) {
-                let sift = self.next_sift(screen, plan);
-                // The host also rescores for a head that is more than one submission could scan.
-                if let Some((_, end)) = on_gpu.filter(|_| at_once.is_some()) {
-                    let (found, work) = screen.answer_on_gpu(sketch, end, &sift, plan.full_scan).await?;
-                    self.found.push(found);
-                    self.work = self.work.plus(work);
-                } else {
-                    self.finish_sifted(Some(
-                        screen.sift_from_gpu(&self.parts.cpu, sketch, &sift, plan.full_scan).await?,
-                    ));
+            (Plan::Screen(_), None) => unreachable!("only a sketch is screened"),
+            (Plan::Scan { slabs, .. }, _) => {
+                for slab in slabs {
+                    self.accept_scanned(self.scan_on_cpu(slab.states.len(), &slab.allowed), slab.allowed.count);
                 }
             }
         }
-        let Some((gpu, end)) = on_gpu else { return Ok(()) };
-        let ((hidden, requests), mut found) = (self.next(usize::MAX), Vec::new());
-        let rows_read = match at_once {
-            Some(states) => end.sample(gpu, self.ids.clone(), hidden, requests.chunks(states), &mut found).await?,
-            None => self.select_on_host(gpu, end, &mut found).await?,
-        };
-        self.work = self.work.plus(self.parts.scanned(&self.part.end, requests.len(), rows_read as usize));
-        self.found.extend(found);
-        Ok(())
     }
+}
 
-    /// For a head whose logits for one state are more than a binding or a submission holds.
-    async fn select_on_host(
+impl Parts {
+    /// Each part's answers, in order. Parts that are all padding, which come last, give none.
+    pub(super) async fn search(
         &self,
-        gpu: &crate::gpu::Gpu,
-        end: &crate::gpu::GpuHead,
-        found: &mut Vec<Found>,
-    ) -> Result<u64> {
-        let (table, ids) = (self.part.end.table(), Vec::from_iter(self.ids.start as u32..self.ids.end as u32));
-        let (slab, mut rows_read) = (crate::cpu::states_at_once(table.rows()), 0);
-        let (hidden, requests) = self.next(usize::MAX);
-        for (hidden, requests) in hidden.chunks(slab * table.width()).zip(requests.chunks(slab)) {
-            let mut logits = vec![0.0; requests.len() * table.rows()];
-            let mut logits: Vec<_> = logits.chunks_exact_mut(table.rows()).collect();
-            end.project(gpu, hidden, &mut logits).await?;
-            let mut logits: Vec<_> = logits.into_iter().map(|logits| &mut logits[..ids.len()]).collect();
-            found.extend(self.parts.cpu.select(&ids, &mut logits, requests, false));
-            rows_read += table.rows() as u64;
+        hidden: &[f32],
+        requests: &[Request<'_>],
+        exact: bool,
+    ) -> Result<Vec<std::vec::IntoIter<Found>>> {
+        let with_tokens = self.head.iter().filter(|part| !part.token_ids().is_empty());
+        let batch = Batch { hidden, requests };
+        let mut jobs: Vec<_> =
+            with_tokens.map(|part| Search::new(self, part, part.token_ids(), batch, exact)).collect();
+        self.run(&mut jobs).await?;
+        for job in &mut jobs {
+            job.adapt().await?;
         }
-        Ok(rows_read)
+        let states = Counters { states: requests.len() as u64, ..Default::default() };
+        self.count(jobs.iter().map(|job| job.work).fold(states, Counters::beside));
+        let mut found: Vec<_> = jobs.into_iter().map(|job| job.found.into_iter()).collect();
+        found.resize_with(self.head.len(), Default::default);
+        Ok(found)
     }
 }

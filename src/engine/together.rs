@@ -1,11 +1,13 @@
 //! Running the parts of a call on their devices at the same time, with the CPU behind each GPU.
 
+use crate::error::Result;
+
 /// One part's share of a call.
 pub(super) trait Job: MaybeSend {
     /// Whether it has a GPU that is not known to have failed.
     fn has_gpu(&self) -> bool;
-    /// Whether the GPU did it.
-    async fn on_gpu(&mut self) -> bool;
+    /// Whether the GPU did it. If not, the CPU does. An error ends the call.
+    async fn on_gpu(&mut self) -> Result<bool>;
     fn on_cpu(&mut self);
 }
 
@@ -22,27 +24,33 @@ pub(crate) struct Waiters(std::sync::OnceLock<Option<rayon::ThreadPool>>);
 
 impl Waiters {
     /// Runs every job. CPU work stays on the calling thread, and so on the caller's Rayon pool.
-    pub(super) async fn run<J: Job>(&self, gpus: usize, jobs: &mut [J]) {
+    pub(super) async fn run<J: Job>(&self, gpus: usize, jobs: &mut [J]) -> Result<()> {
         #[cfg(not(target_family = "wasm"))]
         if jobs.len() > 1
             && let Some(pool) = self.pool(gpus)
         {
             let (on_gpus, on_cpu): (Vec<_>, Vec<_>) = jobs.iter_mut().partition(|job| job.has_gpu());
-            let mut on_gpus: Vec<_> = on_gpus.into_iter().map(|job| (job, false)).collect();
+            let mut on_gpus: Vec<_> = on_gpus.into_iter().map(|job| (job, Ok(false))).collect();
             pool.in_place_scope(|scope| {
                 for (job, done) in &mut on_gpus {
                     scope.spawn(|_| *done = pollster::block_on(job.on_gpu()));
                 }
                 on_cpu.into_iter().for_each(Job::on_cpu);
             });
-            return on_gpus.into_iter().filter(|(_, done)| !done).for_each(|(job, _)| job.on_cpu());
+            for (job, done) in on_gpus {
+                if !done? {
+                    job.on_cpu();
+                }
+            }
+            return Ok(());
         }
         _ = gpus;
         for job in jobs {
-            if !(job.has_gpu() && job.on_gpu().await) {
+            if !(job.has_gpu() && job.on_gpu().await?) {
                 job.on_cpu();
             }
         }
+        Ok(())
     }
 
     /// `None` if the system has no threads to spare, and the jobs must take turns.
@@ -84,9 +92,9 @@ mod tests {
             self.gpu.is_some()
         }
 
-        async fn on_gpu(&mut self) -> bool {
+        async fn on_gpu(&mut self) -> crate::Result<bool> {
             self.meet("gpu");
-            self.gpu == Some(true)
+            Ok(self.gpu == Some(true))
         }
 
         fn on_cpu(&mut self) {
@@ -98,7 +106,7 @@ mod tests {
     fn jobs_overlap_and_the_cpu_redoes_what_failed() {
         let started = AtomicUsize::new(0);
         let mut jobs = [Some(true), Some(false), None].map(|gpu| Meeting { started: &started, gpu, ran: Vec::new() });
-        pollster::block_on(Waiters::default().run(2, &mut jobs));
+        pollster::block_on(Waiters::default().run(2, &mut jobs)).unwrap();
         assert_eq!(jobs.map(|job| job.ran), [vec!["gpu"], vec!["gpu", "cpu"], vec!["cpu"]]);
     }
 }

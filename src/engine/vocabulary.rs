@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::Precision;
+use super::background::Background;
 use super::parts::Parts;
 use crate::error::{Error, Result, ensure, error};
 use crate::lookup::{Bags, Grid, Lookup, RowLayout, Value, check_ids};
@@ -12,28 +13,66 @@ use crate::placement::{Placement, Tier};
 /// A model's two ends, ready to run. It is immutable, clones share its tables, and natively it is `Send + Sync`.
 #[derive(Clone)]
 pub struct Vocabulary {
-    pub(crate) model: Model,
-    pub(crate) parts: Arc<Parts>,
+    pub(crate) loading: Loading,
     pub(crate) precision: Precision,
     pub(crate) deduplicate: Option<bool>,
-    pub(crate) placement: Arc<Placement>,
+}
+
+/// A model in one placement.
+#[derive(Clone)]
+pub(crate) struct Loaded {
+    pub model: Model,
+    pub parts: Arc<Parts>,
+    pub placement: Arc<Placement>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Loading {
+    pub first: Loaded,
+    /// What takes over from it, once a slow shader compiler is done.
+    pub later: Option<Arc<Background<Result<Loaded>>>>,
+}
+
+impl From<Loaded> for Loading {
+    fn from(first: Loaded) -> Self {
+        Loading { first, later: None }
+    }
+}
+
+impl Loading {
+    pub fn later(&self) -> Option<&Loaded> {
+        self.later.as_ref()?.outcome()?.as_ref().ok()
+    }
+
+    pub fn current(&self) -> &Loaded {
+        self.later().unwrap_or(&self.first)
+    }
 }
 
 impl Vocabulary {
     /// The model that was loaded.
     pub fn model(&self) -> &Model {
-        &self.model
+        &self.loading.current().model
     }
 
-    /// Where the tables were put, and why.
+    /// Where the tables are, and why. It changes once, if the CPU has stood in while a GPU's shaders compiled.
     pub fn placement(&self) -> &Placement {
-        &self.placement
+        &self.loading.current().placement
+    }
+
+    pub(crate) fn parts(&self) -> &Parts {
+        &self.loading.current().parts
     }
 
     /// The GPU failure, such as a lost device or a lack of memory, since which the CPU has served that GPU's rows in
     /// the calls on host memory.
     pub fn fault(&self) -> Option<&Error> {
-        self.parts.links.iter().find_map(|link| link.fault())
+        self.parts().links.fault()
+    }
+
+    /// Frees the tables' buffers in a browser, which would wait for its garbage collector. No call may follow.
+    pub(crate) fn destroy(&self) {
+        self.parts().links.destroy();
     }
 
     /// Says that these ids will be gathered soon, and returns without waiting.
@@ -45,15 +84,11 @@ impl Vocabulary {
     /// If the model has no embedding, or an id is out of range.
     pub fn prefetch(&self, ids: &[u32]) -> Result<()> {
         self.check_ids(ids)?;
-        #[cfg(feature = "gpu")]
-        if let (Some(cache), Some(link)) = (&self.parts.row_cache, self.parts.links.first())
-            && link.fault().is_none()
-        {
-            let sent = link.gpu.checked_now(|| cache.prefetch(&link.gpu, ids));
-            link.kept(sent.and_then(|sent| if sent { link.gpu.start_writes() } else { Ok(()) }));
+        let Loaded { parts, placement, .. } = self.loading.current();
+        if parts.links.prefetch(ids) {
             return Ok(());
         }
-        let parts = self.parts.embedding.iter().zip(&self.placement.embedding);
+        let parts = parts.embedding.iter().zip(&placement.embedding);
         for (part, _) in parts.filter(|(_, placed)| placed.tier != Tier::Device) {
             let held = part.end.ids();
             let rows = ids.iter().map(|&id| id as usize).filter(|id| held.contains(id));
@@ -63,11 +98,16 @@ impl Vocabulary {
     }
 
     pub(crate) fn check_ids(&self, ids: &[u32]) -> Result<()> {
-        check_ids(ids, "table", self.model.embedding()?.all_rows())
+        check_ids(ids, "table", self.model().embedding()?.all_rows())
+    }
+
+    /// The number of states, if the model has a head and they are whole and finite.
+    pub(crate) fn check_hidden(&self, hidden: &[f32]) -> Result<usize> {
+        check_hidden(hidden, self.model().head()?.table().width())
     }
 
     pub(super) fn check_lookup(&self, lookup: &Lookup) -> Result<()> {
-        let embedding = self.model.embedding()?;
+        let embedding = self.model().embedding()?;
         let is_whole = embedding.table().rows() == embedding.all_rows();
         ensure!(
             is_whole || !lookup.bags().multiplies,
@@ -91,9 +131,10 @@ impl Vocabulary {
     /// # Errors
     /// As for `Vocabulary::embed`.
     pub async fn embed_async(&self, ids: &[u32], rows: &mut [f32]) -> Result<()> {
-        check_output("rows", rows.len(), ids.len(), self.model.embedding()?.table().width())?;
+        check_output("rows", rows.len(), ids.len(), self.model().embedding()?.table().width())?;
         self.check_ids(ids)?;
-        self.gather(Bags::plain(ids), Grid::plain(ids.len(), self.model.width()), bytemuck::cast_slice_mut(rows)).await
+        self.gather(Bags::plain(ids), Grid::plain(ids.len(), self.model().width()), bytemuck::cast_slice_mut(rows))
+            .await
     }
 
     /// Writes each token's vector to `out`, in any [`RowLayout`], as f32, f16 or bf16. Decoding, the embedding scale
@@ -112,12 +153,12 @@ impl Vocabulary {
     /// As for `Vocabulary::embed_into`.
     pub async fn embed_into_async<T: Value>(&self, lookup: &Lookup, layout: RowLayout, out: &mut [T]) -> Result<()> {
         self.check_lookup(lookup)?;
-        let grid = layout.grid(("out", out.len()), T::FORMAT, lookup.tokens(), self.model.width())?;
+        let grid = layout.grid(("out", out.len()), T::FORMAT, lookup.tokens(), self.model().width())?;
         self.gather(lookup.bags(), grid, bytemuck::cast_slice_mut(out)).await
     }
 
     async fn gather(&self, bags: Bags<'_>, grid: Grid, out: &mut [u8]) -> Result<()> {
-        self.parts.gather(bags, grid, out, self.deduplicate).await
+        self.parts().gather(bags, grid, out, self.deduplicate).await
     }
 
     /// Writes the model's final logits, with its scale, bias and soft-cap, to `logits` as `[token][row]`.
@@ -136,15 +177,14 @@ impl Vocabulary {
     /// # Errors
     /// As for `Vocabulary::project`.
     pub async fn project_async(&self, hidden: &[f32], logits: &mut [f32]) -> Result<()> {
-        let head = self.model.head()?;
-        let batch = check_hidden(hidden, head.table().width())?;
+        let head = self.model().head()?;
+        let batch = self.check_hidden(hidden)?;
         check_output("logits", logits.len(), batch, head.table().rows())?;
-        self.parts.project(hidden, logits, self.precision == Precision::Exact).await
+        self.parts().project(hidden, logits, self.precision == Precision::Exact).await
     }
 }
 
-/// The number of states, if they are whole and finite.
-pub(crate) fn check_hidden(hidden: &[f32], width: usize) -> Result<usize> {
+fn check_hidden(hidden: &[f32], width: usize) -> Result<usize> {
     let len = hidden.len();
     ensure!(
         len.is_multiple_of(width),
@@ -178,6 +218,6 @@ fn check_output(name: &str, len: usize, tokens: usize, each: usize) -> Result<()
 
 impl std::fmt::Debug for Vocabulary {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Vocabulary").field("model", &self.model).field("placement", &self.placement).finish()
+        f.debug_struct("Vocabulary").field("model", self.model()).field("placement", self.placement()).finish()
     }
 }

@@ -14,9 +14,12 @@ pub(crate) struct Spec {
     pub dtype: Option<&'static str>,
     /// Overwrites the floats in a block of random bytes, so that its weights are finite and of the order of `size`.
     pub tame: fn(block: &mut [u8], size: f32),
-    /// The source of its WGSL decoder, and the weights that this decodes at once.
+    /// The file of its WGSL decoder.
     #[cfg_attr(not(feature = "gpu"), expect(dead_code))]
-    pub shader: (&'static str, usize),
+    pub shader: &'static str,
+    /// The weights that this decodes at once.
+    #[cfg_attr(not(feature = "gpu"), expect(dead_code))]
+    pub span: usize,
 }
 
 pub(crate) trait Encoding: Sized {

@@ -13,7 +13,8 @@ impl Encoding for F32 {
         ggml_type: Some(0),
         dtype: Some("F32"),
         tame: |block, size| block.copy_from_slice(&size.to_le_bytes()),
-        shader: (include_str!("../../shaders/formats/f32.wgsl"), 4),
+        shader: "formats/f32",
+        span: 4,
     };
 
     #[inline(always)]
@@ -58,7 +59,8 @@ impl Encoding for F16 {
         ggml_type: Some(1),
         dtype: Some("F16"),
         tame: |block, size| set_f16(block, 0, size),
-        shader: (include_str!("../../shaders/formats/f16.wgsl"), 8),
+        shader: "formats/f16",
+        span: 8,
     };
 
     #[inline(always)]
@@ -100,7 +102,8 @@ impl Encoding for BF16 {
         ggml_type: Some(30),
         dtype: Some("BF16"),
         tame: |block, size| block.copy_from_slice(&size.to_le_bytes()[2..]),
-        shader: (include_str!("../../shaders/formats/bf16.wgsl"), 8),
+        shader: "formats/bf16",
+        span: 8,
     };
 
     #[inline(always)]

@@ -36,7 +36,8 @@ impl Encoding for Iq3S {
         ggml_type: Some(21),
         dtype: None,
         tame: |block, size| set_f16(block, 0, size / 128.0),
-        shader: (include_str!("../../shaders/formats/iq3_s.wgsl"), 32),
+        shader: "formats/iq3_s",
+        span: 32,
     };
 
     #[inline(always)]

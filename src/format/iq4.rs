@@ -39,7 +39,8 @@ impl Encoding for Iq4Nl {
         ggml_type: Some(20),
         dtype: None,
         tame: |block, size| set_f16(block, 0, size / 64.0),
-        shader: (include_str!("../../shaders/formats/iq4_nl.wgsl"), 32),
+        shader: "formats/iq4_nl",
+        span: 32,
     };
 
     #[inline(always)]
@@ -63,7 +64,8 @@ impl Encoding for Iq4Xs {
         ggml_type: Some(23),
         dtype: None,
         tame: |block, size| set_f16(block, 0, size / 1024.0),
-        shader: (include_str!("../../shaders/formats/iq4_xs.wgsl"), 32),
+        shader: "formats/iq4_xs",
+        span: 32,
     };
 
     #[inline(always)]

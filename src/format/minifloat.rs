@@ -25,7 +25,8 @@ impl Encoding for Fp8 {
         ggml_type: None,
         dtype: Some("F8_E4M3"),
         tame: |block, _| block[0] &= 0xBF,
-        shader: (include_str!("../../shaders/formats/fp8.wgsl"), 16),
+        shader: "formats/fp8",
+        span: 16,
     };
 
     #[inline(always)]
@@ -73,7 +74,8 @@ impl Encoding for Sfp {
         ggml_type: None,
         dtype: None,
         tame: |_, _| (),
-        shader: (include_str!("../../shaders/formats/sfp.wgsl"), 16),
+        shader: "formats/sfp",
+        span: 16,
     };
 
     #[inline(always)]

@@ -14,7 +14,8 @@ impl Encoding for Mlx4 {
         ggml_type: None,
         dtype: None,
         tame: |_, _| (),
-        shader: (include_str!("../../shaders/formats/mlx4.wgsl"), 32),
+        shader: "formats/mlx4",
+        span: 32,
     };
 
     #[inline(always)]
@@ -52,7 +53,8 @@ impl Encoding for Mlx8 {
         ggml_type: None,
         dtype: None,
         tame: |_, _| (),
-        shader: (include_str!("../../shaders/formats/mlx8.wgsl"), 16),
+        shader: "formats/mlx8",
+        span: 16,
     };
 
     #[inline(always)]

@@ -38,7 +38,8 @@ impl Encoding for Q2K {
             set_f16(block, 80, size / 8.0);
             set_f16(block, 82, size / 8.0);
         },
-        shader: (include_str!("../../shaders/formats/q2_k.wgsl"), 32),
+        shader: "formats/q2_k",
+        span: 32,
     };
 
     #[inline(always)]

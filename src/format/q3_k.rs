@@ -22,7 +22,8 @@ impl Encoding for Q3K {
         ggml_type: Some(11),
         dtype: None,
         tame: |block, size| set_f16(block, 108, size / 32.0),
-        shader: (include_str!("../../shaders/formats/q3_k.wgsl"), 32),
+        shader: "formats/q3_k",
+        span: 32,
     };
 
     #[inline(always)]

@@ -14,7 +14,8 @@ impl Encoding for Q4_0 {
         ggml_type: Some(2),
         dtype: None,
         tame: |block, size| set_f16(block, 0, size / 4.0),
-        shader: (include_str!("../../shaders/formats/q4_0.wgsl"), 32),
+        shader: "formats/q4_0",
+        span: 32,
     };
 
     #[inline(always)]

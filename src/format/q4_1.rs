@@ -16,7 +16,8 @@ impl Encoding for Q4_1 {
             set_f16(block, 0, size / 8.0);
             set_f16(block, 2, size / 1.0);
         },
-        shader: (include_str!("../../shaders/formats/q4_1.wgsl"), 32),
+        shader: "formats/q4_1",
+        span: 32,
     };
 
     #[inline(always)]

@@ -44,7 +44,8 @@ impl Encoding for Q4K {
             set_f16(block, 0, size / 128.0);
             set_f16(block, 2, size / 16.0);
         },
-        shader: (include_str!("../../shaders/formats/q4_k.wgsl"), 32),
+        shader: "formats/q4_k",
+        span: 32,
     };
 
     #[inline(always)]

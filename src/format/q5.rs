@@ -24,7 +24,8 @@ impl Encoding for Q5_0 {
         ggml_type: Some(6),
         dtype: None,
         tame: |block, size| set_f16(block, 0, size / 8.0),
-        shader: (include_str!("../../shaders/formats/q5_0.wgsl"), 32),
+        shader: "formats/q5_0",
+        span: 32,
     };
 
     #[inline(always)]
@@ -52,7 +53,8 @@ impl Encoding for Q5_1 {
             set_f16(block, 0, size / 16.0);
             set_f16(block, 2, size / 1.0);
         },
-        shader: (include_str!("../../shaders/formats/q5_1.wgsl"), 32),
+        shader: "formats/q5_1",
+        span: 32,
     };
 
     #[inline(always)]

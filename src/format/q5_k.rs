@@ -18,7 +18,8 @@ impl Encoding for Q5K {
             set_f16(block, 0, size / 256.0);
             set_f16(block, 2, size / 16.0);
         },
-        shader: (include_str!("../../shaders/formats/q5_k.wgsl"), 32),
+        shader: "formats/q5_k",
+        span: 32,
     };
 
     #[inline(always)]

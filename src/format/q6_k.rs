@@ -22,7 +22,8 @@ impl Encoding for Q6K {
         ggml_type: Some(14),
         dtype: None,
         tame: |block, size| set_f16(block, 208, size / 1024.0),
-        shader: (include_str!("../../shaders/formats/q6_k.wgsl"), 32),
+        shader: "formats/q6_k",
+        span: 32,
     };
 
     #[inline(always)]

@@ -13,7 +13,8 @@ impl Encoding for Q8_0 {
         ggml_type: Some(8),
         dtype: None,
         tame: |block, size| set_f16(block, 0, size / 64.0),
-        shader: (include_str!("../../shaders/formats/q8_0.wgsl"), 32),
+        shader: "formats/q8_0",
+        span: 32,
     };
 
     #[inline(always)]

@@ -1,44 +1,16 @@
-//! The GPU path: devices, pipelines and dispatch.
+//! The GPU side, in layers. Each may use only those before it.
 //!
-//! [`gather`], [`project`] and [`sample`] turn a call on GPU buffers into a list of dispatches. The app records that list
-//! into its own encoder, or [`host`] wraps it in an upload, a submission and a readback.
+//! | Layer | Its job |
+//! |---|---|
+//! | [`runtime`] | the device, its pipelines, and running a [`Recording`](runtime::Recording) |
+//! | [`memory`] | getting a table's bytes where the GPU reads them |
+//! | [`ops`] | adding each operation's dispatches to a recording, with no device |
+//! | [`calls`] | recordings as round trips from host memory, and their known answers |
+//! | [`stored`] | what is remembered of an adapter between runs |
 
-mod adapter;
-mod backward;
-mod clock;
-mod device;
-mod dispatch;
-mod gather;
-mod host;
-mod import;
-pub(crate) mod matrices;
-mod pipelines;
-mod project;
-pub(crate) mod quirks;
-mod resident;
-mod row_cache;
-mod sample;
-pub(crate) mod screen;
-pub(crate) mod shader;
-#[cfg(not(target_family = "wasm"))]
-mod share;
-mod side;
-pub(crate) mod timer;
-mod trainable;
-mod trial;
-pub(crate) mod tuning;
-pub(crate) mod winners;
-mod workspace;
-
-pub(crate) use adapter::adapters;
-pub(crate) use device::{BINDING_ALIGNMENT, Gpu};
-pub(crate) use dispatch::{Dispatch, Place, encode};
-pub(crate) use gather::{Destination, GpuEmbedding, through_distinct_rows};
-pub(crate) use import::request_device;
-pub(crate) use project::{GpuHead, Hidden};
-pub(crate) use resident::Resident;
-pub(crate) use row_cache::RowCache;
-pub use row_cache::RowCacheStats;
-pub(crate) use sample::Answers;
-pub(crate) use trainable::GpuTrainable;
-pub(crate) use workspace::Workspace;
+pub(crate) mod calls;
+pub(crate) mod memory;
+pub(crate) mod open;
+pub(crate) mod ops;
+pub(crate) mod runtime;
+pub(crate) mod stored;

@@ -194,8 +194,8 @@ fn extreme_states_lose_nothing_to_rounding() {
 fn a_very_large_batch_is_split_into_bounded_submissions() {
     let Some(target) = targets::own_gpu(None, 0) else { return };
     let vocab = target.load(&tied(random::table(Format::Q4_0, 20_000, 2048, 11).unwrap()));
-    let (link, head) = vocab.parts.head[0].on_gpu.as_ref().unwrap();
-    let work = head.submissions(&link.gpu, 100_000).map(|(tokens, rows)| (tokens.len() * rows.len()) as u64 * 2048);
+    let work =
+        super::rows_on_gpu(&vocab).submissions(100_000).map(|each| (each.tokens.len() * each.rows.len()) as u64 * 2048);
     let work: Vec<_> = work.collect();
     assert_eq!(work.iter().sum::<u64>(), 100_000 * 20_000 * 2048);
     assert!(work.iter().all(|&products| products <= 1 << 32));

@@ -1,5 +1,11 @@
 //! Runs every operation, format, device and kernel variant against the f64 reference.
 
+#[cfg(feature = "gpu")]
+mod automatic;
+#[cfg(feature = "gpu")]
+mod calls;
+#[cfg(feature = "gpu")]
+mod drivers;
 mod faults;
 mod gathers;
 #[cfg(feature = "gpu")]
@@ -7,6 +13,8 @@ mod gathers;
 mod no_adapter;
 #[cfg(feature = "gpu")]
 mod placements;
+#[cfg(feature = "gpu")]
+mod proofs;
 mod properties;
 mod sampling;
 mod screening;
@@ -49,6 +57,11 @@ fn tied(table: Table) -> Model {
 
 fn headed(head: Head) -> Model {
     Model::from_tables(None, Some(head)).unwrap()
+}
+
+#[cfg(feature = "gpu")]
+fn rows_on_gpu(vocab: &Vocabulary) -> &crate::gpu::ops::project::GpuHead {
+    vocab.parts().head[0].backend.gpu().and_then(|on_gpu| on_gpu.rows.as_ref()).unwrap()
 }
 
 /// The outputs start as NaN, so one that is not written shows. A fallback to the CPU fails the test.

@@ -6,8 +6,9 @@ use super::targets::{self, engine_over};
 use super::{embed, expected_logits, project, tied};
 use crate::bench::random::{self, Random};
 use crate::bench::reference;
-use crate::gpu::Gpu;
-use crate::gpu::quirks::{Imports, Quirks};
+use crate::gpu::memory::rules::{Imports, rule_of};
+use crate::gpu::runtime::Gpu;
+use crate::gpu::runtime::quirks::{Quirks, Sharing};
 use crate::{Device, DeviceKind, Embedding, Engine, Format, Head, Model, Options, Precision, Table, Tier, Vocabulary};
 
 const ROWS: usize = 1000;
@@ -23,26 +24,26 @@ fn options() -> Options {
 }
 
 fn engine(kind: DeviceKind, quirks: Quirks, options: Options) -> Option<Engine> {
-    let mut gpu = targets::open(kind, None)?;
-    gpu.quirks = quirks;
+    let gpu = targets::open(kind, None)?;
+    gpu.set_quirks(quirks);
     Some(engine_over(vec![gpu], options))
 }
 
-/// A GPU with unified memory, if its driver takes imports at all.
+/// A GPU with unified memory, if its driver shares any.
 fn sharing(max_binding: Option<u64>) -> Option<Gpu> {
     let gpu = targets::open(DeviceKind::Integrated, max_binding)?;
     let fresh = random::table(Format::F16, 1, 8, 0).unwrap().copied().unwrap();
-    let shares = pollster::block_on(crate::gpu::Resident::share(&gpu, &fresh)).unwrap().is_ok();
+    let shares = pollster::block_on(crate::gpu::memory::share(&gpu, &fresh)).unwrap().is_ok();
     super::no_adapter::needs_imports(shares).then_some(gpu)
 }
 
-fn tiers(vocab: &Vocabulary) -> Vec<Tier> {
+pub fn tiers(vocab: &Vocabulary) -> Vec<Tier> {
     vocab.placement().head.iter().map(|part| part.tier).collect()
 }
 
 /// Every row and every logit, at batches for both kinds of kernel. It may have fallen back.
 #[track_caller]
-fn check(vocab: &Vocabulary) {
+pub fn check(vocab: &Vocabulary) {
     let (model, width) = (vocab.model(), vocab.model().width());
     let ids: Vec<_> = (0..model.rows() as u32).map(|at| at * 7919 % model.rows() as u32).collect();
     let mut rows = vec![f32::NAN; ids.len() * width];
@@ -89,37 +90,52 @@ fn a_tied_table_is_resident_once() {
     for kind in [DeviceKind::Integrated, DeviceKind::Discrete] {
         let Some(engine) = engine(kind, Quirks::default(), options()) else { return };
         let vocab = engine.load(&model()).unwrap();
-        let ((_, embedding), (_, head)) =
-            (vocab.parts.embedding[0].on_gpu.as_ref().unwrap(), vocab.parts.head[0].on_gpu.as_ref().unwrap());
-        assert!(Arc::ptr_eq(&embedding.table, &head.table));
+        let embedding = vocab.parts().embedding[0].backend.gpu().unwrap();
+        assert!(Arc::ptr_eq(&embedding.rows.tables[0], &super::rows_on_gpu(&vocab).table));
         let bytes = vocab.placement().bytes;
         assert_eq!(bytes.shared + bytes.device + bytes.host, SIZE);
     }
 }
 
 #[test]
-fn refused_pages_move_to_one_copy_for_both_sides() {
-    let Some(mut gpu) = sharing(None) else { return };
-    gpu.quirks.imports = Imports::OnlyFreshPages;
+fn a_table_that_may_not_be_imported_moves_to_one_copy_for_both_sides() {
+    let Some(gpu) = sharing(None) else { return };
+    let imports = rule_of(&gpu.device.adapter_info()).imports;
     let engine = engine_over(vec![gpu], options().placement(Tier::Shared));
-    let vocab = engine.load(&model()).unwrap();
-    check(&vocab);
-    assert_eq!((tiers(&vocab), vocab.placement().setbacks.len()), (vec![Tier::Shared], 1));
-    let tables = [vocab.parts.embedding[0].end.table(), vocab.parts.head[0].end.table()];
-    assert!(tables[0].is_fresh() && tables[0].is(tables[1]));
-
     let compressed = tied(model().head().unwrap().table().compress(Format::Q8_0).unwrap());
-    let vocab = engine.load(&compressed).unwrap();
-    check(&vocab);
-    assert!(vocab.placement().setbacks.is_empty());
-    assert!(vocab.parts.head[0].end.table().is(compressed.head().unwrap().table()));
+    let lent =
+        tied(Table::from_bytes(random::bytes(Format::F16, ROWS, WIDTH, 1).unwrap(), Format::F16, ROWS, WIDTH).unwrap());
+    for (model, stays) in [(lent, imports == Imports::AnyPages), (compressed, imports != Imports::Nothing)] {
+        let vocab = engine.load(&model).unwrap();
+        check(&vocab);
+        assert_eq!((tiers(&vocab), &vocab.placement().setbacks[..]), (vec![Tier::Shared], &[][..]));
+        let table = vocab.parts().head[0].end.table();
+        assert!(table.is(vocab.parts().embedding[0].end.table()) && table.is(vocab.model().head().unwrap().table()));
+        assert!(vocab.model().is_tied() && table.equals(model.head().unwrap().table()));
+        assert_eq!(table.is(model.head().unwrap().table()), stays);
+    }
 }
 
 #[test]
-fn a_refused_or_wrong_import_steps_down_to_an_upload_unless_forced() {
-    for (imports, cause) in [(Imports::AreRefused, "refuses"), (Imports::ShowZeros, "other bytes")] {
-        let Some(mut gpu) = sharing(None) else { return };
-        gpu.quirks.imports = imports;
+fn a_refused_import_moves_to_the_drivers_memory_which_outlives_the_engine() {
+    let Some(gpu) = sharing(None).filter(|gpu| gpu.info.backend == "vulkan") else { return };
+    let tries_import = rule_of(&gpu.device.adapter_info()).imports != Imports::Nothing;
+    gpu.set_quirks(Quirks { sharing: Sharing::RefusesImports, ..Default::default() });
+    let fresh = tied(model().head().unwrap().table().copied().unwrap());
+    let vocab = engine_over(vec![gpu], options().placement(Tier::Shared)).load(&fresh).unwrap();
+    check(&vocab);
+    assert_eq!((tiers(&vocab), vocab.placement().setbacks.len()), (vec![Tier::Shared], usize::from(tries_import)));
+    let moved = vocab.model().clone();
+    drop(vocab);
+    assert!(!moved.head().unwrap().table().is(fresh.head().unwrap().table()));
+    assert!(moved.head().unwrap().table().equals(fresh.head().unwrap().table()));
+}
+
+#[test]
+fn refused_or_wrong_sharing_steps_down_to_an_upload_unless_forced() {
+    for (quirk, cause) in [(Sharing::IsRefused, "refuses"), (Sharing::ShowsZeros, "other bytes")] {
+        let Some(gpu) = sharing(None) else { return };
+        gpu.set_quirks(Quirks { sharing: quirk, ..Default::default() });
         let mut engine = engine_over(vec![gpu], options());
         let vocab = engine.load(&model()).unwrap();
         check(&vocab);
@@ -132,9 +148,13 @@ fn a_refused_or_wrong_import_steps_down_to_an_upload_unless_forced() {
 
 #[test]
 fn a_failed_allocation_splits_the_table_unless_forced() {
-    for (memory, expected) in [(SIZE / 2, vec![Tier::Device, Tier::Host]), (0, vec![Tier::Host])] {
+    let cases =
+        [(DeviceKind::Discrete, SIZE / 2, vec![Tier::Device, Tier::Host]), (DeviceKind::Discrete, 0, vec![Tier::Host])];
+    let in_driver_memory = sharing(None).is_some_and(|gpu| gpu.info.backend == "vulkan");
+    let shared = in_driver_memory.then(|| (DeviceKind::Integrated, SIZE / 2, vec![Tier::Shared, Tier::Host]));
+    for (kind, memory, expected) in cases.into_iter().chain(shared) {
         let quirks = Quirks { memory: Some(memory), ..Default::default() };
-        let Some(mut engine) = engine(DeviceKind::Discrete, quirks, options()) else { return };
+        let Some(mut engine) = engine(kind, quirks, options()) else { return };
         let vocab = engine.load(&model()).unwrap();
         check(&vocab);
         assert_eq!((tiers(&vocab), vocab.fault().is_none()), (expected, true));
@@ -172,17 +192,17 @@ fn two_adapters_and_the_cpu_share_a_table_and_survive_the_loss_of_either() {
     assert_eq!(vocab.placement().head.iter().map(|part| part.gpu).collect::<Vec<_>>(), [Some(0), Some(1), None]);
     check(&vocab);
     assert!(vocab.fault().is_none());
-    engine.gpus[1].device.destroy();
+    engine.gpus[1].gpu.device.destroy();
     check(&vocab);
-    assert!(vocab.fault().is_some() && vocab.parts.links[0].fault().is_none());
-    engine.gpus[0].device.destroy();
+    assert!(vocab.fault().is_some() && vocab.parts().links.each[0].fault().is_none());
+    engine.gpus[0].gpu.device.destroy();
     check(&vocab);
 }
 
 #[test]
 fn on_a_lost_device_an_automatic_load_takes_the_cpu() {
     let Some(engine) = engine(DeviceKind::Integrated, Quirks::default(), Options::default()) else { return };
-    engine.gpus[0].device.destroy();
+    engine.gpus[0].gpu.device.destroy();
     let vocab = engine.load(&model()).unwrap();
     check(&vocab);
     assert_eq!(tiers(&vocab), [Tier::Host]);

@@ -178,7 +178,7 @@ fn a_split_or_small_bindings_change_no_token() {
         let vocab = engine.load(&model).unwrap();
         let logits = project(&vocab, &hidden);
         (0..30).for_each(|seed| Case::random(seed, ROWS).check(&vocab, &hidden, &logits, &binding));
-        engine.gpus[0].device.destroy();
+        engine.gpus[0].gpu.device.destroy();
         let case = Case::random(0, ROWS);
         assert_eq!(vocab.sample(&hidden, &mut case.sampler()).unwrap(), case.token(&logits));
         assert!(vocab.fault().is_some());

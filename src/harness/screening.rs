@@ -297,7 +297,7 @@ fn every_placement_is_screened_and_outlives_its_device() {
         assert!(pair.screened.counters().rows_rescored > 0);
 
         let expected = pair.full.sample(&states[0], &mut greedy()).unwrap();
-        engine.gpus[0].device.destroy();
+        engine.gpus[0].gpu.device.destroy();
         assert_eq!(pair.screened.sample(&states[0], &mut greedy()).unwrap(), expected);
         assert!(pair.screened.fault().is_some());
     }

@@ -6,20 +6,46 @@ use naga::back::{hlsl, msl, spv};
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 use rayon::prelude::*;
 
-use crate::gpu::matrices::Matrices;
-use crate::gpu::shader::{Decoder, ScaleEntry, ScaleLayout, Shader};
-use crate::gpu::tuning::{Abilities, Kernel};
+use crate::gpu::memory::{Decoder, ScaleEntry, ScaleLayout};
+use crate::gpu::ops::kernel::Kernel;
+use crate::gpu::ops::{gather, learn, measure, project, sample, screen, selection, stage, train};
+use crate::gpu::runtime::matrices::Matrices;
+use crate::gpu::runtime::{self, Abilities, Layout, Profile, Program};
+use crate::lookup::Grid;
+use crate::screen::Shape;
 use crate::{DeviceKind, Format};
 
-fn variants() -> HashSet<Shader> {
-    let mut shaders =
-        HashSet::from([Shader::TrialHalf, Shader::TrialSubgroup, Shader::Read, Shader::Arithmetic, Shader::Chase]);
-    shaders.extend([Shader::ListRows, Shader::Summarise, Shader::Pick, Shader::Threshold]);
-    shaders.extend([false, true].map(|marks| Shader::Adjust { marks }));
-    shaders.extend([Shader::Transpose, Shader::SumRows, Shader::Update { adam: false }, Shader::Update { adam: true }]);
+pub const BATCHES: [usize; 7] = [1, 2, 4, 8, 16, 32, 64];
+
+/// Those that read no table and no sketch.
+pub fn fixed_variants() -> Vec<Program> {
+    let mut programs = vec![runtime::seal_program(), selection::pick_program(), selection::count_program()];
+    programs.extend([sample::list_program(), sample::summarise_program()]);
+    programs.extend([train::transpose_program(), train::sum_program()]);
+    programs.extend([false, true].map(train::update_program));
+    programs.extend(runtime::trials().into_iter().chain(measure::programs()));
+    programs
+}
+
+pub fn sketch_variants(shape: Shape) -> [Program; 3] {
+    [screen::probe_program(shape, None), screen::scan_program(shape), learn::program(shape)]
+}
+
+/// Those that project and sample through a kernel.
+pub fn kernel_variants(decoder: Decoder, kernel: Kernel, is_listed: bool) -> Vec<Program> {
+    let ranking = kernel.ranking().map(|kernel| sample::stream_program(decoder, kernel, is_listed));
+    [stage::program(decoder, kernel), project::program(decoder, kernel, is_listed)].into_iter().chain(ranking).collect()
+}
+
+pub fn screening_variants(profile: Profile, decoder: Decoder) -> [Program; 2] {
+    let shape = Shape { bits: 2, width: decoder.width, has_bias: false };
+    [screen::probe_program(shape, Some(decoder)), screen::rescore_program(decoder, Kernel::choose(profile, decoder, 1))]
+}
+
+fn variants() -> HashSet<Program> {
+    let mut programs = HashSet::from_iter(fixed_variants());
     for (bits, width) in [(2, 577), (3, 2048), (4, 65_536)] {
-        let shape = crate::screen::Shape { bits, width, has_bias: bits == 2 };
-        shaders.extend([Shader::Probe(shape), Shader::Scan(shape), Shader::Coefficients(shape)]);
+        programs.extend(sketch_variants(Shape { bits, width, has_bias: bits == 2 }));
     }
     for &format in Format::ALL {
         let ragged = 577usize.next_multiple_of(format.block_weights());
@@ -32,46 +58,92 @@ fn variants() -> HashSet<Shader> {
             let scales = format.takes_scales().then_some(ScaleLayout { columns: 64, entry });
             let decoder =
                 Decoder { format, width, row_bytes: format.bytes_of(width), alignment, native_half: extras, scales };
-            let output = [Format::F32, Format::F16, Format::BF16][shaders.len() % 3];
-            let abilities =
-                Abilities { subgroups: extras, native_half: extras, matrices: Some(Matrices { side: 8, threads: 32 }) };
-            shaders.extend([
-                Shader::Stage { decoder, bytes: format.may_round() && extras },
-                Shader::Gather { decoder, channel_first: extras, output, aligned: width == 8192 },
-            ]);
+            let output = [Format::F32, Format::F16, Format::BF16][programs.len() % 3];
+            let grid = Grid::packed(extras, output, 4, width);
+            programs.insert(gather::program(decoder, grid, u32::from(width != 8192), alignment == 4));
             for kind in [DeviceKind::Discrete, DeviceKind::Software] {
-                if alignment == 2 {
-                    shaders.insert(Shader::Rescore { decoder, kernel: Kernel::choose(kind, abilities, decoder, 1) });
-                }
-                for batch in [1, 2, 4, 8, 16, 32, 64] {
-                    let kernel = Kernel::choose(kind, abilities, decoder, batch);
-                    shaders.insert(Shader::Project {
-                        decoder,
-                        kernel,
-                        listed: matches!(alignment, 1 | 16) && matches!(batch, 2 | 32),
-                    });
-                    if alignment == 2 && (format == Format::Q4_0 && batch != 2 || format == Format::F16 && batch == 64)
-                    {
-                        shaders.extend(
-                            Kernel::candidates(kind, abilities, format, batch)
-                                .into_iter()
-                                .map(|kernel| Shader::Project { decoder, kernel, listed: false }),
-                        );
-                    }
-                }
+                let matrices = Some(Matrices { side: if kind == DeviceKind::Discrete { 8 } else { 16 }, threads: 32 });
+                let abilities = Abilities { subgroups: extras, native_half: extras, matrices };
+                programs.extend(variants_on(Profile { kind, abilities, max_binding: 1 << 30 }, decoder));
             }
         }
     }
-    shaders
+    programs
 }
 
-fn translate(shader: Shader) -> Result<(), Box<dyn std::error::Error>> {
-    let source = shader.source();
+/// Every kernel for some decoders, and a few for each of the rest.
+fn variants_on(profile: Profile, decoder: Decoder) -> Vec<Program> {
+    let (format, is_swept) = (decoder.format, decoder.alignment == 2);
+    let mut programs = Vec::new();
+    for batch in BATCHES {
+        let (kernel, is_listed) =
+            (Kernel::choose(profile, decoder, batch), matches!(decoder.alignment, 1 | 16) && matches!(batch, 2 | 32));
+        // Ranking does not depend on the format.
+        let count = if format == Format::Q6_K || (is_swept && batch == 1) { usize::MAX } else { 2 };
+        programs.extend(kernel_variants(decoder, kernel, is_listed).into_iter().take(count));
+        if is_swept && (format == Format::Q4_0 && batch != 2 || format == Format::F16 && batch == 64) {
+            let candidates = Kernel::candidates(profile.kind, profile.abilities, format, batch);
+            programs.extend(candidates.into_iter().flat_map(|kernel| kernel_variants(decoder, kernel, false)));
+        }
+    }
+    programs.extend(screening_variants(profile, decoder).into_iter().filter(|_| is_swept));
+    programs
+}
+
+const LAYOUTS: [Layout; 13] = [
+    runtime::Sealing::LAYOUT,
+    gather::Gathering::LAYOUT,
+    stage::Staging::LAYOUT,
+    project::Projection::LAYOUT,
+    selection::Selection::LAYOUT,
+    selection::GpuRequest::LAYOUT,
+    selection::Counting::LAYOUT,
+    sample::Listing::LAYOUT,
+    sample::Summarising::LAYOUT,
+    screen::Screening::LAYOUT,
+    train::Transposing::LAYOUT,
+    train::Summing::LAYOUT,
+    train::Updating::LAYOUT,
+];
+
+/// Holds each uniform to the Rust struct of its name, and gives those names.
+fn check_uniforms(module: &naga::Module) -> Vec<&'static str> {
+    let uniforms = module.global_variables.iter().filter(|(_, variable)| variable.space == naga::AddressSpace::Uniform);
+    let check = |(_, variable): (_, &naga::GlobalVariable)| {
+        let mut found = &module.types[variable.ty];
+        if let naga::TypeInner::Array { base, .. } = found.inner {
+            found = &module.types[base];
+        }
+        let naga::TypeInner::Struct { members, span } = &found.inner else { panic!("{variable:?} is no struct") };
+        let layout = LAYOUTS.iter().find(|layout| Some(layout.name) == found.name.as_deref()).expect("a Rust twin");
+        let field = |member: &naga::StructMember| {
+            let kind = match module.types[member.ty].inner {
+                naga::TypeInner::Scalar(naga::Scalar::U32) => "u32",
+                naga::TypeInner::Scalar(naga::Scalar::F32) => "f32",
+                _ => "another type",
+            };
+            (member.name.clone().unwrap(), kind, member.offset as usize)
+        };
+        let expected = layout.fields.iter().map(|&(name, kind, offset)| (name.to_string(), kind, offset));
+        assert_eq!((Vec::from_iter(members.iter().map(field)), *span as usize), (expected.collect(), layout.size));
+        layout.name
+    };
+    uniforms.map(check).collect()
+}
+
+fn uses_matrices(program: &Program) -> bool {
+    program.label().starts_with("project.matrices")
+}
+
+/// Gives the names of its uniforms' structs.
+fn translate(program: &Program) -> Result<Vec<&'static str>, Box<dyn std::error::Error>> {
+    let source = program.source();
     let module = naga::front::wgsl::parse_str(&source).map_err(|error| error.emit_to_string(&source))?;
     // What every WebGPU device has, and subgroups only where the variant says so.
+    let uses_subgroups = program.source_for(true).starts_with("enable subgroups;");
+    let has_matrices = uses_matrices(program);
     let mut capabilities = Capabilities::default();
-    capabilities.set(Capabilities::SUBGROUP, shader.uses_subgroups());
-    let has_matrices = matches!(shader, Shader::Project { kernel: Kernel::Matrices(_), .. });
+    capabilities.set(Capabilities::SUBGROUP, uses_subgroups);
     capabilities.set(Capabilities::COOPERATIVE_MATRIX | Capabilities::SHADER_FLOAT16, has_matrices);
     let info = Validator::new(ValidationFlags::all(), capabilities)
         .validate(&module)
@@ -80,8 +152,15 @@ fn translate(shader: Shader) -> Result<(), Box<dyn std::error::Error>> {
     let shared = module.global_variables.iter().filter(|(_, variable)| variable.space == naga::AddressSpace::WorkGroup);
     let shared_bytes: u32 = shared.map(|(_, variable)| module.types[variable.ty].inner.size(module.to_ctx())).sum();
     let threads: u32 = module.entry_points[0].workgroup_size.iter().product();
-    if shared_bytes > 16 << 10 || threads > 256 {
-        return Err(format!("{threads} threads and {shared_bytes} bytes are past WebGPU's default limits").into());
+    let is_bound = |(handle, variable): &(naga::Handle<naga::GlobalVariable>, &naga::GlobalVariable)| {
+        matches!(variable.space, naga::AddressSpace::Storage { .. }) && !info.get_entry_point(0)[*handle].is_empty()
+    };
+    let buffers = module.global_variables.iter().filter(is_bound).count();
+    if shared_bytes > 16 << 10 || threads > 256 || buffers > 8 {
+        return Err(format!(
+            "{threads} threads, {shared_bytes} bytes and {buffers} buffers are past WebGPU's default limits"
+        )
+        .into());
     }
 
     spv::write_vec(&module, &info, &spv::Options { lang_version: (1, 3), ..Default::default() }, None)?;
@@ -89,27 +168,27 @@ fn translate(shader: Shader) -> Result<(), Box<dyn std::error::Error>> {
     msl::write_string(&module, &info, &metal, &Default::default())?.1.entry_point_names.remove(0)?;
     // DX12 has none.
     if has_matrices {
-        return Ok(());
+        return Ok(check_uniforms(&module));
     }
-    let shader_model = if shader.uses_subgroups() { hlsl::ShaderModel::V6_0 } else { hlsl::ShaderModel::V5_1 };
+    let shader_model = if uses_subgroups { hlsl::ShaderModel::V6_0 } else { hlsl::ShaderModel::V5_1 };
     let (options, pipeline, mut text) =
         (hlsl::Options { shader_model, ..Default::default() }, Default::default(), String::new());
     hlsl::Writer::new(&mut text, &options, &pipeline).write(&module, &info, None)?.entry_point_names.remove(0)?;
-    Ok(())
+    Ok(check_uniforms(&module))
 }
 
 /// naga does not check uniformity as browsers do, so web/test asks for the sources, and gives them to Chromium.
-fn write_for_browser(shaders: &HashSet<Shader>, path: std::ffi::OsString) {
-    let portable =
-        shaders.iter().filter(|shader| !matches!(shader, Shader::Project { kernel: Kernel::Matrices(_), .. }));
-    let source =
-        |shader: &Shader| [if shader.uses_subgroups() { "enable subgroups;\n" } else { "" }, &shader.source()].concat();
-    std::fs::write(path, serde_json::json!(Vec::from_iter(portable.map(source))).to_string()).unwrap();
+fn write_for_browser(programs: &HashSet<Program>, path: std::ffi::OsString) {
+    let portable = programs.iter().filter(|program| !uses_matrices(program));
+    let sources = Vec::from_iter(portable.map(|program| program.source_for(true)));
+    std::fs::write(path, serde_json::json!(sources).to_string()).unwrap();
 }
 
 #[test]
-fn every_variant_translates_to_spirv_msl_and_hlsl() {
-    let shaders = variants();
-    std::env::var_os("BOOKEND_SHADERS").into_iter().for_each(|path| write_for_browser(&shaders, path));
-    shaders.into_par_iter().for_each(|shader| translate(shader).unwrap_or_else(|error| panic!("{shader:?}: {error}")));
+fn every_variant_translates_to_spirv_msl_and_hlsl_and_lays_out_its_parameters_as_rust_does() {
+    let programs = variants();
+    std::env::var_os("BOOKEND_SHADERS").into_iter().for_each(|path| write_for_browser(&programs, path));
+    let translated = |program| translate(&program).unwrap_or_else(|error| panic!("{program:?}: {error}"));
+    let structs: HashSet<_> = programs.into_par_iter().flat_map_iter(translated).collect();
+    assert_eq!(structs, HashSet::from(LAYOUTS.map(|layout| layout.name)));
 }

@@ -74,8 +74,10 @@ pub use on_gpu::{engine_over, gpus, open, open_for_tuning, own_gpu};
 mod on_gpu {
     use super::*;
     use crate::Tier;
-    use crate::gpu::tuning::Abilities;
-    use crate::gpu::{Gpu, adapters};
+    use crate::engine::backend::OpenGpu;
+    use crate::gpu::open::{self, adapters};
+    use crate::gpu::runtime::quirks::Quirks;
+    use crate::gpu::runtime::{Abilities, Gpu};
     use crate::harness::no_adapter::skip;
 
     static ADAPTER: LazyLock<Option<wgpu::Adapter>> =
@@ -84,7 +86,7 @@ mod on_gpu {
     fn target(name: &str, mut gpu: Gpu, kind: DeviceKind, lead: usize) -> Target {
         // The kind picks the kernels, so any adapter can run those of every class.
         gpu.info.kind = kind;
-        gpu.quirks.lead = lead;
+        gpu.set_quirks(Quirks { lead, ..Default::default() });
         let options = Options::default().device(Device::Gpu).precision(Precision::Exact);
         let options = if kind == DeviceKind::Software { options } else { options.placement(Tier::Device) };
         Target { name: name.into(), engine: engine_over(vec![gpu], options), exact: true }
@@ -92,7 +94,8 @@ mod on_gpu {
 
     pub fn engine_over(gpus: Vec<Gpu>, options: Options) -> Engine {
         let mut engine = Engine::new(Options::default().device(Device::Cpu)).unwrap();
-        (engine.gpus, engine.options) = (gpus.into_iter().map(Arc::new).collect(), options);
+        engine.options = options.tuning(false);
+        engine.gpus = gpus.into_iter().map(|gpu| OpenGpu::around(gpu, &engine.options)).collect();
         engine
     }
 
@@ -110,7 +113,7 @@ mod on_gpu {
         if ADAPTER.is_none() {
             skip();
         }
-        let mut gpu = pollster::block_on(Gpu::open(ADAPTER.as_ref()?, max_binding, matrices)).unwrap();
+        let mut gpu = pollster::block_on(open::open(ADAPTER.as_ref()?, max_binding, matrices)).unwrap();
         gpu.info.kind = kind;
         Some(gpu)
     }
@@ -118,7 +121,7 @@ mod on_gpu {
     /// A GPU's kernels on a new device with WebGPU's default limits and no features.
     fn baseline(adapter: &wgpu::Adapter, max_binding: Option<u64>, lead: usize) -> Target {
         let (device, queue) = pollster::block_on(adapter.request_device(&wgpu::DeviceDescriptor::default())).unwrap();
-        let mut gpu = pollster::block_on(Gpu::adopt(device, queue, max_binding)).unwrap();
+        let mut gpu = pollster::block_on(open::adopt(device, queue, max_binding)).unwrap();
         gpu.abilities = Abilities::BASELINE;
         target(&format!("baseline WebGPU, {lead} bytes in"), gpu, DeviceKind::Integrated, lead)
     }
@@ -128,8 +131,8 @@ mod on_gpu {
     pub fn gpus() -> &'static [Target] {
         static ALL: LazyLock<Vec<Target>> = LazyLock::new(|| {
             let Some(adapter) = &*ADAPTER else { return Vec::new() };
-            let open = || pollster::block_on(Gpu::open(adapter, None, false)).unwrap();
-            let full = open();
+            let open_all = || pollster::block_on(open::open(adapter, None, false)).unwrap();
+            let full = open_all();
             if std::env::var_os("BOOKEND_EXPECT_ABILITIES").is_some() {
                 assert_eq!(full.abilities, Abilities { subgroups: true, native_half: true, matrices: None });
                 assert!(full.info.shares_memory);
@@ -137,7 +140,7 @@ mod on_gpu {
             vec![
                 baseline(adapter, None, 7),
                 target("every ability", full, DeviceKind::Discrete, 0),
-                target("software kernels", open(), DeviceKind::Software, 0),
+                target("software kernels", open_all(), DeviceKind::Software, 0),
             ]
         });
         if ALL.is_empty() {

@@ -79,7 +79,7 @@ fn small_bindings_train_alike_and_a_lost_table_is_an_error() {
     let Some(target) = targets::own_gpu(Some(4096), 7) else { return };
     [false, true].into_iter().for_each(|channel_first| check(&target.engine, [90, 100], (channel_first, 0, 0)));
     // A trip that fails keeps no buffers, and the CPU would have hidden it.
-    assert!(target.engine.gpus[0].has_made_a_trip());
+    assert!(target.engine.gpus[0].gpu.trips() > 1);
 
     let (start, lookup) = (
         Table::from_f32(Random::new(1).normals(ROWS * 100), ROWS, 100).unwrap(),
@@ -98,7 +98,7 @@ fn small_bindings_train_alike_and_a_lost_table_is_an_error() {
     });
     assert!(found.iter().zip(expected).all(|(found, expected)| (found - expected).abs() < 1e-6));
 
-    target.engine.gpus[0].device.destroy();
+    target.engine.gpus[0].gpu.device.destroy();
     assert!(on_gpu.step(&gradient, Optimizer::sgd(0.1)).unwrap_err().to_string().contains("only copy is gone"));
     assert!(on_gpu.freeze().is_err() && on_gpu.embed_into(&lookup, layout, &mut gradients.clone()).is_err());
     assert_eq!(target.engine.sparse_gradient(&lookup, &gradients, layout, [ROWS, 100]).unwrap(), gradient);

@@ -4,8 +4,8 @@ use super::targets::{engine_over, open_for_tuning};
 use super::{byte_rounding_error, expected_logits, project};
 use crate::bench::random::{self, Random};
 use crate::bench::reference;
-use crate::gpu::tuning::Kernel;
-use crate::gpu::winners::{Winner, class_of};
+use crate::gpu::ops::kernel::{Kernel, class_of};
+use crate::gpu::stored::winners::Winner;
 use crate::{DeviceKind, Format, Head, Options, Precision, Tier};
 
 const ROWS: usize = 133;
@@ -21,23 +21,25 @@ fn head(format: Format, width: usize) -> Head {
 
 /// The relative error with `kernel` as the stored winner. `None` if there is no adapter, or the kernel cannot run.
 fn error_with(
-    kernel: impl Fn(&crate::gpu::Gpu) -> Option<Kernel>,
+    kernel: impl Fn(&crate::gpu::runtime::Gpu) -> Option<Kernel>,
     head: &Head,
     hidden: &[f32],
     precision: Precision,
 ) -> Option<f64> {
-    let (mut gpu, table) = (open_for_tuning(DeviceKind::Discrete)?, head.table());
+    let (gpu, table) = (open_for_tuning(DeviceKind::Discrete)?, head.table());
     let (kernel, batch) = (kernel(&gpu)?, hidden.len() / table.width());
-    gpu.winners = vec![Winner {
+    let mut engine = engine_over(vec![gpu], Options::default().placement(Tier::Device).precision(precision));
+    engine.gpus[0].winners = vec![Winner {
         format: table.format().name().into(),
         width: table.width(),
         batch: class_of(batch),
         kernels: vec![kernel],
     }];
-    let engine = engine_over(vec![gpu], Options::default().placement(Tier::Device).precision(precision));
     let vocab = engine.load(&super::headed(head.clone())).unwrap();
-    let (link, on_gpu) = vocab.parts.head[0].on_gpu.as_ref().unwrap();
-    assert_eq!(on_gpu.kernel(&link.gpu, batch) == kernel, precision == Precision::Fast || !kernel.rounds());
+    assert_eq!(
+        super::rows_on_gpu(&vocab).kernels.at(batch) == kernel,
+        precision == Precision::Fast || !kernel.rounds()
+    );
     Some(reference::relative_error(project(&vocab, hidden).into_iter().zip(expected_logits(head, hidden).concat())))
 }
 

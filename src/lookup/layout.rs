@@ -111,6 +111,12 @@ impl Grid {
         Grid { tokens: tokens.len(), offset: self.offset + tokens.start * step, ..self }
     }
 
+    /// The same values with no offset, and nothing between the lines.
+    #[cfg_attr(not(feature = "gpu"), expect(dead_code))]
+    pub fn without_gaps(self) -> Self {
+        Grid::packed(self.channel_first, self.format, self.tokens, self.width)
+    }
+
     pub fn value_bytes(self) -> usize {
         self.format.block_bytes()
     }

@@ -3,6 +3,7 @@
 mod groups;
 mod hashing;
 mod layout;
+mod training;
 mod value;
 
 use std::ops::Range;
@@ -11,6 +12,7 @@ pub(crate) use groups::{Groups, SKIPPED};
 pub use hashing::Hashing;
 pub(crate) use layout::Grid;
 pub use layout::RowLayout;
+pub(crate) use training::{Step, Terms};
 pub use value::Value;
 
 use crate::error::{Result, ensure, error};
@@ -108,9 +110,4 @@ impl<'a> Bags<'a> {
     pub fn part(self, tokens: Range<usize>) -> Self {
         Bags { ids: &self.ids[tokens.start * self.ways..tokens.end * self.ways], ..self }
     }
-}
-
-/// Cuts a range into parts of `most` items, and what is left.
-pub(crate) fn cut(range: Range<usize>, most: usize) -> impl Iterator<Item = Range<usize>> + Clone {
-    range.clone().step_by(most).map(move |start| start..range.end.min(start.saturating_add(most)))
 }

@@ -97,6 +97,9 @@ impl Model {
     /// Ids keep their meaning. The slice's `project` gives the logits of its own rows. Its `embed` gives zeros for the
     /// ids of other slices, so the rows from all ranks add up to the whole model's.
     ///
+    /// Its `sample`, `candidates` and `log_probs` treat its ids as the whole vocabulary, as a mask of those ids would on
+    /// the whole model. For the whole model's answers, merge each rank's [`partial`](crate::Vocabulary::partial).
+    ///
     /// ```
     /// # use bookend::{Embedding, Engine, Model, Options, Table};
     /// let model = Model::from_tables(Some(Embedding::new(Table::from_f32([5.0, 6.0, 7.0], 3, 1)?)), None)?;
@@ -199,6 +202,16 @@ impl Model {
         Model {
             embedding: self.embedding.clone().map(|end| end.with_table(tables.first().cloned())),
             head: self.head.clone().map(|end| end.with_table(tables.last().cloned())),
+            ..self.clone()
+        }
+    }
+
+    /// The same model with other ends, of the same shapes, where they are given.
+    #[cfg_attr(not(feature = "gpu"), expect(dead_code))]
+    pub(crate) fn with_ends(&self, embedding: Option<Embedding>, head: Option<Head>) -> Model {
+        Model {
+            embedding: embedding.map_or_else(|| self.embedding.clone(), Ok),
+            head: head.map_or_else(|| self.head.clone(), Ok),
             ..self.clone()
         }
     }

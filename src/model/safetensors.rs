@@ -36,8 +36,8 @@ pub(super) fn parse(start: &[u8], file_len: u64) -> Result<Header, Stop> {
     );
     ensure!(claimed <= MAX_HEADER, Unsupported, "a header of {claimed} bytes is past the limit of {MAX_HEADER}");
     let json = rest.get(..claimed as usize).ok_or(Stop::NeedsMore)?;
-    let mut entries: BTreeMap<String, &RawValue> =
-        serde_json::from_slice(json).map_err(|cause| error!(Model, "the safetensors header is damaged: {cause}"))?;
+    let mut entries: BTreeMap<String, &RawValue> = serde_json::from_slice(json)
+        .map_err(|cause| error!(Model, "the safetensors header is damaged").because(cause))?;
     let metadata = entries.remove("__metadata__").and_then(|raw| Settings::from_json(raw.get().as_bytes()).ok());
     ensure!(
         entries.len() as u64 <= MAX_TENSORS,
@@ -59,7 +59,7 @@ pub(super) fn parse(start: &[u8], file_len: u64) -> Result<Header, Stop> {
 
 fn tensor(raw: &RawValue, data_start: u64) -> Result<Tensor> {
     let Entry { dtype, shape, data_offsets: [start, end] } =
-        serde_json::from_str(raw.get()).map_err(|cause| error!(Model, "its header entry is damaged: {cause}"))?;
+        serde_json::from_str(raw.get()).map_err(|cause| error!(Model, "its header entry is damaged").because(cause))?;
     ensure!(
         shape.len() <= MAX_DIMENSIONS,
         Unsupported,

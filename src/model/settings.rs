@@ -21,7 +21,9 @@ impl Settings {
     pub fn from_json(bytes: &[u8]) -> Result<Self> {
         ensure!(bytes.len() <= MAX_JSON, Unsupported, "its {} bytes are past the limit of {MAX_JSON}", bytes.len());
         let text = tag_non_finite(&decode_text(bytes));
-        serde_json::from_str(&text).map(Settings).map_err(|cause| error!(Model, "not a valid JSON object: {cause}"))
+        serde_json::from_str(&text)
+            .map(Settings)
+            .map_err(|cause| error!(Model, "not a valid JSON object").because(cause))
     }
 
     /// Whether the key is there, even as a null.

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde::de::{Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
 use super::settings::Settings;
-use crate::error::{Result, ensure, error};
+use crate::error::{Error, ErrorKind, Result, ensure, error};
 use crate::table::Plane;
 
 /// Real files reach about 35 MB.
@@ -34,7 +34,7 @@ pub(super) fn count(open: impl Fn(&str) -> Result<Option<Plane>>) -> Result<Opti
 
 fn json<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T> {
     let text = bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(bytes);
-    serde_json::from_slice(text).map_err(|cause| error!(Model, "{cause}"))
+    serde_json::from_slice(text).map_err(|cause| Error::from_cause(ErrorKind::Model, cause))
 }
 
 fn tokenizer(bytes: &[u8]) -> Result<u64> {

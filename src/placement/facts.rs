@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::Tier;
+use super::{Race, Tier};
 use crate::device::DeviceInfo;
 use crate::screen::{LEARNT_DIRECTIONS, Shape};
 use crate::table::{Embedding, Head, Scales, Table};
@@ -13,6 +13,8 @@ pub(crate) struct Offer {
     pub info: DeviceInfo,
     /// The most bytes that it may hold or read in place.
     pub budget: Option<u64>,
+    /// Whether it shares a mapped file where it lies. If not, sharing reads the whole table into memory.
+    pub shares_files: bool,
 }
 
 /// What the user has said.
@@ -26,6 +28,8 @@ pub(crate) struct Wishes {
     pub records: bool,
     /// The first GPU's bindings are large enough to screen the head.
     pub can_screen: bool,
+    /// The times of the head on the first GPU and on the CPU, if they were measured.
+    pub race: Option<Race>,
     pub batch: usize,
     pub row_cache: u64,
 }
@@ -34,7 +38,6 @@ pub(crate) struct Wishes {
 #[derive(Clone, Debug)]
 pub(super) struct End {
     pub ids: Range<usize>,
-    pub width: usize,
     pub row_bytes: u64,
     /// What a GPU needs in its own memory beside each row, in either tier.
     pub side_bytes: u64,
@@ -47,14 +50,7 @@ pub(super) struct End {
 impl End {
     fn new(table: &Table, ids: Range<usize>, bias_bytes: usize) -> Self {
         let side_bytes = (table.scales().map_or(0, Scales::packed_row_bytes) + bias_bytes) as u64;
-        End {
-            ids,
-            width: table.width(),
-            row_bytes: table.layout().row_bytes() as u64,
-            side_bytes,
-            sketch_bytes: 0,
-            size: table.size(),
-        }
+        End { ids, row_bytes: table.layout().row_bytes() as u64, side_bytes, sketch_bytes: 0, size: table.size() }
     }
 
     pub fn gpu_row_bytes(&self) -> u64 {

@@ -21,7 +21,7 @@ use crate::device::DeviceInfo;
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Tier {
-    /// In host memory, which a GPU reads in place. There is one copy.
+    /// In host memory, which a GPU and the CPU both read. There is one copy.
     Shared,
     /// In a GPU's own buffers.
     Device,
@@ -62,6 +62,20 @@ pub struct Placement {
     /// Each step down from the first plan, such as after a refused import or a failed allocation. Empty if there was
     /// none.
     pub setbacks: Vec<String>,
+    /// The times that chose between the GPU and the CPU. `None` where there was no such choice to make.
+    pub race: Option<Race>,
+}
+
+/// How long a token takes through the head on each side, going by a short race at load or the memory of one.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Race {
+    /// The tokens in a call.
+    pub batch: usize,
+    /// The milliseconds of a call on the CPU.
+    pub cpu_ms: f64,
+    /// Those on the GPU, with the trip there and back.
+    pub gpu_ms: f64,
 }
 
 /// A range of a table's rows, and where they are.
@@ -85,7 +99,7 @@ pub struct Part {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct TierBytes {
-    /// Host memory that a GPU reads in place.
+    /// Host memory that a GPU and the CPU both read.
     pub shared: u64,
     /// GPU buffers: tables, scales, the bias, the sketch and the row cache.
     pub device: u64,

@@ -3,15 +3,10 @@
 use std::ops::Range;
 
 use super::facts::{End, Offer, Tables, Wishes};
-use super::{Part, Placement, Tier, TierBytes};
+use super::{Part, Placement, Race, Tier, TierBytes};
 use crate::device::{DeviceInfo, DeviceKind};
 use crate::error::{Result, ensure};
 
-/// What a laptop's CPU reads and multiplies in a microsecond.
-const CPU_BYTES_PER_US: f64 = 30e3;
-const CPU_PRODUCTS_PER_US: f64 = 100e3;
-/// A head pays for a copy of its own once the CPU needs this long for it: twice a typical round trip to a card.
-const PAYS_FROM_US: f64 = 400.0;
 /// When tables overflow a GPU, the row cache gets at most this share of it.
 const CACHE_SHARE: u64 = 16;
 
@@ -46,12 +41,14 @@ fn place(cpu: &DeviceInfo, gpus: &[Offer], tables: &Tables, wishes: Wishes) -> R
         bytes: planner.bytes,
         reasons: planner.reasons,
         setbacks: Vec::new(),
+        race: wishes.race,
     })
 }
 
-/// The app's layers need the other half of a card.
+/// The app's layers need the other half of a card, or of the working set that Metal recommends. What other drivers call
+/// an integrated GPU's memory is only a carve-out.
 fn default_budget(gpu: &DeviceInfo) -> Option<u64> {
-    gpu.memory.filter(|_| gpu.kind == DeviceKind::Discrete).map(|memory| memory / 2)
+    gpu.memory.filter(|_| gpu.kind == DeviceKind::Discrete || gpu.backend == "metal").map(|memory| memory / 2)
 }
 
 /// The best tier on a GPU, and the reason.
@@ -60,7 +57,7 @@ fn best_tier(gpu: &DeviceInfo) -> (Tier, &'static str) {
         DeviceKind::Discrete => (Tier::Device, "a discrete card reads its own memory fastest"),
         DeviceKind::Other => (Tier::Device, "this GPU is not known to share the host's memory"),
         _ if gpu.shares_memory => (Tier::Shared, "the memory is unified, so one copy serves the GPU and the CPU"),
-        _ => (Tier::Device, "the memory is unified, but this device cannot read the host's part in place"),
+        _ => (Tier::Device, "the memory is unified, but this device has none that the CPU reads at full speed"),
     }
 }
 
@@ -120,15 +117,14 @@ impl Planner<'_> {
         if let Some(tier) = forced {
             return self.forced(name, head, tier);
         }
-        let products = head.ids.len() as f64 * head.width as f64 * self.wishes.batch as f64;
-        let cpu_time = (head.size as f64 / CPU_BYTES_PER_US).max(products / CPU_PRODUCTS_PER_US);
-        if self.is_discrete() && !self.wishes.chose_gpu && cpu_time < PAYS_FROM_US {
-            self.reasons.push(format!(
-                "{name} stays on the host: at {} and batch {}, a trip to the card would cost about what it saves",
-                mib(head.size),
-                self.wishes.batch
-            ));
-            return Ok(vec![self.on_host(head, head.ids.clone())]);
+        if let Some(Race { batch, cpu_ms, gpu_ms }) = self.wishes.race {
+            let times =
+                format!("at batch {batch}, {name} takes {cpu_ms:.2} ms on the CPU and {gpu_ms:.2} ms on the GPU");
+            if self.cpu_won() {
+                self.reasons.push(format!("{times}, so it stays on the host"));
+                return Ok(vec![self.on_host(head, head.ids.clone())]);
+            }
+            self.reasons.push(times);
         }
         if self.overflows(head)
             && self.wishes.can_screen
@@ -176,12 +172,17 @@ impl Planner<'_> {
             return self.forced("the embedding", embedding, tier);
         }
         let is_all_the_work = self.wishes.chose_gpu && self.tables.head.is_none();
-        if self.is_discrete() && !is_all_the_work {
+        let needs_a_copy = self.gpus.first().is_some_and(|gpu| !gpu.shares_files);
+        if (self.is_discrete() && !is_all_the_work) || (!self.wishes.chose_gpu && (needs_a_copy || self.cpu_won())) {
             self.reasons
                 .push("the embedding stays on the host: a token needs one row, so only those rows travel".into());
             return Ok(vec![self.on_host(embedding, embedding.ids.clone())]);
         }
         Ok(self.fill("the embedding", embedding))
+    }
+
+    fn cpu_won(&self) -> bool {
+        self.wishes.race.is_some_and(|race| race.cpu_ms <= race.gpu_ms)
     }
 
     fn is_discrete(&self) -> bool {

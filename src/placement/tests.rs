@@ -29,7 +29,7 @@ fn strix_halo() -> DeviceInfo {
     device("AMD Radeon 8060S", Integrated, "dx12", Some(96 * GIB), true)
 }
 
-/// With a driver that imports nothing.
+/// With a driver that shares nothing.
 fn intel() -> DeviceInfo {
     device("Intel Iris Xe", Integrated, "vulkan", Some(8 * GIB), false)
 }
@@ -49,7 +49,6 @@ fn browser() -> DeviceInfo {
 fn f16_model(rows: usize, width: usize, tied: bool) -> Tables {
     let end = End {
         ids: 0..rows,
-        width,
         row_bytes: 2 * width as u64,
         side_bytes: 0,
         sketch_bytes: 0,
@@ -75,6 +74,7 @@ const AUTO: Wishes = Wishes {
     chose_gpu: false,
     records: false,
     can_screen: true,
+    race: None,
     batch: 1,
     row_cache: 16 * MIB,
 };
@@ -84,12 +84,17 @@ fn forcing(tier: Tier) -> Wishes {
 }
 
 fn try_plan(gpus: &[DeviceInfo], budget: Option<u64>, tables: &Tables, wishes: Wishes) -> Result<Placement> {
-    let offers: Vec<_> = gpus.iter().map(|info| Offer { info: info.clone(), budget }).collect();
+    let offers: Vec<_> =
+        gpus.iter().map(|info| Offer { info: info.clone(), budget, shares_files: info.backend == "metal" }).collect();
     plan(&device("cpu", Cpu, "avx2", None, false), &offers, tables, wishes)
 }
 
 fn auto(gpu: DeviceInfo, tables: &Tables) -> Placement {
     try_plan(&[gpu], None, tables, AUTO).unwrap()
+}
+
+fn chosen(gpu: DeviceInfo, tables: &Tables) -> Placement {
+    try_plan(&[gpu], None, tables, Wishes { chose_gpu: true, ..AUTO }).unwrap()
 }
 
 fn tiers(placement: &Placement) -> [Vec<Tier>; 2] {
@@ -104,7 +109,7 @@ fn bytes(placement: &Placement) -> [u64; 3] {
 fn unified_memory_holds_one_copy() {
     for gpu in [apple_m2(), strix_point(), strix_halo()] {
         for (tables, size) in [(llama_1b(), LLAMA_1B), (llama_8b(), 2 * LLAMA_8B)] {
-            let placement = auto(gpu.clone(), &tables);
+            let placement = chosen(gpu.clone(), &tables);
             assert_eq!(tiers(&placement), [[Tier::Shared]; 2], "{gpu}");
             assert_eq!((bytes(&placement), &placement.device), ([size, 0, 0], &gpu));
         }
@@ -115,7 +120,7 @@ fn unified_memory_holds_one_copy() {
 fn a_gpu_that_cannot_share_gets_a_copy() {
     for gpu in [intel(), browser()] {
         assert_eq!(bytes(&auto(gpu.clone(), &llama_1b())), [0, LLAMA_1B, 0], "{gpu}");
-        assert_eq!(tiers(&auto(gpu, &llama_8b())), [[Tier::Device]; 2]);
+        assert_eq!(tiers(&chosen(gpu, &llama_8b())), [[Tier::Device]; 2]);
     }
 }
 
@@ -147,12 +152,36 @@ fn a_head_past_half_a_card_is_split() {
 }
 
 #[test]
-fn a_small_head_goes_to_a_card_only_for_large_batches_or_on_request() {
-    let small = f16_model(8192, 288, true);
-    let with = |wishes| try_plan(&[large_card()], None, &small, wishes).unwrap();
-    assert_eq!((bytes(&with(AUTO)), with(AUTO).device.kind), ([0, 0, 8192 * 288 * 2], Cpu));
-    assert_eq!(with(Wishes { batch: 64, ..AUTO }).device, large_card());
-    assert_eq!(with(Wishes { chose_gpu: true, ..AUTO }).device, large_card());
+fn the_head_goes_to_the_winner_of_the_race_and_a_tie_to_the_cpu() {
+    for (gpu, tier) in [(large_card(), Tier::Device), (apple_m2(), Tier::Shared)] {
+        let with = |gpu_ms, tables: Tables| {
+            let race = Some(Race { batch: 1, cpu_ms: 2.5, gpu_ms });
+            let placement = try_plan(std::slice::from_ref(&gpu), None, &tables, Wishes { race, ..AUTO }).unwrap();
+            assert!(placement.race == race && placement.reasons[0].contains("2.50 ms on the CPU"), "{placement:?}");
+            placement
+        };
+        assert_eq!(
+            (tiers(&with(2.4, llama_1b())), with(2.4, llama_1b()).device),
+            ([vec![tier], vec![tier]], gpu.clone())
+        );
+        assert_eq!(bytes(&with(2.5, llama_1b())), [0, 0, LLAMA_1B]);
+        assert_eq!((bytes(&with(9.0, llama_8b())), with(9.0, llama_8b()).device.kind), ([0, 0, 2 * LLAMA_8B], Cpu));
+    }
+}
+
+#[test]
+fn an_untied_embedding_stays_in_its_file_unless_sharing_it_costs_nothing() {
+    assert_eq!(tiers(&auto(apple_m2(), &llama_8b())), [[Tier::Shared]; 2]);
+    assert_eq!(tiers(&auto(strix_point(), &llama_8b())), [[Tier::Host], [Tier::Shared]]);
+    assert_eq!(tiers(&auto(intel(), &llama_8b())), [[Tier::Host], [Tier::Device]]);
+}
+
+#[test]
+fn metal_gives_the_tables_half_its_recommended_working_set() {
+    let small_mac = DeviceInfo { memory: Some(LLAMA_8B), ..apple_m2() };
+    let placement = auto(small_mac, &llama_8b());
+    assert_eq!(tiers(&placement)[1], [Tier::Shared, Tier::Host]);
+    assert_eq!(placement.bytes.shared + placement.bytes.device, LLAMA_8B / 2);
 }
 
 #[test]
@@ -192,7 +221,8 @@ fn a_forced_placement_that_cannot_be_had_is_an_error() {
 
 fn screened(mut tables: Tables) -> Tables {
     let head = tables.head.as_mut().unwrap();
-    head.sketch_bytes = crate::screen::Shape { bits: 2, width: head.width, has_bias: false }.row_bytes(12);
+    head.sketch_bytes =
+        crate::screen::Shape { bits: 2, width: head.row_bytes as usize / 2, has_bias: false }.row_bytes(12);
     Tables { sketch_bits: Some(2), ..tables }
 }
 

@@ -6,19 +6,25 @@
 //!
 //! A [`Sampler`] turns into a [`Request`], each range of rows answers it with a [`Found`], and [`Partial`] joins those.
 
+mod goal;
 mod noise;
 mod partial;
+pub(crate) mod plan;
 mod request;
 mod sampler;
 mod select;
 mod settings;
 
+pub(crate) use goal::Goal;
 pub(crate) use noise::{Noise, mix};
 pub use partial::{Candidate, Partial, Query};
 pub(crate) use request::{Allowed, Found, Request, Want};
-#[cfg(feature = "gpu")]
-pub(crate) use request::{Entry, Normaliser};
 pub use sampler::Sampler;
 pub(crate) use select::Scores;
 pub(crate) use settings::Filters;
 pub use settings::Sampling;
+#[cfg(feature = "gpu")]
+pub(crate) use {
+    partial::keep_best,
+    request::{Entry, Normaliser},
+};

@@ -1,4 +1,4 @@
-//! Gumbel noise that is a pure function of seed, step and token id. `shaders/noise.wgsl` is the twin.
+//! Gumbel noise that is a pure function of seed, step and token id. `shaders/lib/noise.wgsl` is the twin.
 //!
 //! A seed's tokens are part of the API, so none of this may change.
 

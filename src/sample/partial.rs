@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::request::{Entry, Found, Normaliser, Want};
+use super::request::{Entry, Found, Normaliser};
 use super::select::{Scores, columns};
 use super::settings::Filters;
 use super::{Noise, Sampler};
@@ -33,20 +33,6 @@ pub enum Query {
     Candidates(usize),
     /// One token's log-probability, from [`Partial::log_prob`]. Top-k, top-p and min-p do not apply.
     LogProb(u32),
-}
-
-impl Query {
-    /// What each of several ranges must give, for their merge to be exact.
-    pub(crate) fn want(self, filters: Filters) -> Want {
-        match self {
-            Query::LogProb(id) => Want::Score(id),
-            Query::Token if filters.is_greedy() => Want::Draw,
-            _ if filters.top_k > 0 => Want::Top(filters.top_k),
-            _ if filters.are_relative() => Want::Top(usize::MAX),
-            Query::Token => Want::Draw,
-            Query::Candidates(count) => Want::Top(count),
-        }
-    }
 }
 
 /// What one rank found in its slice of the head, from [`Vocabulary::partial`](crate::Vocabulary::partial). It can
@@ -80,6 +66,9 @@ struct Asked {
     noise: Noise,
     /// The ids that a whole result covers.
     all: Range<usize>,
+    /// A hash of the bias, the penalties, the tokens that they count and the mask.
+    #[serde(default)]
+    adjustments: u64,
 }
 
 impl Partial {
@@ -90,13 +79,20 @@ impl Partial {
             let floor = found.normaliser.best - filters.reach();
             found.entries.retain(|entry| entry.score >= floor || entry.score.is_nan());
         }
-        Partial { ids, asked: Asked { query, filters, noise: sampler.noise(), all }, found }
+        Partial { ids, asked: Asked { query, filters, noise: sampler.noise(), all, adjustments: 0 }, found }
+    }
+
+    /// Makes it merge only with the results of samplers that change the scores as this one does.
+    pub(crate) fn signed_by(mut self, sampler: &Sampler) -> Self {
+        self.asked.adjustments = sampler.hash_of_adjustments();
+        self
     }
 
     /// Joins the results of adjacent slices, given in any order. The result can be merged again.
     ///
     /// # Errors
     /// If there are none, their rows overlap or leave a gap, or they differ in query, settings, step or model.
+    /// The mask and the tokens that the penalties count are among the settings.
     pub fn merge(partials: impl IntoIterator<Item = Partial>) -> Result<Partial> {
         let mut partials: Vec<_> = partials.into_iter().collect();
         partials.sort_by_key(|partial| (partial.ids.start, partial.ids.end));
@@ -105,6 +101,11 @@ impl Partial {
         for Partial { ids, asked, found } in rest {
             let earlier = merged.ids.clone();
             ensure!(earlier.end == ids.start, Input, "the partial results of ids {earlier:?} and {ids:?} do not meet");
+            ensure!(
+                asked.adjustments == merged.asked.adjustments,
+                Input,
+                "the partial results of ids {earlier:?} and {ids:?} differ in bias, penalties, counted tokens or mask"
+            );
             ensure!(
                 asked == merged.asked,
                 Input,
@@ -187,7 +188,7 @@ impl Partial {
     }
 }
 
-fn keep_best(entries: &mut Vec<Entry>, count: usize) {
+pub(crate) fn keep_best(entries: &mut Vec<Entry>, count: usize) {
     if count < entries.len() {
         entries.select_nth_unstable_by(count, Entry::rank);
         entries.truncate(count);

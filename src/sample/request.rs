@@ -135,6 +135,12 @@ impl Allowed {
         if count == ids.len() { all } else { Allowed { ids, mask: Some(words), count } }
     }
 
+    /// The rows of the runs of 32 that have an allowed one, which a scan of a sketch reads.
+    pub fn rows_of_words_in_use(&self) -> usize {
+        let in_use = |mask: &[u32]| mask.iter().filter(|&&word| word != 0).count();
+        32 * self.mask.as_deref().map_or(self.count.div_ceil(32), in_use)
+    }
+
     /// Replaces `ids` with the allowed ones, in order.
     pub fn list(&self, ids: &mut Vec<u32>) {
         ids.clear();

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::request::{Adjustment, Request, Want};
 use super::settings::Filters;
-use super::{Noise, Partial, Sampling};
+use super::{Noise, Partial, Sampling, mix};
 use crate::error::{Result, ensure, error};
 
 /// The settings and the state of one sequence: its step, its mask, and the tokens that the penalties count.
@@ -104,6 +104,25 @@ impl Sampler {
 
     pub(crate) fn noise(&self) -> Noise {
         Noise::new(self.sampling.seed, self.step)
+    }
+
+    /// Equal for two samplers that turn the same logits into the same scores.
+    pub(super) fn hash_of_adjustments(&self) -> u64 {
+        let Sampling { penalties, bias, .. } = &self.sampling;
+        // Adding zero makes both zeros one.
+        let bits = |value: f32| (value + 0.0).to_bits();
+        let penalties = [penalties.repetition, penalties.frequency, penalties.presence].map(bits);
+        let parts: [Vec<(u32, u32)>; 4] = [
+            (0..).zip(penalties).collect(),
+            bias.iter().map(|(&id, &bias)| (id, bits(bias))).collect(),
+            self.counts.iter().map(|(&id, &count)| (id, count)).collect(),
+            (0..).zip(self.mask.iter().flatten().copied()).collect(),
+        ];
+        let hash_of = |pairs: &[(u32, u32)]| {
+            let set = pairs.iter().filter(|(_, value)| *value != 0);
+            set.fold(0, |hash, &(place, value)| mix(hash ^ bytemuck::must_cast::<_, u64>([place, value])))
+        };
+        parts.iter().fold(0, |hash, part| mix(hash).wrapping_add(hash_of(part)))
     }
 
     /// For a head of `rows` rows, of which `tokens` are no padding. `unseen` more tokens have come on a GPU.

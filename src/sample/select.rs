@@ -1,4 +1,4 @@
-//! Selecting among scores on the host, in linear time. `shaders/pick.wgsl` is the twin.
+//! Selecting among scores on the host, in linear time. `shaders/sample/pick.wgsl` is the twin.
 //!
 //! Top-p needs no sort. The token that wins among all is drawn first. If it turns out not to be kept, then no kept
 //! token ranks after it, so the draw repeats among those before it. Each round leaves half the probability, on average.

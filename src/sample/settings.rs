@@ -68,6 +68,15 @@ impl Filters {
         -self.spread() * self.min_p.ln()
     }
 
+    /// How far below the best score top-p can reach among this many tokens, if it is on.
+    ///
+    /// A kept token and those after it have more than `1 - p` of the mass, and none of them weighs more than it does.
+    /// One more temperature covers rounding.
+    #[cfg_attr(not(any(feature = "gpu", test)), expect(dead_code))]
+    pub fn top_p_reach(self, tokens: usize) -> Option<f32> {
+        (self.top_p < 1.0).then(|| self.spread() * ((tokens as f32 / (1.0 - self.top_p)).ln() + 1.0))
+    }
+
     pub(super) fn check(self) -> Result<()> {
         let Filters { temperature, top_p, min_p, .. } = self;
         ensure!(
@@ -99,7 +108,7 @@ impl Penalties {
         self != Penalties::default()
     }
 
-    /// The score of a token that has come `count` times. `shaders/adjust.wgsl` is the twin.
+    /// The score of a token that has come `count` times. `shaders/sample/scores.wgsl` is the twin.
     pub fn apply(self, score: f32, count: u32) -> f32 {
         if count == 0 {
             return score;

@@ -187,7 +187,7 @@ fn quantise<S: Simd>(
     [s.lanes(totals[0]), s.lanes(totals[1])]
 }
 
-/// A row's products with two directions, as a word. `shaders/coefficients.wgsl` is the twin.
+/// A row's products with two directions, as a word. `shaders/screen/coefficients.wgsl` is the twin.
 #[inline(always)]
 fn pair(products: [f32; 2], norm: f32) -> u32 {
     must_cast(products.map(|product| ((product / norm).clamp(-1.0, 1.0) * UNITS + SHIFT).to_bits() as u16))

@@ -15,13 +15,11 @@
 
 mod directions;
 mod encode;
-mod goal;
 mod learner;
 mod probe;
 mod rotation;
 
 pub(crate) use encode::{Basis, coefficient_line};
-pub(crate) use goal::Goal;
 pub(crate) use learner::Learner;
 pub(crate) use probe::Probe;
 #[cfg(feature = "gpu")]

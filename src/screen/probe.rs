@@ -1,4 +1,4 @@
-//! A hidden state, made ready to scan a sketch with. `shaders/probe.wgsl` is the twin.
+//! A hidden state, made ready to scan a sketch with. `shaders/screen/probe.wgsl` is the twin.
 
 use std::array::from_fn;
 

@@ -1,4 +1,4 @@
-//! A seeded random rotation of any whole number of groups. `shaders/probe.wgsl` is the twin.
+//! A seeded random rotation of any whole number of groups. `shaders/screen/probe.wgsl` is the twin.
 //!
 //! A round deals the columns into random groups of 32, flips random signs, and applies a Hadamard transform to each
 //! group in place. Each round spreads a spike over 32 times as many columns.

@@ -1,4 +1,4 @@
-//! From f32 to 16 bits, to nearest even, with no branch. `shaders/narrow.wgsl` is the twin.
+//! From f32 to 16 bits, to nearest even, with no branch. `shaders/gather/narrow.wgsl` is the twin.
 
 /// `bits >> count`, rounded to nearest, and to even on a tie.
 #[inline(always)]

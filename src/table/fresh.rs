@@ -45,13 +45,24 @@ impl Table {
     /// The same table in fresh pages. A mapped source leaves resident memory as it goes.
     pub(crate) fn copied(&self) -> Result<Table> {
         let mut fresh = Fresh::new(self.layout)?;
-        let steps = fresh.contents_mut().chunks_mut(COPY_STEP).zip(self.weights.bytes().chunks(COPY_STEP));
+        self.copy_to(fresh.contents_mut());
+        Ok(Table { weights: fresh.into_plane(), ..self.clone() })
+    }
+
+    /// The same in other memory, which has just the length of its weights.
+    #[cfg_attr(any(not(feature = "gpu"), target_vendor = "apple"), expect(dead_code))]
+    pub(crate) fn copied_into(&self, mut memory: impl AsRef<[u8]> + AsMut<[u8]> + Send + Sync + 'static) -> Table {
+        self.copy_to(memory.as_mut());
+        Table { weights: Plane::lent(memory), ..self.clone() }
+    }
+
+    fn copy_to(&self, memory: &mut [u8]) {
+        let steps = memory.chunks_mut(COPY_STEP).zip(self.weights.bytes().chunks(COPY_STEP));
         for (step, (to, from)) in steps.enumerate() {
             to.copy_from_slice(from);
             // Reading a page maps its neighbours too, which may be in the step before.
             self.weights.release(step.saturating_sub(1) * COPY_STEP..step * COPY_STEP + from.len());
         }
-        Ok(Table { weights: fresh.into_plane(), ..self.clone() })
     }
 }
 

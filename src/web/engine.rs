@@ -8,9 +8,8 @@ use super::parsed;
 use super::sampler::Settings;
 use super::vocabulary::{RawSlice, RawVocabulary};
 use crate::error::{Result, error};
-use crate::gpu::Gpu;
-use crate::interop::Slice;
-use crate::{Device, Engine, Format, Options, Precision, Tier};
+use crate::interop::{self, Slice};
+use crate::{Device, DeviceInfo, Engine, Format, Options, Precision, Tier};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -75,56 +74,54 @@ impl RawEngine {
         };
         let opened = adapter.request_device(&descriptor).await;
         let (device, queue) = opened.map_err(|cause| error!(Device, "could not open {name}: {cause}"))?;
-        let mut gpu = Gpu::adopt(device.clone(), queue, None).await.inspect_err(|_| device.destroy())?;
-        gpu.info.name = name;
-        gpu.info.kind = if is_software { crate::DeviceKind::Software } else { gpu.info.kind };
-        Engine::on_gpu(gpu, options().placement(Tier::Device)).map(RawEngine)
+        let options = options().placement(Tier::Device);
+        let engine = interop::named_engine_on((device.clone(), queue), name, is_software, options).await;
+        engine.inspect_err(|_| device.destroy()).map(RawEngine)
     }
 
     pub fn info(&self) -> String {
-        let (info, gpu) = (self.0.device(), self.0.gpus.first());
-        let subgroups = gpu.is_some_and(|gpu| gpu.abilities.subgroups);
-        serde_json::json!({ "name": info.name, "kind": info.kind, "backend": info.backend, "subgroups": subgroups })
-            .to_string()
+        let DeviceInfo { name, kind, backend, subgroups, .. } = self.0.device();
+        serde_json::json!({ "name": name, "kind": kind, "backend": backend, "subgroups": subgroups }).to_string()
     }
 
     /// The `GPUDevice`, or undefined.
     pub fn device(&self) -> JsValue {
-        self.0
-            .gpus
-            .first()
-            .and_then(|gpu| gpu.device.as_webgpu())
-            .map_or(JsValue::UNDEFINED, |device| device.clone().into())
+        let handle = |(device, _): (wgpu::Device, _)| device.as_webgpu().cloned();
+        interop::device_of(&self.0).and_then(handle).map_or(JsValue::UNDEFINED, Into::into)
     }
 
     pub fn buffer(&self, label: &str, size: f64, usage: u32) -> Result<RawBuffer> {
-        let gpu = self.0.gpus.first().ok_or_else(|| error!(Device, "there is no GPU to make a buffer on"))?;
+        let (device, _) =
+            interop::device_of(&self.0).ok_or_else(|| error!(Device, "there is no GPU to make a buffer on"))?;
         let usage = wgpu::BufferUsages::from_internal_flags(
             wgpu::wgt::BufferUsagesWebGPU::from_bits_truncate(usage),
             wgpu::wgt::BufferUsagesWGPU::empty(),
         );
-        Ok(RawBuffer(gpu.buffer(label, size as u64, usage)))
+        let descriptor =
+            wgpu::BufferDescriptor { label: Some(label), size: size as u64, usage, mapped_at_creation: false };
+        Ok(RawBuffer(device.create_buffer(&descriptor)))
     }
 
     pub async fn load(&self, model: &RemoteModel, request: String) -> Result<RawVocabulary> {
         let LoadRequest { compress, exact, screen, sketch_bits, token_count } = parsed("the options", &request)?;
-        let (mut engine, mut model) = (self.0.clone(), model.0.clone());
-        engine.options = engine.options.precision(if exact { Precision::Exact } else { Precision::Fast });
-        if let Some(usual) = screen {
-            engine.options = engine.options.screen(&usual.sampling()?);
-        }
-        engine.options = sketch_bits.into_iter().fold(engine.options, Options::sketch_bits);
+        let usual = screen.map(|usual| usual.sampling()).transpose()?;
+        let engine = self.0.with_options(|options| {
+            let options = options.precision(if exact { Precision::Exact } else { Precision::Fast });
+            sketch_bits.into_iter().fold(usual.iter().fold(options, Options::screen), Options::sketch_bits)
+        });
         engine.options.check()?;
+        let mut model = model.0.clone();
         if let Some(tokens) = token_count {
             model = model.with_head(model.head()?.clone().with_tokens(tokens)?)?;
         }
         if let Some(format) = compress {
             model = model.compress_remote(format.parse::<Format>()?).await?;
         }
-        if engine.gpus.is_empty() {
+        let device = interop::device_of(&engine);
+        if device.is_none() {
             model = model.held().await?;
         }
-        RawVocabulary::new(engine.load_async(&model).await?)
+        RawVocabulary::new(engine.load_async(&model).await?, device)
     }
 }
 

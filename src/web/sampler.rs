@@ -89,6 +89,16 @@ impl RawSampler {
     }
 }
 
+impl RawSampler {
+    /// Ends the step that a copy has taken. Only a GPU may know its token.
+    pub(super) fn advance(&self, drawn: &[u32]) {
+        let mut sampler = self.0.borrow_mut();
+        let next = sampler.step().wrapping_add(1);
+        sampler.observe(drawn);
+        sampler.set_step(next);
+    }
+}
+
 /// Calls work on copies, as the page may run while they wait.
 pub(super) fn copies(samplers: &[RawSampler]) -> Vec<Sampler> {
     samplers.iter().map(|sampler| sampler.0.borrow().clone()).collect()

@@ -8,7 +8,6 @@ use wasm_bindgen::prelude::*;
 
 use super::engine::handle;
 use super::sampler::{RawSampler, copies};
-use crate::engine::check_hidden;
 use crate::error::{Result, ensure, error};
 use crate::interop::{self, Slice, Workspace};
 use crate::{Table, Vocabulary};
@@ -22,12 +21,19 @@ pub struct RawSlice(pub(super) Slice);
 #[wasm_bindgen]
 pub struct RawVocabulary {
     vocab: Vocabulary,
-    workspace: Option<RefCell<Workspace>>,
+    on_gpu: Option<OnGpu>,
+}
+
+/// What calls on GPU buffers need.
+struct OnGpu {
+    device: wgpu::Device,
+    queue: wgpu::Queue,
+    workspace: RefCell<Workspace>,
 }
 
 impl Drop for RawVocabulary {
     fn drop(&mut self) {
-        self.vocab.parts.destroy();
+        self.vocab.destroy();
     }
 }
 
@@ -60,19 +66,22 @@ async fn in_steps<T>(
 }
 
 impl RawVocabulary {
-    pub(super) fn new(vocab: Vocabulary) -> Result<Self> {
-        let workspace = (!vocab.parts.links.is_empty()).then(|| Workspace::new(&vocab)).transpose()?;
-        Ok(RawVocabulary { vocab, workspace: workspace.map(RefCell::new) })
+    pub(super) fn new(vocab: Vocabulary, device: Option<(wgpu::Device, wgpu::Queue)>) -> Result<Self> {
+        let on_gpu = |(device, queue)| {
+            Workspace::new(&vocab).map(|workspace| OnGpu { device, queue, workspace: workspace.into() })
+        };
+        Ok(RawVocabulary { on_gpu: device.map(on_gpu).transpose()?, vocab })
     }
 
     /// wgpu cannot record into a page's own encoder, so each call is a submission. The queue keeps them in order.
     fn submit(&self, record: impl FnOnce(&mut Workspace, &mut wgpu::CommandEncoder) -> Result<()>) -> Result<()> {
-        let on_gpu = self.workspace.as_ref().zip(self.vocab.parts.links.first());
-        let (workspace, link) =
-            on_gpu.ok_or_else(|| error!(Device, "the vocabulary is on the CPU, so it takes no GPU buffers"))?;
-        let (mut workspace, mut encoder) = (workspace.borrow_mut(), link.gpu.encoder());
+        let on_cpu = || error!(Device, "the vocabulary is on the CPU, so it takes no GPU buffers");
+        let OnGpu { device, queue, workspace } = self.on_gpu.as_ref().ok_or_else(on_cpu)?;
+        let mut encoder =
+            device.create_command_encoder(&wgpu::CommandEncoderDescriptor { label: Some("bookend call") });
+        let mut workspace = workspace.borrow_mut();
         workspace.reset();
-        record(&mut workspace, &mut encoder).map(|()| _ = link.gpu.queue.submit([encoder.finish()]))
+        record(&mut workspace, &mut encoder).map(|()| _ = queue.submit([encoder.finish()]))
     }
 }
 
@@ -97,7 +106,7 @@ impl RawVocabulary {
     pub fn placement(&self) -> String {
         let crate::Placement { bytes, sketch_bits, setbacks, .. } = self.vocab.placement();
         json!({
-            "tier": if self.workspace.is_some() { "device" } else { "host" }, "gpuBytes": bytes.device,
+            "tier": if self.on_gpu.is_some() { "device" } else { "host" }, "gpuBytes": bytes.device,
             "wasmBytes": bytes.host, "sketchBytes": bytes.sketch, "sketchBits": sketch_bits, "reasons": setbacks,
         })
         .to_string()
@@ -111,7 +120,7 @@ impl RawVocabulary {
 
     /// The `GPUBuffer` of the status word, or undefined.
     pub fn status(&self) -> JsValue {
-        self.workspace.as_ref().map_or(JsValue::UNDEFINED, |workspace| handle(workspace.borrow().status()))
+        self.on_gpu.as_ref().map_or(JsValue::UNDEFINED, |on_gpu| handle(on_gpu.workspace.borrow().status()))
     }
 
     /// `out` has the right length.
@@ -126,14 +135,14 @@ impl RawVocabulary {
     /// `out` has the right length.
     pub async fn project(&self, hidden: Vec<f32>, out: Float32Array) -> Result<()> {
         let table = self.vocab.model().head()?.table();
-        check_hidden(&hidden, table.width())?;
+        self.vocab.check_hidden(&hidden)?;
         let call = async |hidden: &[f32], logits: &mut [f32]| self.vocab.project_async(hidden, logits).await;
         in_steps((&hidden, table.width()), (&out, table.rows()), call).await
     }
 
     pub async fn sample(&self, hidden: Vec<f32>, samplers: Vec<RawSampler>) -> Result<Vec<u32>> {
         let tokens = self.vocab.sample_batch_async(&hidden, &mut copies(&samplers)).await?;
-        samplers.iter().zip(&tokens).for_each(|(sampler, &token)| sampler.0.borrow_mut().advance(Some(token)));
+        samplers.iter().zip(&tokens).for_each(|(sampler, &token)| sampler.advance(&[token]));
         Ok(tokens)
     }
 
@@ -179,7 +188,7 @@ impl RawVocabulary {
                 position,
             )
         })?;
-        samplers.iter().for_each(|sampler| sampler.0.borrow_mut().advance(None));
+        samplers.iter().for_each(|sampler| sampler.advance(&[]));
         Ok(())
     }
 }

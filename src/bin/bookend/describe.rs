@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::mem::take;
 
-use bookend::{Engine, Part, Table, TierBytes};
+use bookend::{Engine, Part, Race, Table, TierBytes};
 use indicatif::HumanBytes;
 use serde_json::{Value, json};
 
@@ -81,6 +81,9 @@ pub fn inspect(args: &Inspect) -> Outcome {
     let [shared, device, host] = [shared, device, host].map(HumanBytes);
     let cache = if row_cache > 0 { format!(" (with a row cache of {})", HumanBytes(row_cache)) } else { String::new() };
     writeln!(out, "bytes      shared {shared}, device {device}{cache}, host {host}")?;
+    if let Some(Race { batch, cpu_ms, gpu_ms, .. }) = placement.race {
+        writeln!(out, "race       CPU {cpu_ms:.3} ms, GPU {gpu_ms:.3} ms, at batch {batch}")?;
+    }
     let mut label = "reasons";
     for reason in &placement.reasons {
         writeln!(out, "{:<10} - {reason}", take(&mut label))?;

@@ -1,10 +1,9 @@
 //! The backward pass of a gather.
 
-use crate::cpu::Terms;
 use crate::engine::Engine;
 use crate::error::{Result, ensure};
 use crate::format::Format;
-use crate::lookup::{Grid, Groups, Lookup, RowLayout, check_ids};
+use crate::lookup::{Grid, Groups, Lookup, RowLayout, Terms, check_ids};
 use crate::table::Layout;
 
 /// The gradient of the rows that a gather used.
@@ -93,34 +92,14 @@ impl<'a> Backward<'a> {
     }
 
     async fn add(&self, engine: &Engine, slots: &[u32], sums: &mut [&mut [f32]]) {
-        let (bags, grid) = (self.lookup.bags(), self.grid);
-        let terms = |tokens: std::ops::Range<usize>| {
-            let entries = tokens.start * bags.ways..tokens.end * bags.ways;
-            let factors = self.factors.as_ref().map(|rows| &rows[entries.start * grid.width..entries.end * grid.width]);
-            Terms {
-                gradients: self.gradients,
-                grid: grid.part(tokens),
-                slots: &slots[entries],
-                ways: bags.ways,
-                factors,
-            }
+        let (ways, factors) = (self.lookup.bags().ways, self.factors.as_deref());
+        let terms = Terms { gradients: self.gradients, grid: self.grid, slots, ways, factors };
+        let done = match engine.training_gpu() {
+            Some(gpu) => gpu.add_terms(terms, sums).await,
+            None => 0,
         };
-        #[cfg_attr(not(feature = "gpu"), expect(unused_mut))]
-        let mut done = 0;
-        #[cfg(feature = "gpu")]
-        if let Some(gpu) =
-            engine.training_gpu().filter(|gpu| gpu.lost.get().is_none() && gpu.terms_at_once(bags, grid.width) > 0)
-        {
-            for tokens in crate::lookup::cut(0..grid.tokens, gpu.terms_at_once(bags, grid.width)) {
-                if let Err(error) = gpu.add_terms(terms(tokens.clone()), sums).await {
-                    log::warn!("the CPU sums the gradients, as the GPU failed: {error}");
-                    break;
-                }
-                done = tokens.end;
-            }
-        }
-        if done < grid.tokens {
-            engine.cpu.add_terms(terms(done..grid.tokens), sums);
+        if done < self.grid.tokens {
+            engine.cpu.add_terms(terms.part(done..self.grid.tokens), sums);
         }
     }
 }

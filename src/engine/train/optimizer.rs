@@ -1,7 +1,7 @@
 //! An optimiser's settings.
 
-use crate::cpu::Step;
 use crate::error::{Result, ensure};
+use crate::lookup::Step;
 
 /// How [`TrainableTable::step`](crate::TrainableTable::step) moves rows. It holds no state, so a schedule can make a new
 /// one for each step.

@@ -4,14 +4,13 @@ use std::collections::HashMap;
 
 use super::gradient::{Backward, rows_of};
 use super::{Optimizer, SparseGradient};
-use crate::cpu::{Source, Step};
+use crate::cpu::Source;
 use crate::device::DeviceInfo;
 use crate::engine::Engine;
+use crate::engine::backend::TrainableOnGpu;
 use crate::error::{Result, error};
 use crate::format::Format;
-#[cfg(feature = "gpu")]
-use crate::gpu::{Gpu, GpuTrainable};
-use crate::lookup::{Bags, Grid, Lookup, RowLayout, Value};
+use crate::lookup::{Bags, Grid, Lookup, RowLayout, Step, Value};
 use crate::table::{Embedding, Layout, Table};
 
 /// An f32 table that an optimiser changes, from [`Engine::trainable`].
@@ -38,10 +37,11 @@ pub struct TrainableTable {
 
 enum Store {
     /// Adam's moments are kept only for the rows that have had a gradient.
-    Host { weights: Vec<f32>, moments: HashMap<u32, Vec<f32>> },
-    /// `fault` is the failure that may have left a step half done.
-    #[cfg(feature = "gpu")]
-    Gpu { gpu: std::sync::Arc<Gpu>, table: GpuTrainable, fault: Option<crate::Error> },
+    Host {
+        weights: Vec<f32>,
+        moments: HashMap<u32, Vec<f32>>,
+    },
+    Gpu(TrainableOnGpu),
 }
 
 fn zeros(layout: Layout) -> Result<Vec<f32>> {
@@ -73,10 +73,9 @@ impl Engine {
         let (grid, out) = (Grid::plain(layout.rows, layout.width), bytemuck::cast_slice_mut(&mut weights));
         self.cpu.gather(Source::of(&source), Bags::plain(&ids), grid, out);
         let made = |store| TrainableTable { engine: self.clone(), layout, store, adam_steps: 0 };
-        #[cfg(feature = "gpu")]
         if let Some(gpu) = self.training_gpu() {
-            let table = GpuTrainable::new(gpu, Table::from_f32(weights, layout.rows, layout.width)?).await?;
-            return Ok(made(Store::Gpu { gpu: gpu.clone(), table, fault: None }));
+            let table = Table::from_f32(weights, layout.rows, layout.width)?;
+            return Ok(made(Store::Gpu(gpu.trainable(table, self.options.gpu_budget).await?)));
         }
         Ok(made(Store::Host { weights, moments: HashMap::new() }))
     }
@@ -163,8 +162,7 @@ impl TrainableTable {
             Store::Host { weights, .. } => {
                 crate::table::save(path.as_ref(), tensor, self.layout, bytemuck::cast_slice(weights))
             }
-            #[cfg(feature = "gpu")]
-            Store::Gpu { .. } => self.freeze()?.save(path, tensor),
+            Store::Gpu(_) => self.freeze()?.save(path, tensor),
         }
     }
 
@@ -206,23 +204,7 @@ impl TrainableTable {
             Store::Host { weights, moments } => {
                 step_on_host(&self.engine, step, gradient, (weights, self.layout.width), moments)
             }
-            #[cfg(feature = "gpu")]
-            Store::Gpu { gpu, table, fault } => {
-                check_alive(gpu, fault.as_ref())?;
-                let (needed, budget) = (3 * self.layout.bytes(), self.engine.options.gpu_budget.unwrap_or(u64::MAX));
-                crate::error::ensure!(
-                    step.adam.is_none() || needed <= budget,
-                    Device,
-                    "with Adam's moments the table takes {needed} bytes, past the GPU budget of {budget}"
-                );
-                table.prepare(gpu, step).await?;
-                *fault = Some(error!(Device, "a step was left half done"));
-                let mut begun = false;
-                let outcome = table.update(gpu, step, (gradient.ids(), gradient.rows()), &mut begun).await;
-                // A submission that lacks memory does not run, so if it was the first, the table is as it was.
-                *fault = outcome.clone().err().filter(|error| begun || !error.is_out_of_memory());
-                fault.as_ref().map_or(outcome, |fault| Err(gone(fault)))?;
-            }
+            Store::Gpu(table) => table.step(step, gradient.ids(), gradient.rows()).await?,
         }
         self.adam_steps += u64::from(step.adam.is_some());
         Ok(())
@@ -248,24 +230,10 @@ impl TrainableTable {
             Store::Host { weights, .. } => {
                 self.engine.cpu.gather(Source::floats(weights, self.width()), bags, grid, out)
             }
-            #[cfg(feature = "gpu")]
-            Store::Gpu { gpu, table, fault } => {
-                check_alive(gpu, fault.as_ref())?;
-                table.embedding.gather(gpu, bags, grid, out).await?;
-            }
+            Store::Gpu(table) => table.gather(bags, grid, out).await?,
         }
         Ok(())
     }
-}
-
-#[cfg(feature = "gpu")]
-fn gone(fault: &crate::Error) -> crate::Error {
-    fault.clone().within("the trainable table's only copy is gone")
-}
-
-#[cfg(feature = "gpu")]
-fn check_alive(gpu: &Gpu, fault: Option<&crate::Error>) -> Result<()> {
-    fault.or(gpu.lost.get()).map_or(Ok(()), |fault| Err(gone(fault)))
 }
 
 fn step_on_host(

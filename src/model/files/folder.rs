@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use super::Store;
-use crate::error::{Result, ensure, error};
+use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::table::Plane;
 
 pub(super) struct Folder {
@@ -43,7 +43,7 @@ fn snapshot(path: &Path) -> Option<PathBuf> {
 
 impl Store for Folder {
     fn list(&self) -> Result<Vec<String>> {
-        let entries = fs::read_dir(&self.path).map_err(|cause| error!(Io, "{cause}"))?;
+        let entries = fs::read_dir(&self.path).map_err(|cause| Error::from_cause(ErrorKind::Io, cause))?;
         let mut names: Vec<_> = entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok()).collect();
         names.sort();
         Ok(names)
@@ -60,7 +60,7 @@ impl Store for Folder {
 
 pub(super) fn map(path: &Path) -> Result<Plane> {
     // Opening a pipe would wait for a writer.
-    let found = fs::metadata(path).map_err(|cause| error!(Io, "{cause}"))?;
+    let found = fs::metadata(path).map_err(|cause| Error::from_cause(ErrorKind::Io, cause))?;
     ensure!(found.is_file(), Io, "it is not a regular file, so it cannot be mapped");
-    File::open(path).and_then(|file| Plane::map(&file)).map_err(|cause| error!(Io, "{cause}"))
+    File::open(path).and_then(|file| Plane::map(&file)).map_err(|cause| Error::from_cause(ErrorKind::Io, cause))
 }

@@ -135,7 +135,7 @@ impl Hub {
         match outcome.map_err(|_| error!(Io, "the Hugging Face client failed"))? {
             Ok(value) => Ok(Some(value)),
             Err(cause) if status(&cause) == Some(StatusCode::NOT_FOUND) => Ok(None),
-            Err(cause) => Err(explain(&cause)),
+            Err(cause) => Err(explain(&cause).with_source(cause)),
         }
     }
 

@@ -7,7 +7,7 @@ use super::checkpoint::Checkpoint;
 use super::folder::Folder;
 #[cfg(feature = "hub")]
 use super::hub;
-use crate::error::{Result, error};
+use crate::error::{Error, ErrorKind, Result, error};
 use crate::format::Format;
 use crate::model::assemble::{Chosen, shape};
 use crate::model::{Model, tensors};
@@ -165,7 +165,7 @@ impl Loader {
             Err(cause) => cause,
         };
         if cause.kind() != std::io::ErrorKind::NotFound {
-            return Err(error!(Io, "{cause}"));
+            return Err(Error::from_cause(ErrorKind::Io, cause));
         }
         if model.is_symlink() {
             return Err(error!(Io, "it is a link to a file that is missing"));

@@ -1,0 +1,25 @@
+// The board, on which the workgroups of a sampled token tell each other what they have found so far. A workgroup may
+// read any word early: that costs it time, and never changes the token. src/gpu/ops/board.rs is the twin.
+//
+// Binding 13: BOARD_WORDS for each state. A screened state has seeds and a copy of itself after its own. Last may come
+// the counts of sample/count.wgsl.
+
+// The rows that screening has scored, and whether one was above its bound.
+const RESCORED = 0u;
+const VIOLATED = 1u;
+// The key that a row's bound must reach, and the workgroups that have left their seed for it.
+const THRESHOLD = 2u;
+const SEEDED = 3u;
+// The best key, and the key of the token whose score was asked for.
+const BEST = 4u;
+const SCORED = 5u;
+// With a top-k of k, bucket b has the best key of the blocks b, b + k and so on. So k tokens reach the least of them.
+const BUCKETS = 8u;
+const MOST_BUCKETS = 256u;
+const BOARD_WORDS = BUCKETS + MOST_BUCKETS;
+
+const SEEDS = BOARD_WORDS;
+const SEED_SLOTS = 256u;
+const STATE = SEEDS + SEED_SLOTS;
+
+@group(0) @binding(13) var<storage, read_write> board: array<atomic<u32>>;

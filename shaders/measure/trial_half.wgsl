@@ -1,0 +1,13 @@
+// Checks whether `unpack2x16float` keeps subnormals on this device.
+// One workgroup. Binding 3: a word for each thread, which starts as 0 and is set to 1 where it does.
+
+#constant THREADS
+
+@group(0) @binding(3) var<storage, read_write> words: array<u32>;
+
+@compute @workgroup_size(THREADS)
+fn main(@builtin(local_invocation_index) thread: u32) {
+    // The loaded zero keeps the compiler from working out the answer itself.
+    let steps = vec2(thread + 1u, 1023u - thread) + words[thread];
+    words[thread] = u32(all(unpack2x16float(steps.x | (steps.y << 16u)) * 0x1p24f == vec2f(steps)));
+}

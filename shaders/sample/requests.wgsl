@@ -1,0 +1,53 @@
+// What the sampling shaders are asked. src/gpu/ops/selection.rs writes it.
+//
+// Binding 10: Selection. 11: a Request for each state.
+
+const WANT_DRAW = 0u;
+const WANT_TOP = 1u;
+const WANT_SCORE = 2u;
+
+// No id, no mask, or no limit on a count.
+const NONE = 0xFFFFFFFFu;
+const MOST_STATES = 256u;
+
+struct Selection {
+    first_id: u32,
+    ids: u32,
+    // The blocks of a state, and the entries that each has room for.
+    blocks: u32,
+    block_entries: u32,
+    // Where on the board the counts of earlier steps' ids start. Zero if there are none.
+    first_count: u32,
+    // In words of the results. Results of no stride are bare ids.
+    first_result: u32,
+    result_stride: u32,
+    seal: u32,
+}
+
+struct Request {
+    want: u32,
+    // How many of the best to keep, or the id to score.
+    count: u32,
+    // The most entries that a block lists. With none, only the best token matters, with or without noise.
+    depth: u32,
+    // Whether the mass of all tokens is needed.
+    weighs_all: u32,
+    // Zero for a greedy draw.
+    temperature: f32,
+    top_p: f32,
+    // How far below the best score min-p reaches, and how far any token that is needed can be. Negative is no limit.
+    min_p_reach: f32,
+    listed_reach: f32,
+    noise_low: u32,
+    noise_high: u32,
+    // In words of the arrays of scores.wgsl.
+    first_mask_word: u32,
+    first_adjustment: u32,
+    adjustments: u32,
+    repetition: f32,
+    frequency: f32,
+    presence: f32,
+}
+
+@group(0) @binding(10) var<uniform> selection: Selection;
+@group(0) @binding(11) var<uniform> requests: array<Request, MOST_STATES>;

@@ -1,6 +1,0 @@
-// A projection of a run of adjacent rows.
-
-// The row of the piece that a row of this dispatch is.
-fn piece_row(row: u32) -> u32 {
-    return params.first_row + row;
-}

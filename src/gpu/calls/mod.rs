@@ -1,0 +1,13 @@
+//! Calls from host memory to host memory, as round trips of bounded size and time.
+
+mod gather;
+mod head;
+pub(crate) mod proof;
+mod screen;
+mod train;
+
+pub(crate) use screen::ScreenCall;
+pub(crate) use train::{GpuTrainable, add_terms};
+
+/// The most results of one round trip: 32 MiB.
+const OUTPUT_VALUES: usize = 8 << 20;

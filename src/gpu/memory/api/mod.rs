@@ -1,0 +1,96 @@
+//! What wgpu does not offer: the size of a GPU's memory, and buffers that the host shares. Each API has a file,
+//! whose functions give `None` for an adapter or a device of another API.
+#![cfg_attr(target_family = "wasm", allow(unused_variables))]
+
+#[cfg(windows)]
+mod dx12;
+#[cfg(target_vendor = "apple")]
+mod metal;
+#[cfg(any(windows, target_os = "linux", target_os = "android", target_os = "freebsd"))]
+mod vulkan;
+#[cfg(any(windows, target_os = "linux", target_os = "android", target_os = "freebsd"))]
+pub(super) mod vulkan_mapped;
+
+#[cfg(not(target_family = "wasm"))]
+use crate::table::Pages;
+
+/// What a driver says of its memory.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Memory {
+    pub size: Option<u64>,
+    /// What the address and the length of an import must be multiples of. `None` if the driver imports nothing.
+    pub import_alignment: Option<usize>,
+    /// Whether there is memory that the GPU and the CPU can both read, by an import or otherwise.
+    pub shares: bool,
+}
+
+/// While it lives, the system keeps an import within the GPU's reach.
+pub(crate) type Residency = Box<dyn Send + Sync>;
+
+/// A buffer over host memory.
+#[cfg(not(target_family = "wasm"))]
+pub(super) struct Imported {
+    pub buffer: wgpu::Buffer,
+    pub residency: Option<Residency>,
+}
+
+/// Returns the first answer that an API gives.
+macro_rules! return_from_any_api {
+    ($function:ident $arguments:tt) => {
+        #[cfg(any(windows, target_os = "linux", target_os = "android", target_os = "freebsd"))]
+        if let Some(answer) = vulkan::$function $arguments {
+            return answer;
+        }
+        #[cfg(target_vendor = "apple")]
+        if let Some(answer) = metal::$function $arguments {
+            return answer;
+        }
+        #[cfg(windows)]
+        if let Some(answer) = dx12::$function $arguments {
+            return answer;
+        }
+    };
+}
+
+/// What a device from [`request_device`] would have.
+pub(crate) fn adapter_memory(adapter: &wgpu::Adapter) -> Memory {
+    return_from_any_api!(adapter_memory(adapter));
+    Memory::default()
+}
+
+pub(crate) fn device_memory(device: &wgpu::Device) -> Memory {
+    return_from_any_api!(device_memory(device));
+    Memory::default()
+}
+
+/// [`wgpu::Adapter::request_device`], with the extension that imports need where there is one.
+pub(crate) async fn request_device(
+    adapter: &wgpu::Adapter,
+    descriptor: &wgpu::DeviceDescriptor<'_>,
+) -> Result<(wgpu::Device, wgpu::Queue), wgpu::RequestDeviceError> {
+    #[cfg(any(windows, target_os = "linux", target_os = "android", target_os = "freebsd"))]
+    if let Some(opened) = vulkan::open(adapter, descriptor) {
+        return Ok(opened);
+    }
+    adapter.request_device(descriptor).await
+}
+
+/// A buffer over host pages, or the driver's refusal. It keeps them mapped until the GPU is done with it.
+///
+/// The pages may be read-only, so the buffer must only be bound for reading, or copied from.
+#[cfg(not(target_family = "wasm"))]
+pub(super) fn import(device: &wgpu::Device, pages: &Pages, label: &str) -> Result<Imported, String> {
+    let aligned = |alignment| pages.start().addr().is_multiple_of(alignment) && pages.len().is_multiple_of(alignment);
+    // Some drivers take a misaligned import without a word.
+    if !device_memory(device).import_alignment.is_some_and(aligned) {
+        return Err("the pages are not aligned as the driver needs".into());
+    }
+    return_from_any_api!(import(device, pages, &shared_buffer(label, pages.len() as u64)));
+    Err("this backend imports no memory".into())
+}
+
+#[cfg(not(target_family = "wasm"))]
+fn shared_buffer(label: &str, size: u64) -> wgpu::BufferDescriptor<'_> {
+    let usage = wgpu::BufferUsages::STORAGE | wgpu::BufferUsages::COPY_SRC;
+    wgpu::BufferDescriptor { label: Some(label), size, usage, mapped_at_creation: false }
+}

@@ -1,0 +1,171 @@
+//! Memory that a Vulkan driver allocates, and the CPU reads through its caches.
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use ash::vk;
+use wgpu::hal::api::Vulkan;
+use wgpu::hal::vulkan as hal;
+
+use super::vulkan::{USAGE, refused};
+
+/// Buffers start and end on multiples of this, which is past what any driver asks of them.
+pub(crate) const BLOCK: usize = 64 << 10;
+
+/// Uncached memory reads at a small fraction of the speed. Nothing flushes the caches, so it must be coherent too.
+const CACHED: vk::MemoryPropertyFlags = vk::MemoryPropertyFlags::from_raw(
+    vk::MemoryPropertyFlags::HOST_VISIBLE.as_raw()
+        | vk::MemoryPropertyFlags::HOST_COHERENT.as_raw()
+        | vk::MemoryPropertyFlags::HOST_CACHED.as_raw(),
+);
+
+/// The first of the `allowed` types that has those properties and no exotic one. Drivers list the faster first.
+pub(super) fn memory_type(memory: &vk::PhysicalDeviceMemoryProperties, allowed: u32) -> Option<u32> {
+    let suits = |flags| [CACHED, CACHED | vk::MemoryPropertyFlags::DEVICE_LOCAL].contains(&flags);
+    let mut types = (0..).zip(memory.memory_types_as_slice());
+    types.find(|(index, kind)| allowed >> index & 1 == 1 && suits(kind.property_flags)).map(|(index, _)| index)
+}
+
+/// It is freed when the host's table and every buffer over it are gone.
+struct Allocation {
+    device: ash::Device,
+    memory: vk::DeviceMemory,
+    type_index: u32,
+    size: u64,
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        // SAFETY: the last owner is a `Mapped`, which keeps the device open, or a buffer's callback, which wgpu runs
+        // before it closes the device. Freeing also unmaps.
+        unsafe { self.device.free_memory(self.memory, None) };
+    }
+}
+
+/// The GPU's side: buffers are made from it.
+#[derive(Clone)]
+pub(crate) struct DriverMemory {
+    allocation: Arc<Allocation>,
+    /// Keeps the device open. It is dropped second.
+    device: wgpu::Device,
+}
+
+/// The host's side: the bytes.
+pub(crate) struct Mapped {
+    bytes: NonNull<[u8]>,
+    pub memory: DriverMemory,
+}
+
+// SAFETY: it is the only way to the bytes on the host, as a `Box<[u8]>` is, and the GPU only reads them.
+unsafe impl Send for Mapped {}
+// SAFETY: as above.
+unsafe impl Sync for Mapped {}
+
+impl AsRef<[u8]> for Mapped {
+    fn as_ref(&self) -> &[u8] {
+        // SAFETY: the memory stays mapped while `self` lives, even on a lost device.
+        unsafe { self.bytes.as_ref() }
+    }
+}
+
+impl AsMut<[u8]> for Mapped {
+    fn as_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as above, and `self` is borrowed uniquely.
+        unsafe { self.bytes.as_mut() }
+    }
+}
+
+pub(crate) enum Failure {
+    OutOfMemory,
+    Refused(String),
+}
+
+/// Allocates and maps `len` bytes, in whole blocks. `None` on another API.
+pub(crate) fn allocate(device: &wgpu::Device, len: usize) -> Option<Result<Mapped, Failure>> {
+    // SAFETY: objects are only made on the device.
+    let vulkan = unsafe { device.as_hal::<Vulkan>() }?;
+    Some(allocation(&vulkan, len.next_multiple_of(BLOCK) as u64).and_then(|allocation| {
+        let Allocation { device: raw, memory, size, .. } = &allocation;
+        // SAFETY: the memory is host-visible, and is mapped only here.
+        let start = unsafe { raw.map_memory(*memory, 0, *size, vk::MemoryMapFlags::empty()) };
+        let start = NonNull::new(start.map_err(failure("vkMapMemory"))?.cast());
+        let start = start.ok_or_else(|| Failure::Refused("vkMapMemory gave no address".into()))?;
+        let memory = DriverMemory { allocation: Arc::new(allocation), device: device.clone() };
+        Ok(Mapped { bytes: NonNull::slice_from_raw_parts(start, len), memory })
+    }))
+}
+
+fn failure(call: &'static str) -> impl Fn(vk::Result) -> Failure {
+    move |result| match result {
+        vk::Result::ERROR_OUT_OF_DEVICE_MEMORY | vk::Result::ERROR_OUT_OF_HOST_MEMORY => Failure::OutOfMemory,
+        _ => Failure::Refused(refused(call)(result)),
+    }
+}
+
+fn allocation(device: &hal::Device, size: u64) -> Result<Allocation, Failure> {
+    let (instance, raw, gpu) = (device.shared_instance(), device.raw_device(), device.raw_physical_device());
+    // Every buffer of one usage allows the same memory types.
+    let sample = create_buffer(raw, BLOCK as u64).map_err(failure("vkCreateBuffer"))?;
+    // SAFETY: the handles are valid, and nothing else knows of the buffer.
+    let (needs, heaps) = unsafe {
+        let needs = raw.get_buffer_memory_requirements(sample);
+        raw.destroy_buffer(sample, None);
+        (needs, instance.raw_instance().get_physical_device_memory_properties(gpu))
+    };
+    let type_index = memory_type(&heaps, needs.memory_type_bits);
+    let type_index = type_index.ok_or_else(|| Failure::Refused("it has no memory that the CPU caches".into()))?;
+    // A driver may pad its buffers.
+    let size = size + BLOCK as u64;
+    // Asking for more than a heap has is invalid, and need not fail cleanly.
+    if size > heaps.memory_heaps[heaps.memory_types[type_index as usize].heap_index as usize].size {
+        return Err(Failure::OutOfMemory);
+    }
+    let request = vk::MemoryAllocateInfo::default().allocation_size(size).memory_type_index(type_index);
+    // SAFETY: the type is the device's, and its heap is large enough.
+    let memory = unsafe { raw.allocate_memory(&request, None) }.map_err(failure("vkAllocateMemory"))?;
+    Ok(Allocation { device: raw.clone(), memory, type_index, size })
+}
+
+fn create_buffer(device: &ash::Device, size: u64) -> Result<vk::Buffer, vk::Result> {
+    // SAFETY: the size is above zero, and within the device's limit on buffers.
+    unsafe { device.create_buffer(&vk::BufferCreateInfo::default().size(size).usage(USAGE), None) }
+}
+
+/// A buffer, and the memory under it.
+struct Bound {
+    buffer: vk::Buffer,
+    allocation: Arc<Allocation>,
+}
+
+impl Drop for Bound {
+    fn drop(&mut self) {
+        // SAFETY: this runs in `DriverMemory::buffer`, or when wgpu destroys the buffer. The device is alive then, and
+        // is done with the buffer.
+        unsafe { self.allocation.device.destroy_buffer(self.buffer, None) };
+    }
+}
+
+impl DriverMemory {
+    /// A buffer over some whole blocks, no more than the device's buffers can hold.
+    pub fn buffer(&self, bytes: Range<usize>, label: &str) -> Result<wgpu::Buffer, String> {
+        let Allocation { device: raw, memory, type_index, size } = &*self.allocation;
+        let (offset, len) = (bytes.start as u64, bytes.len() as u64);
+        let buffer = create_buffer(raw, len).map_err(refused("vkCreateBuffer"))?;
+        let bound = Bound { buffer, allocation: self.allocation.clone() };
+        // SAFETY: the buffer is this device's.
+        let needs = unsafe { raw.get_buffer_memory_requirements(buffer) };
+        let fits = offset.is_multiple_of(needs.alignment) && offset + needs.size <= *size;
+        if !fits || needs.memory_type_bits >> type_index & 1 == 0 {
+            return Err("a buffer does not fit the memory that the driver allocated for it".into());
+        }
+        // SAFETY: the memory has the type, the alignment and the room that the buffer needs.
+        unsafe { raw.bind_buffer_memory(buffer, *memory, offset) }.map_err(refused("vkBindBufferMemory"))?;
+        // SAFETY: the buffer is this device's, has the descriptor's size and usages, and lives until the callback runs.
+        Ok(unsafe {
+            let buffer = hal::Buffer::from_raw_externally_owned(buffer, Box::new(move || drop(bound)));
+            self.device.create_buffer_from_hal::<Vulkan>(buffer, &super::shared_buffer(label, len))
+        })
+    }
+}

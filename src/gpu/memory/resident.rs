@@ -1,0 +1,186 @@
+//! A table that a GPU can read, in pieces that each fit one binding.
+
+use std::ops::Range;
+
+use super::{Decoder, side};
+use crate::error::{Error, Result};
+use crate::format::Format;
+use crate::gpu::runtime::{Binding, Buffer, Gpu};
+use crate::ranges::{cut, cut_evenly};
+use crate::table::{Layout, Table};
+
+/// The most bytes of an upload that wait in staging memory.
+pub(super) const UPLOAD_STEP: usize = 16 << 20;
+/// Shaders read a table in words of this many bytes.
+pub(super) const WORD: usize = 16;
+/// The rows at the start of a table that its answers are known for: more than one block of the sampler's.
+const FIRST_KNOWN_ROWS: usize = 136;
+/// Those at the end of a piece, and the most pieces that have them.
+const LAST_KNOWN_ROWS: usize = 3;
+const KNOWN_PIECES: usize = 8;
+
+pub(crate) struct Piece {
+    pub rows: Range<usize>,
+    pub binding: Binding,
+    /// Where the first row starts in the binding.
+    pub first_byte: usize,
+    /// The scales of its rows, or the format's codebook.
+    pub(super) side: Option<Buffer>,
+    /// The whole of its binding, if that is a buffer of its own.
+    pub(super) buffer: Option<Buffer>,
+}
+
+impl Piece {
+    /// The bindings of `shaders/lib/table.wgsl`. Where there is nothing beside the table, the shader reads nothing
+    /// there, but something must be bound.
+    pub fn bindings(&self) -> [(u32, Binding); 2] {
+        [(0, self.binding.clone()), (5, self.side.as_ref().map_or_else(|| self.binding.clone(), Buffer::whole))]
+    }
+
+    /// Queues `part` of some rows' bytes. Those rows start `first_byte` bytes after the piece's first.
+    pub(super) fn write(&self, gpu: &Gpu, first_byte: usize, bytes: &[u8], part: Range<usize>) {
+        if let Some(buffer) = &self.buffer {
+            write(gpu, buffer.raw(), self.first_byte + first_byte, bytes, part);
+        }
+    }
+
+    async fn copy_in(&self, gpu: &Gpu, table: &Table) -> Result<()> {
+        let (rows, view) = (&self.rows, table.view(self.rows.clone()));
+        for part in cut(0..view.bytes.len(), UPLOAD_STEP) {
+            gpu.checked(|| self.write(gpu, 0, view.bytes, part.clone())).await?;
+            // Reading a page maps its neighbours too, which may be in the step before.
+            let first = (rows.start * view.row_bytes + part.start).saturating_sub(UPLOAD_STEP) / view.row_bytes;
+            table.release(first..rows.start + part.end / view.row_bytes);
+            gpu.flush().await?;
+        }
+        side::upload(gpu, table, self).await
+    }
+
+    /// For a remote table, whose first rows are kept as they pass. The piece starts on a word.
+    async fn stream_in(&self, gpu: &Gpu, table: &Table, known: &mut Vec<KnownRows>) -> Result<()> {
+        for rows in table.steps(self.rows.clone()) {
+            let first = rows.start - self.rows.start;
+            let step = table.fetch(rows).await?;
+            let view = step.view(0..step.rows());
+            let send = || {
+                self.write(gpu, first * view.row_bytes, view.bytes, 0..view.bytes.len());
+                side::write(gpu, &step, 0..step.rows(), self, first);
+            };
+            gpu.checked(send).await?;
+            gpu.flush().await?;
+            if known.is_empty() {
+                known.push(KnownRows { first: 0, table: KnownRows::first(&step).table.copied()? });
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A few rows that the host can read, to hold the GPU's answers to.
+pub(crate) struct KnownRows {
+    pub first: usize,
+    pub table: Table,
+}
+
+impl KnownRows {
+    pub fn first(table: &Table) -> KnownRows {
+        KnownRows { first: 0, table: table.slice(0..table.rows().min(FIRST_KNOWN_ROWS)) }
+    }
+
+    /// The first rows, and the last ones of some pieces, the last piece among them.
+    pub(super) fn of(table: &Table, pieces: &[Piece]) -> Vec<KnownRows> {
+        let first = KnownRows::first(table).rows();
+        let spread = pieces.iter().rev().step_by(pieces.len().div_ceil(KNOWN_PIECES));
+        let lasts = spread.map(|piece| piece.rows.end.saturating_sub(LAST_KNOWN_ROWS).max(first.end)..piece.rows.end);
+        let runs = std::iter::once(first.clone()).chain(lasts.filter(|rows| !rows.is_empty()));
+        runs.map(|rows| KnownRows { first: rows.start, table: table.slice(rows) }).collect()
+    }
+
+    pub fn rows(&self) -> Range<usize> {
+        self.first..self.first + self.table.rows()
+    }
+}
+
+pub(crate) struct Resident {
+    pub layout: Layout,
+    pub decoder: Decoder,
+    pub pieces: Vec<Piece>,
+    /// The first of them start at row zero.
+    pub known: Vec<KnownRows>,
+    /// Whether the rows are in host memory.
+    pub shared: bool,
+    /// What keeps a system from paging shared rows out of the GPU's reach.
+    pub(super) _residency: Vec<super::api::Residency>,
+}
+
+impl Resident {
+    /// Copies a table to the GPU. A mapped source leaves resident memory as it goes.
+    pub async fn upload(gpu: &Gpu, table: &Table) -> Result<Resident> {
+        Resident::upload_at(gpu, table, gpu.quirks().lead).await
+    }
+
+    /// The same, `lead` bytes into each buffer.
+    pub async fn upload_at(gpu: &Gpu, table: &Table, lead: usize) -> Result<Resident> {
+        let decoder = Decoder::new(gpu.profile(), table, lead, table.layout().row_bytes())?;
+        if gpu.quirks().memory.is_some_and(|most| table.size() > most) {
+            return Err(Error::out_of_memory(&gpu.info.name));
+        }
+        // Every buffer comes first, so that a lack of memory shows before any time goes into copying.
+        let resident = gpu.checked(|| Resident::empty(gpu, "table", table, decoder, table.rows(), lead)).await?;
+        let mut known = if table.is_on_host() { KnownRows::of(table, &resident.pieces) } else { Vec::new() };
+        for piece in &resident.pieces {
+            let filled = match table.is_on_host() {
+                true => piece.copy_in(gpu, table).await,
+                false => piece.stream_in(gpu, table, &mut known).await,
+            };
+            filled.inspect_err(|_| resident.destroy())?;
+        }
+        Ok(Resident { known, ..resident })
+    }
+
+    /// Frees its buffers now, where a browser would wait for its garbage collector. Nothing may use them afterwards.
+    pub fn destroy(&self) {
+        for Piece { buffer, side, .. } in self.pieces.iter().filter(|_| cfg!(target_family = "wasm")) {
+            side.iter().chain(buffer).for_each(|buffer| buffer.raw().destroy());
+        }
+    }
+
+    fn of_pieces(layout: Layout, decoder: Decoder, pieces: Vec<Piece>) -> Resident {
+        Resident { layout, decoder, pieces, known: Vec::new(), shared: false, _residency: Vec::new() }
+    }
+
+    /// Rows in f32 that a dispatch has written.
+    pub fn of_floats(binding: Binding, rows: usize, width: usize) -> Resident {
+        let (format, row_bytes) = (Format::F32, 4 * width);
+        let alignment = 1 << (row_bytes | WORD).trailing_zeros();
+        let decoder = Decoder { format, width, row_bytes, alignment, native_half: false, scales: None };
+        let piece = Piece { rows: 0..rows, binding, first_byte: 0, side: None, buffer: None };
+        Resident::of_pieces(Layout { format, rows, width }, decoder, vec![piece])
+    }
+
+    /// Room for `rows` rows like those of `table`, `lead` bytes into each buffer.
+    pub(super) fn empty(gpu: &Gpu, name: &str, table: &Table, decoder: Decoder, rows: usize, lead: usize) -> Resident {
+        let piece = |rows: Range<usize>| {
+            let size = (lead + rows.len() * decoder.row_bytes).next_multiple_of(WORD) as u64;
+            let buffer = gpu.storage(&format!("{name} rows {rows:?}"), size);
+            let side = side::create(gpu, table, rows.clone());
+            Piece { rows, binding: buffer.whole(), first_byte: lead, side, buffer: Some(buffer) }
+        };
+        let pieces = cut_evenly(0..rows, decoder.piece_rows(gpu.profile(), table, lead)).map(piece).collect();
+        Resident::of_pieces(Layout { rows, ..table.layout() }, decoder, pieces)
+    }
+}
+
+/// Writes `part` of `bytes` to its place, `lead` bytes further on in `buffer`. A write covers whole 4-byte words, so
+/// ragged ends are filled out with their neighbours in `bytes`, or with zeros.
+fn write(gpu: &Gpu, buffer: &wgpu::Buffer, lead: usize, bytes: &[u8], part: Range<usize>) {
+    let (start, end) = (lead + part.start, lead + part.end);
+    let (inner_start, inner_end) = (start.next_multiple_of(4), end - end % 4);
+    if inner_start < inner_end {
+        gpu.queue.write_buffer(buffer, inner_start as u64, &bytes[inner_start - lead..inner_end - lead]);
+    }
+    for edge in [start, end].into_iter().filter(|edge| edge % 4 != 0).map(|edge| edge - edge % 4) {
+        let word: [u8; 4] = std::array::from_fn(|i| bytes.get((edge + i).wrapping_sub(lead)).copied().unwrap_or(0));
+        gpu.queue.write_buffer(buffer, edge as u64, &word);
+    }
+}

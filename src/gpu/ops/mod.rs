@@ -1,0 +1,13 @@
+//! A file for each operation. Each adds dispatches to a [`Recording`](super::runtime::Recording), and touches no device.
+
+pub(crate) mod board;
+pub(crate) mod gather;
+pub(crate) mod kernel;
+pub(crate) mod learn;
+pub(crate) mod measure;
+pub(crate) mod project;
+pub(crate) mod sample;
+pub(crate) mod screen;
+pub(crate) mod selection;
+pub(crate) mod stage;
+pub(crate) mod train;

@@ -1,0 +1,316 @@
+//! What the sampling shaders are asked, the pick that answers it, and reading that answer.
+
+use std::ops::Range;
+
+use super::board;
+use super::project::SLAB_TOKENS;
+use crate::gpu::runtime::{Binding, Place, Program, Recording, Scratch, THREADS, parameters};
+use crate::sample::{Allowed, Entry, Found, Normaliser, Request, Want, keep_best};
+
+/// The most tokens that a workgroup ranks. As in `shaders/sample/blocks.wgsl`.
+pub(crate) const BLOCK_ROWS: usize = 128;
+pub(super) const ENTRY_WORDS: usize = 4;
+/// As in `shaders/sample/pick.wgsl`.
+const COPIED_BLOCKS: usize = 32;
+const RESULT_HEADER: usize = 5;
+/// For more of the best tokens than this, all come back, which many workgroups can copy.
+const MOST_PICKED: usize = 1024;
+const NONE: u32 = u32::MAX;
+
+parameters! {
+    struct Selection {
+        first_id: u32,
+        ids: u32,
+        blocks: u32,
+        block_entries: u32,
+        first_count: u32,
+        first_result: u32,
+        result_stride: u32,
+        seal: u32,
+    }
+}
+
+mod on_gpu {
+    super::parameters! {
+        struct Request {
+            want: u32,
+            count: u32,
+            depth: u32,
+            weighs_all: u32,
+            temperature: f32,
+            top_p: f32,
+            min_p_reach: f32,
+            listed_reach: f32,
+            noise_low: u32,
+            noise_high: u32,
+            first_mask_word: u32,
+            first_adjustment: u32,
+            adjustments: u32,
+            repetition: f32,
+            frequency: f32,
+            presence: f32,
+        }
+    }
+}
+pub(crate) use on_gpu::Request as GpuRequest;
+
+parameters! {
+    struct Counting {
+        first_step: u32,
+        steps: u32,
+        step_stride: u32,
+        first_id: u32,
+        ids: u32,
+        first_count: u32,
+    }
+}
+
+/// Where the answers go.
+#[derive(Clone)]
+pub(crate) enum Answers {
+    /// Whole results, to the recording's output.
+    Results,
+    /// The drawn ids, from value `first` on. The ids of earlier steps lie before them, `step_stride` apart.
+    Ids { ids: Place, first: usize, step_stride: usize },
+}
+
+impl Answers {
+    /// Those from some state on.
+    pub fn skip_states(&self, states: usize) -> Answers {
+        let mut answers = self.clone();
+        if let Answers::Ids { first, .. } = &mut answers {
+            *first += states;
+        }
+        answers
+    }
+}
+
+/// The tokens that a request needs listed.
+struct Needs {
+    /// Only this many of the best, or all.
+    count: Option<usize>,
+    /// Only those this near the best.
+    reach: Option<f32>,
+    weighs_all: bool,
+}
+
+impl Needs {
+    fn of(request: &Request<'_>, ids: usize) -> Needs {
+        let filters = request.filters;
+        let min_p_reach = (filters.min_p > 0.0).then(|| filters.reach().abs());
+        match request.want {
+            Want::Score(_) => Needs { count: Some(0), reach: None, weighs_all: true },
+            Want::Top(count) => Needs { count: (count <= MOST_PICKED).then_some(count), reach: None, weighs_all: true },
+            Want::Draw if filters.is_greedy() => Needs { count: Some(0), reach: None, weighs_all: false },
+            // Top-p needs the mass of all that top-k keeps, within min-p's reach or not.
+            Want::Draw if (1..ids).contains(&filters.top_k) => Needs {
+                count: Some(filters.top_k),
+                reach: min_p_reach.filter(|_| filters.top_p >= 1.0),
+                weighs_all: false,
+            },
+            Want::Draw if !filters.are_relative() => Needs { count: Some(0), reach: None, weighs_all: false },
+            Want::Draw => {
+                let reach = [min_p_reach, filters.top_p_reach(ids)].into_iter().flatten().reduce(f32::min);
+                Needs { count: None, reach, weighs_all: filters.top_p < 1.0 }
+            }
+        }
+    }
+
+    fn depth(&self) -> usize {
+        self.count.map_or(BLOCK_ROWS, |count| count.min(BLOCK_ROWS))
+    }
+}
+
+/// The entries that each block needs room for.
+pub(super) fn block_entries(requests: &[Request<'_>], ids: usize) -> usize {
+    requests.iter().map(|request| Needs::of(request, ids).depth()).fold(1, usize::max)
+}
+
+fn wants_all(request: &Request<'_>) -> bool {
+    matches!(request.want, Want::Top(count) if count > MOST_PICKED)
+}
+
+/// The words from one result to the next.
+pub(super) fn result_stride(requests: &[Request<'_>], blocks: usize) -> usize {
+    let entries = |request: &Request<'_>| match request.want {
+        _ if wants_all(request) => blocks * BLOCK_ROWS,
+        Want::Top(count) => count.min(blocks * BLOCK_ROWS),
+        _ => 1,
+    };
+    RESULT_HEADER + 2 * requests.iter().map(entries).fold(1, usize::max)
+}
+
+/// One state's result.
+pub(crate) struct Picked {
+    pub found: Found,
+    /// The rows that screening scored, and whether one was above its bound.
+    pub rescored: usize,
+    pub violated: bool,
+}
+
+/// `bytes` are the whole output of a recording of these requests.
+pub(crate) fn read_results(bytes: &[u8], requests: &[Request<'_>]) -> Vec<Picked> {
+    let read = |(result, request): (&[u8], &Request<'_>)| {
+        let (header, entries) = result.split_at(RESULT_HEADER * 4);
+        let [count, best, mass, rescored, violated] = bytemuck::pod_read_unaligned::<[u32; RESULT_HEADER]>(header);
+        let entries = entries.chunks_exact(8).take(count as usize).map(bytemuck::pod_read_unaligned::<[u32; 2]>);
+        let entries = entries.map(|[id, score]| Entry { id, score: f32::from_bits(score) });
+        let mut entries: Vec<_> = entries.filter(|entry| entry.score != f32::NEG_INFINITY).collect();
+        if let Want::Top(wanted @ 1..) = request.want {
+            keep_best(&mut entries, wanted);
+        }
+        entries.sort_unstable_by_key(|entry| entry.id);
+        let (best, mass) = (f32::from_bits(best), f32::from_bits(mass).into());
+        let normaliser = if mass > 0.0 { Normaliser { best, mass } } else { Normaliser::default() };
+        Picked { found: Found { entries, normaliser }, rescored: rescored as usize, violated: violated != 0 }
+    };
+    bytes.chunks_exact(bytes.len() / requests.len()).zip(requests).map(read).collect()
+}
+
+pub(crate) fn pick_program() -> Program {
+    Program::new("sample/pick")
+}
+
+pub(crate) fn count_program() -> Program {
+    Program::new("sample/count").constant("THREADS", THREADS)
+}
+
+/// Requests to a range of ids.
+pub(super) struct Asked<'a> {
+    pub ids: Range<usize>,
+    pub requests: &'a [Request<'a>],
+    /// The blocks that each state's tokens are ranked in.
+    pub blocks: usize,
+    /// The words of the board, before any counts.
+    pub board_words: usize,
+    pub answers: &'a Answers,
+}
+
+/// Requests that are in a recording, between the ranking of their blocks and the pick.
+pub(super) struct Selecting {
+    selection: (u32, Binding),
+    requests: (u32, Binding),
+    arrays: (u32, Binding),
+    pub board: (u32, Binding),
+    blocks: (u32, Binding),
+    results: Binding,
+    workgroups: [usize; 2],
+}
+
+impl Asked<'_> {
+    /// Sends the requests, and counts the ids of earlier steps that their penalties need.
+    pub fn record(self, recording: &mut Recording) -> Selecting {
+        let (states, ids) = (self.requests.len(), self.ids.len());
+        let counted = if self.requests.iter().any(|request| request.unseen > 0) { states * ids } else { 0 };
+        let board = board::binding(recording, self.board_words + counted);
+        if counted > 0 {
+            self.record_counts(recording, &board);
+        }
+        let (results, result_stride) = match self.answers {
+            Answers::Results => {
+                let stride = result_stride(self.requests, self.blocks);
+                (recording.output(states * stride).window(0, (states * stride) as u64), stride)
+            }
+            Answers::Ids { ids, first, .. } => (ids.window(*first as u64, states as u64), 0),
+        };
+        let block_entries = block_entries(self.requests, ids);
+        let selection = Selection {
+            first_id: self.ids.start as u32,
+            ids: ids as u32,
+            blocks: self.blocks as u32,
+            block_entries: block_entries as u32,
+            first_count: if counted > 0 { self.board_words as u32 } else { 0 },
+            first_result: results.first,
+            result_stride: result_stride as u32,
+            seal: 0,
+        };
+        let mut arrays = Vec::new();
+        let requests: Vec<_> = self.requests.iter().map(|request| self.encode(request, &mut arrays)).collect();
+        let copiers = if self.requests.iter().any(wants_all) { self.blocks.div_ceil(COPIED_BLOCKS) } else { 1 };
+        Selecting {
+            selection: (10, recording.parameters(selection)),
+            requests: (11, recording.parameter_array(&requests, SLAB_TOKENS)),
+            arrays: (12, recording.input(&arrays)),
+            board,
+            blocks: (
+                14,
+                recording.scratch(Scratch::Blocks, 4 * ENTRY_WORDS * states * self.blocks * (1 + block_entries)),
+            ),
+            results: results.binding,
+            workgroups: [copiers, states],
+        }
+    }
+
+    fn record_counts(&self, recording: &mut Recording, board: &(u32, Binding)) {
+        let Answers::Ids { ids: drawn, first, step_stride } = self.answers else { return };
+        let counts = board.1.start.skip_bytes(4 * self.board_words as u64);
+        recording.clear(counts.binding(4 * (self.requests.len() * self.ids.len()) as u64));
+        for (state, request) in self.requests.iter().enumerate().filter(|(_, request)| request.unseen > 0) {
+            let earliest = first + state - request.unseen * step_stride;
+            let steps = drawn.window(earliest as u64, ((request.unseen - 1) * step_stride + 1) as u64);
+            let counting = Counting {
+                first_step: steps.first,
+                steps: request.unseen as u32,
+                step_stride: *step_stride as u32,
+                first_id: self.ids.start as u32,
+                ids: self.ids.len() as u32,
+                first_count: (self.board_words + state * self.ids.len()) as u32,
+            };
+            let bindings = [(1, recording.parameters(counting)), (2, steps.binding), board.clone()];
+            recording.dispatch(count_program(), bindings, [request.unseen.div_ceil(THREADS), 1]);
+        }
+    }
+
+    /// Adds its mask and its adjustments to `arrays`.
+    fn encode(&self, request: &Request<'_>, arrays: &mut Vec<u32>) -> GpuRequest {
+        let Request { filters, noise, penalties, .. } = request;
+        let needs = Needs::of(request, self.ids.len());
+        let (want, count) = match request.want {
+            // The best token alone is listed by its header, which is no limit on a count.
+            Want::Draw => (0, needs.count.filter(|&count| count > 0).map_or(NONE, |count| count as u32)),
+            Want::Top(_) => (1, needs.count.map_or(NONE, |count| count as u32)),
+            Want::Score(id) => (2, id),
+        };
+        // For a state by itself, the rows that are read are its mask.
+        let own_mask = || Allowed::new(self.ids.clone(), std::slice::from_ref(request)).mask;
+        let mask = (self.requests.len() > 1).then(own_mask).flatten();
+        let first_mask_word = if mask.is_some() { arrays.len() as u32 } else { NONE };
+        arrays.extend(mask.unwrap_or_default());
+        let first_adjustment = arrays.len() as u32;
+        let adjustments = request.adjustments_in(self.ids.clone());
+        arrays.extend(adjustments.iter().flat_map(|each| [each.id, each.bias.to_bits(), each.count]));
+        GpuRequest {
+            want,
+            count,
+            depth: needs.depth() as u32,
+            weighs_all: needs.weighs_all.into(),
+            temperature: if filters.is_greedy() { 0.0 } else { filters.temperature },
+            top_p: filters.top_p,
+            min_p_reach: if filters.min_p > 0.0 { filters.reach().abs() } else { -1.0 },
+            listed_reach: needs.reach.unwrap_or(-1.0),
+            noise_low: noise.0[0],
+            noise_high: noise.0[1],
+            first_mask_word,
+            first_adjustment,
+            adjustments: adjustments.len() as u32,
+            repetition: penalties.repetition,
+            frequency: penalties.frequency,
+            presence: penalties.presence,
+        }
+    }
+}
+
+impl Selecting {
+    /// The bindings of `shaders/sample/ranking.wgsl`.
+    pub fn ranking_bindings(&self) -> [(u32, Binding); 5] {
+        [&self.selection, &self.requests, &self.arrays, &self.board, &self.blocks].map(Clone::clone)
+    }
+
+    /// From the blocks to the answers.
+    pub fn record_pick(self, recording: &mut Recording) {
+        let selection = self.selection.1.clone();
+        let bindings = [(3, self.results), self.selection, self.requests, self.board, self.blocks, recording.status()];
+        recording.dispatch(pick_program(), bindings, self.workgroups);
+        recording.offer_seal(&selection, std::mem::offset_of!(Selection, seal));
+    }
+}

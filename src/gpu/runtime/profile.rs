@@ -1,0 +1,46 @@
+//! All that a recording depends on of its device.
+
+use super::matrices::Matrices;
+use crate::device::DeviceKind;
+
+/// Every binding of a caller's buffer starts on a multiple of this: the largest alignment that a device may ask for.
+pub(crate) const BINDING_ALIGNMENT: u64 = 256;
+/// The most workgroups along one dimension of a dispatch, on every device.
+pub(crate) const MAX_WORKGROUPS: usize = 65_535;
+/// The workgroup size of the shaders that have no tiles to tune.
+pub(crate) const THREADS: usize = 128;
+
+/// What a device can do beyond baseline WebGPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Abilities {
+    /// It has subgroup operations, over runs of adjacent threads.
+    pub subgroups: bool,
+    /// Its `unpack2x16float` keeps subnormals.
+    pub native_half: bool,
+    pub matrices: Option<Matrices>,
+}
+
+impl Abilities {
+    pub const BASELINE: Abilities = Abilities { subgroups: false, native_half: false, matrices: None };
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Profile {
+    pub kind: DeviceKind,
+    pub abilities: Abilities,
+    /// The most bytes in a binding. A multiple of [`BINDING_ALIGNMENT`].
+    pub max_binding: u64,
+}
+
+impl Profile {
+    /// The most values that a [`Place::window`](super::Place::window) can hold, wherever it starts.
+    pub fn window_values(self) -> usize {
+        ((self.max_binding - BINDING_ALIGNMENT) / 4) as usize
+    }
+
+    /// The most products in one submission: about a tenth of a second on a slow device of its kind, where drivers reset
+    /// a device after two seconds.
+    pub fn products_per_submission(self) -> u64 {
+        if self.kind == DeviceKind::Discrete { 1 << 35 } else { 1 << 32 }
+    }
+}

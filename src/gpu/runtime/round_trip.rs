@@ -1,0 +1,83 @@
+//! Running a recording as a submission of its own, and bringing its output back.
+
+use std::sync::PoisonError;
+
+use super::workspace::OUTPUT_START;
+use super::{Gpu, Recording, SEAL_BITS, Workspace};
+use crate::error::{Result, error};
+
+/// The buffers of one round trip. They are kept for the next, so a steady loop creates none.
+pub(super) struct Trip {
+    workspace: Workspace,
+    readback: wgpu::Buffer,
+}
+
+impl Gpu {
+    /// Runs a recording and hands its output to `take`, if its seal shows that it has run.
+    ///
+    /// Some drivers report a command buffer that failed as done. The readback then holds the answer of the call before.
+    pub async fn round_trip<T>(&self, recording: Recording, take: impl FnOnce(&[u8]) -> T) -> Result<T> {
+        self.timed_trip(recording, None, take).await
+    }
+
+    /// The same, with timestamps around the pass.
+    pub(super) async fn timed_trip<T>(
+        &self,
+        mut recording: Recording,
+        stamps: Option<&wgpu::QuerySet>,
+        take: impl FnOnce(&[u8]) -> T,
+    ) -> Result<T> {
+        self.quirks().trip_delay.into_iter().for_each(std::thread::sleep);
+        let idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
+        let new_trip = || Trip { workspace: Workspace::new(self, true), readback: self.readback("readback", 4) };
+        let mut trip = match idle {
+            Some(trip) => trip,
+            None => self.checked(new_trip).await?,
+        };
+        let submitted = self.checked(|| self.submit(&mut trip, &mut recording, stamps)).await;
+        let reading = trip.workspace.settle(self, &recording, submitted)?;
+        let (seal, is_trusted) = (trip.workspace.seal(), self.quirks().is_trusted);
+        let take_if_sealed = |bytes: &[u8]| {
+            let status: u32 = bytemuck::pod_read_unaligned(&bytes[..4]);
+            (status & SEAL_BITS == seal || is_trusted)
+                .then(|| take(bytes.get(OUTPUT_START as usize..).unwrap_or_default()))
+        };
+        let Some(taken) = self.read(reading, take_if_sealed).await? else {
+            let unsealed =
+                error!(Device, "{} took the work of `{}` and did not run it", self.info.name, recording.label);
+            return Err(self.loss().cloned().unwrap_or(unsealed.unproven()));
+        };
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner).push(trip);
+        Ok(taken)
+    }
+
+    fn submit(
+        &self,
+        trip: &mut Trip,
+        recording: &mut Recording,
+        stamps: Option<&wgpu::QuerySet>,
+    ) -> super::device::Reading {
+        let Trip { workspace, readback } = trip;
+        workspace.reset();
+        let prepared = workspace.prepare(self, recording);
+        let len = if recording.output_bytes == 0 { 4 } else { OUTPUT_START + recording.output_bytes };
+        if readback.size() < len {
+            *readback = self.readback("readback", workspace.status().size());
+        }
+        let mut encoder = self.encoder(&recording.label);
+        let stamps = stamps.map(|query_set| wgpu::ComputePassTimestampWrites {
+            query_set,
+            beginning_of_pass_write_index: Some(0),
+            end_of_pass_write_index: Some(1),
+        });
+        prepared.encode(&mut encoder, stamps);
+        encoder.copy_buffer_to_buffer(workspace.status(), 0, readback, 0, len);
+        self.submit_to_read(encoder, readback.clone(), len)
+    }
+
+    /// The round trips since the device was opened, unless some ran at once or failed.
+    #[cfg(test)]
+    pub fn trips(&self) -> u32 {
+        self.idle.lock().unwrap().iter().map(|trip| trip.workspace.seal() / (!SEAL_BITS + 1)).sum()
+    }
+}

@@ -1,0 +1,15 @@
+//! Cutting a range into parts.
+
+use std::ops::Range;
+
+/// Parts of `most` items, and what is left.
+pub(crate) fn cut(range: Range<usize>, most: usize) -> impl Iterator<Item = Range<usize>> + Clone {
+    range.clone().step_by(most).map(move |start| start..range.end.min(start.saturating_add(most)))
+}
+
+/// The fewest parts of at most `most` items, of about one size.
+#[cfg_attr(not(feature = "gpu"), expect(dead_code))]
+pub(crate) fn cut_evenly(range: Range<usize>, most: usize) -> impl Iterator<Item = Range<usize>> {
+    let len = range.len().max(1);
+    cut(range, len.div_ceil(len.div_ceil(most)))
+}
