@@ -22,7 +22,6 @@ pub struct Error {
 
 /// The failures of a device that the engine answers in their own ways.
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[cfg_attr(not(feature = "gpu"), expect(dead_code))]
 enum DeviceFault {
     /// A smaller request may succeed.
     OutOfMemory,

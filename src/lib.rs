@@ -36,6 +36,8 @@
 // A browser has no files to map and no threads, so the code for those has no caller there. wgpu's handles are not
 // `Send` there either.
 #![cfg_attr(target_family = "wasm", allow(dead_code, clippy::arc_with_non_send_sync))]
+// Nor has the code that only the GPU side calls, in a build without that.
+#![cfg_attr(not(feature = "gpu"), allow(dead_code))]
 
 #[cfg(target_endian = "big")]
 compile_error!("model files are little-endian, and bookend reads them in place");

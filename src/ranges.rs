@@ -8,7 +8,6 @@ pub(crate) fn cut(range: Range<usize>, most: usize) -> impl Iterator<Item = Rang
 }
 
 /// The fewest parts of at most `most` items, of about one size.
-#[cfg_attr(not(feature = "gpu"), expect(dead_code))]
 pub(crate) fn cut_evenly(range: Range<usize>, most: usize) -> impl Iterator<Item = Range<usize>> {
     let len = range.len().max(1);
     cut(range, len.div_ceil(len.div_ceil(most)))

@@ -12,7 +12,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use bookend::bench::random;
 use bookend::interop::{self, Slice, Workspace, wgpu};
-use bookend::{Device, DeviceKind, Engine, Format, Model, Options, Tier};
+use bookend::{Device, DeviceKind, Engine, Format, Model, Options, Sampler, Sampling, Tier};
 use support::*;
 
 const MIB: i64 = 1 << 20;
@@ -42,7 +42,7 @@ fn engine(options: Options) -> Engine {
 
 #[test]
 #[ignore = "needs 2 GB of memory"]
-fn a_shared_table_adds_under_16_mib_and_an_upload_stages_under_64() {
+fn a_shared_table_is_in_memory_once_and_an_upload_stages_under_64() {
     const TABLE: i64 = 128_256 * 2048 * 2;
     let Some(_turn) = turn() else { return };
     let (folder, rows) = (Folder::new(), random::bytes(Format::F16, 1000, 2048, 1).unwrap());
@@ -96,6 +96,27 @@ fn memory_is_flat_over_100_000_calls() {
         }
     };
     assert!(growth(100_000, call) < 2 * MIB);
+}
+
+#[test]
+#[ignore = "takes a minute"]
+fn memory_is_flat_over_100_000_sampled_tokens() {
+    let Some(_turn) = turn() else { return };
+    let model = tied(random::table(Format::F32, 128, 64, 1).unwrap());
+    let on_cpu = |options: Options| Engine::new(options.device(Device::Cpu)).unwrap();
+    let options = [Options::default(), Options::default().sketch_bits(2)];
+    let vocabs = [options.clone().map(engine), options.map(on_cpu)]
+        .concat()
+        .into_iter()
+        .map(|engine| engine.load(&model).unwrap());
+    let vocabs: Vec<_> = vocabs.collect();
+    let states = embed(&vocabs[2], &Vec::from_iter(0..128));
+    let mut sampler = Sampler::new(Sampling::default().top_k(2).repetition_penalty(1.01).penalty_window(64)).unwrap();
+    let draw =
+        |token: usize| _ = vocabs[token % 4].sample(&states[token / 4 % 128 * 64..][..64], &mut sampler).unwrap();
+    // The sampler's own history is 4 bytes a token.
+    assert!(growth(100_000, draw) < 2 * MIB);
+    assert!(vocabs.iter().all(|vocab| vocab.fault().is_none()) && vocabs[1].counters().rows_rescored > 0);
 }
 
 #[test]

@@ -29,6 +29,9 @@ int main(int argc, char **argv) {
     BookendOptions *options = bookend_options_new();
     BookendVocabulary *vocabulary;
     check(bookend_options_set(options, "device", argv[2]));
+    // The second takes back the first, which needs a GPU.
+    check(bookend_options_set(options, "placement", "device"));
+    check(bookend_options_set(options, "placement", "auto"));
     BookendSampler *sampler = bookend_sampler_new(7);
     check(bookend_sampler_set_filters(sampler, 0.0f, 0, 1.0f, 0.0f));
     check(bookend_options_screen(options, sampler));
@@ -67,9 +70,18 @@ int main(int argc, char **argv) {
     check(bookend_sample(vocabulary, hidden, sampler, &token));
     expect(token == 1, "only token 1 is left");
 
+    // A call that is refused leaves its outputs as they were.
+    float first_weight = hidden[0], first_logit = logits[0];
     id = UINT32_MAX;
     expect(bookend_embed(vocabulary, &id, 1, hidden) == BOOKEND_STATUS_INPUT, "a bad id is refused");
     printf("a bad id gives: %s\n", bookend_last_error());
+    expect(hidden[0] == first_weight && first_weight != 0.0f, "the row is untouched");
+    hidden[0] = NAN;
+    expect(bookend_project(vocabulary, hidden, 1, logits) == BOOKEND_STATUS_INPUT, "a NaN is refused");
+    expect(bookend_sample(vocabulary, hidden, sampler, &token) == BOOKEND_STATUS_INPUT, "so it is in a draw");
+    expect(bookend_candidates(vocabulary, hidden, NULL, 3, likeliest, log_probs, &found) == BOOKEND_STATUS_INPUT,
+           "and for candidates");
+    expect(logits[0] == first_logit && token == 1 && found == 3 && likeliest[0] == best, "the results are untouched");
     expect(bookend_sample(vocabulary, NULL, sampler, &token) == BOOKEND_STATUS_INPUT, "a null array is refused");
     expect(bookend_embed(NULL, &id, 1, hidden) == BOOKEND_STATUS_INPUT, "a null handle is refused");
     check(bookend_fault(vocabulary));

@@ -4,6 +4,7 @@ pub(crate) mod backend;
 mod background;
 mod counters;
 mod gather;
+mod loading;
 mod options;
 mod parts;
 mod sampling;
@@ -18,11 +19,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use backend::{Adapter, Links, OpenGpu};
 pub use counters::Counters;
+use loading::Loaded;
 pub use options::{Options, Precision};
 use parts::{EmbeddingPart, HeadPart, Parts};
 use together::Waiters;
 pub use train::{Optimizer, SparseGradient, TrainableTable};
-use vocabulary::Loaded;
 pub use vocabulary::Vocabulary;
 
 use crate::cpu::{Cpu, Threads};

@@ -132,8 +132,7 @@ impl Vocabulary {
 
     /// The work so far.
     pub fn counters(&self) -> Counters {
-        let stages = [Some(&self.loading.first), self.loading.later()].into_iter().flatten();
-        stages.map(|stage| stage.parts.counters()).fold(Counters::default(), Counters::plus)
+        self.loading.stages().map(|stage| stage.parts.counters()).fold(Counters::default(), Counters::plus)
     }
 
     fn check_states(&self, hidden: &[f32], count: usize, of: &str) -> Result<()> {

@@ -1,9 +1,7 @@
 //! A loaded model, and its operations on host memory.
 
-use std::sync::Arc;
-
 use super::Precision;
-use super::background::Background;
+use super::loading::{Loaded, Loading};
 use super::parts::Parts;
 use crate::error::{Error, Result, ensure, error};
 use crate::lookup::{Bags, Grid, Lookup, RowLayout, Value, check_ids};
@@ -18,44 +16,14 @@ pub struct Vocabulary {
     pub(crate) deduplicate: Option<bool>,
 }
 
-/// A model in one placement.
-#[derive(Clone)]
-pub(crate) struct Loaded {
-    pub model: Model,
-    pub parts: Arc<Parts>,
-    pub placement: Arc<Placement>,
-}
-
-#[derive(Clone)]
-pub(crate) struct Loading {
-    pub first: Loaded,
-    /// What takes over from it, once a slow shader compiler is done.
-    pub later: Option<Arc<Background<Result<Loaded>>>>,
-}
-
-impl From<Loaded> for Loading {
-    fn from(first: Loaded) -> Self {
-        Loading { first, later: None }
-    }
-}
-
-impl Loading {
-    pub fn later(&self) -> Option<&Loaded> {
-        self.later.as_ref()?.outcome()?.as_ref().ok()
-    }
-
-    pub fn current(&self) -> &Loaded {
-        self.later().unwrap_or(&self.first)
-    }
-}
-
 impl Vocabulary {
     /// The model that was loaded.
     pub fn model(&self) -> &Model {
         &self.loading.current().model
     }
 
-    /// Where the tables are, and why. It changes once, if the CPU has stood in while a GPU's shaders compiled.
+    /// Where the tables are, and why. With [`Device::Auto`](crate::Device::Auto) it can change from the CPU to a GPU,
+    /// when that has compiled its shaders or the app records a call.
     pub fn placement(&self) -> &Placement {
         &self.loading.current().placement
     }

@@ -15,10 +15,8 @@ pub(crate) struct Spec {
     /// Overwrites the floats in a block of random bytes, so that its weights are finite and of the order of `size`.
     pub tame: fn(block: &mut [u8], size: f32),
     /// The file of its WGSL decoder.
-    #[cfg_attr(not(feature = "gpu"), expect(dead_code))]
     pub shader: &'static str,
     /// The weights that this decodes at once.
-    #[cfg_attr(not(feature = "gpu"), expect(dead_code))]
     pub span: usize,
 }
 
@@ -48,7 +46,6 @@ pub(crate) trait Encoding: Sized {
     }
 
     /// A table that its shader looks codes up in.
-    #[cfg_attr(not(feature = "gpu"), expect(dead_code))]
     const CODEBOOK: &[[u8; 4]] = &[];
 }
 

@@ -95,6 +95,19 @@ fn a_gpu_that_is_forced_or_lent_to_the_app_runs_no_race() {
 }
 
 #[test]
+fn a_vocabulary_that_the_cpu_won_moves_to_the_gpu_for_a_recorded_call() {
+    let folder = tempfile::tempdir().unwrap();
+    let Some(engine) = engine(folder.path()) else { return };
+    engine.gpus[0].gpu.set_quirks(Quirks { trip_delay: Some(Duration::from_millis(20)), ..Default::default() });
+    let vocab = settled(&engine);
+    let (clone, on_cpu) = (vocab.clone(), tokens(&vocab));
+    assert_eq!(tiers(&vocab), [Tier::Host]);
+    engine.gpus[0].gpu.set_quirks(Quirks::default());
+    interop::Workspace::new(&vocab).unwrap();
+    assert_eq!((tiers(&clone), tokens(&clone), clone.counters().states), (vec![Tier::Device], on_cpu, 60));
+}
+
+#[test]
 fn the_cpu_answers_until_a_slow_compiler_is_done() {
     let folder = tempfile::tempdir().unwrap();
     let Some(engine) = engine(folder.path()) else { return };

@@ -51,6 +51,13 @@ fn byte_rounding_error(head: &Head, state: &[f32], logits: &[f64]) -> f64 {
     f64::from(head.scale()) * ((0..logits.len()).map(variance).sum::<f64>() / norm.max(f64::MIN_POSITIVE)).sqrt()
 }
 
+/// How far the error over this many logits can be above its expectation by chance, once in a million times. It is a
+/// chi variable, by Wilson and Hilferty's approximation.
+fn chance_factor(logits: usize) -> f64 {
+    let ninth = 2.0 / (9.0 * logits as f64);
+    (1.0 - ninth + 4.75 * ninth.sqrt()).powf(1.5)
+}
+
 fn tied(table: Table) -> Model {
     Model::from_tables(Some(Embedding::new(table.clone())), Some(Head::new(table))).unwrap()
 }
@@ -99,7 +106,10 @@ impl Target {
             let tolerance = match batch {
                 _ if !self.may_round(table.format()) => reference::EXACT,
                 ..=4 if table.format().block_weights() == 32 => ROUNDED_TO_16_BITS,
-                _ => 3.0 * byte_rounding_error(head, &hidden[token * table.width()..][..table.width()], &expected),
+                _ => {
+                    let state = &hidden[token * table.width()..][..table.width()];
+                    byte_rounding_error(head, state, &expected) * chance_factor(table.rows())
+                }
             };
             let error = reference::relative_error(found.iter().copied().zip(expected));
             assert!(error <= tolerance, "{self}, {table:?}, token {token} of {batch}: relative error {error:e}");

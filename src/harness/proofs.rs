@@ -43,7 +43,7 @@ fn faults() -> [(Quirks, &'static str); 10] {
         (misreading("0x7FEB352Du", "0x7FEB352Fu"), "was drawn"),
         (misreading("vec2(product, product + margin)", "vec2(product, product - margin)"), "screen.scan: the logit"),
         (misreading("block_logits[row] = bits;", "block_logits[row] = bits ^ 0x00100000u;"), "screen.rescore f16"),
-        (misreading("if found >= count", "if found + 1u >= count"), "sample.pick"),
+        (misreading("return low;", "return high;"), "sample.pick"),
     ]
 }
 
@@ -54,7 +54,7 @@ fn a_faulty_pipeline_fails_a_named_device_and_sends_auto_to_the_cpu_until_it_is_
     for (quirks, cause) in faults() {
         gpu.set_quirks(quirks);
         quirks.misreads.iter().for_each(|[right, _]| gpu.forget_programs_with(right));
-        let error = named.load(&model()).unwrap_err();
+        let error = named.load(&model()).expect_err(cause);
         assert!(error.kind() == ErrorKind::Device && error.to_string().contains(cause), "{cause}: {error}");
         let vocab = automatic.load(&model()).unwrap();
         check(&vocab);

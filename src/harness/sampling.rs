@@ -201,7 +201,9 @@ fn the_partial_results_of_ranks_merge_exactly() {
                 Partial::merge(sent.map(|text| serde_json::from_str(&text.unwrap()).unwrap())).unwrap()
             };
             let expected = whole.candidates(&[1.0], &twin, 9).unwrap().remove(0);
-            for (found, expected) in merged(Query::Candidates(9)).candidates().unwrap().iter().zip(expected) {
+            let found = merged(Query::Candidates(9)).candidates().unwrap();
+            assert!(found.len() == expected.len() && !found.is_empty(), "{target}");
+            for (found, expected) in found.iter().zip(expected) {
                 assert!(found.id == expected.id && (found.log_prob - expected.log_prob).abs() < 1e-5, "{target}");
             }
             let token = sampler.accept(&merged(Query::Token)).unwrap();
@@ -210,6 +212,36 @@ fn the_partial_results_of_ranks_merge_exactly() {
         let partials = ranks.iter().map(|rank| rank.partial(&[1.0], &Sampler::default(), Query::LogProb(76)).unwrap());
         let log_prob = Partial::merge(partials).unwrap().log_prob().unwrap();
         assert!((log_prob - whole.log_probs(&[1.0], &[76]).unwrap()[0]).abs() < 1e-5);
+    }
+}
+
+#[test]
+fn a_slice_by_itself_answers_as_a_mask_of_its_ids_does_on_the_whole() {
+    let logits: Vec<_> = Random::new(1).normals(320).into_iter().map(|logit| 3.0 * logit).collect();
+    let mask = Some(Vec::from_iter((0..10).map(|word| if (2..7).contains(&word) { u32::MAX } else { 0 })));
+    for target in exact() {
+        let slice = target.load(&with_logits(&logits).slice(64..224).unwrap());
+        for seed in 0..20 {
+            let case = Case { mask: None, ..Case::random(seed, 320) };
+            let masked = Case { mask: mask.clone(), ..case.clone() };
+            assert_eq!(slice.sample(&[1.0], &mut case.sampler()).unwrap(), masked.token(&logits), "{target}");
+        }
+        let normaliser = logits[64..224].iter().map(|&logit| f64::from(logit).exp()).sum::<f64>().ln();
+        let found = slice.log_probs(&[1.0, 1.0], &[100, 5]).unwrap();
+        assert!((f64::from(found[0] - logits[100]) + normaliser).abs() < 1e-5 && found[1] == f32::NEG_INFINITY);
+    }
+}
+
+/// Every block then beats all before it, so the board rules nothing out; and in the other order, nearly everything.
+#[test]
+fn the_order_of_the_logits_changes_no_answer() {
+    const ROWS: usize = 40_000;
+    for slope in [1e-3, -1e-3] {
+        let logits = Vec::from_iter((0..ROWS).map(|id| (id as f32 - 20_000.0) * slope));
+        for target in targets::gpus() {
+            let vocab = target.load(&with_logits(&logits));
+            (0..12).for_each(|seed| Case::random(seed, ROWS).check(&vocab, &[1.0], &logits, target));
+        }
     }
 }
 

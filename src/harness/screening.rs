@@ -150,14 +150,19 @@ fn hard_tables_and_states_give_the_token_of_the_full_scan() {
     for (engine, (name, weights)) in
         two_engines().flat_map(|engine| hard_tables(1000, WIDTH).into_iter().map(move |table| (engine, table)))
     {
+        let mut served = 0;
         for state in hard_states(&weights, WIDTH) {
             // A new one each time, or the sketch would rest.
             let pair = Pair::new(engine, &plain(weights.clone(), WIDTH), 2);
             for sampling in [Sampling::greedy(), Sampling::default().top_k(5), Sampling::default()] {
                 pair.check(&state, &Sampler::new(sampling).unwrap());
             }
-            assert_eq!(pair.screened.counters().violations, 0, "{name}, {}", pair.name);
+            let counters = pair.screened.counters();
+            assert_eq!(counters.violations, 0, "{name}, {}", pair.name);
+            served += counters.states - counters.fallbacks;
         }
+        // A full scan would give the same tokens, so some must have come from the sketch.
+        assert!(served >= 5, "{name} on {}: {served} of 36 served", engine.device());
     }
 }
 
@@ -214,7 +219,13 @@ fn adapts(pair: &Pair) {
     let first = states(model, 12, 30.0, 2);
     assert!(pair.bytes(&first[..1]) > 1.0 && pair.bytes(&first[1..]) < 0.35, "{}", pair.name);
     let changed = states(model, 70, 30.0, 3);
-    assert!(pair.bytes(&changed[..10]) > 0.9 && pair.bytes(&changed[10..60]) > 0.0, "{}", pair.name);
+    // Until it has learnt again it costs about a full scan, and its rests keep it from costing much more.
+    let [at_first, while_learning] = [0..10, 10..60].map(|states| pair.bytes(&changed[states]));
+    assert!(
+        (0.9..1.2).contains(&at_first) && (0.25..0.9).contains(&while_learning),
+        "{}: {at_first}, {while_learning}",
+        pair.name
+    );
     assert!(pair.bytes(&changed[60..]) < 0.25, "{}", pair.name);
     assert_eq!(pair.screened.counters().violations, 0);
 }
@@ -314,6 +325,29 @@ fn a_head_too_long_for_one_submission_is_rescored_on_the_host() {
 }
 
 #[test]
+fn many_threads_can_screen_on_one_vocabulary_while_it_learns() {
+    let model = blind_to_the_offset(1500);
+    for engine in two_engines() {
+        let pair = Pair::new(engine, &model, 3);
+        let states = states(&model, 120, 30.0, 2);
+        std::thread::scope(|scope| {
+            for (thread, states) in (0..).zip(states.chunks(30)) {
+                let sampler =
+                    Sampler::new(Sampling::default().top_k(thread).temperature(0.5).seed(thread as u64)).unwrap();
+                let pair = &pair;
+                scope.spawn(move || states.iter().for_each(|state| pair.check(state, &sampler)));
+            }
+        });
+        let counters = pair.screened.counters();
+        assert!(
+            (counters.states, counters.violations) == (120, 0) && counters.fallbacks < 60,
+            "{}: {counters:?}",
+            pair.name
+        );
+    }
+}
+
+#[test]
 fn a_batch_rests_when_together_it_reads_more_than_one_full_scan() {
     // A third of the rows tie for the best.
     let model = plain(Random::new(1).normals(3 * 256).repeat(300), 256);
@@ -331,7 +365,13 @@ proptest! {
     fn any_shape_and_slice_gives_the_full_scans_share(rows in 60..700usize, width in 30..300usize, skipped in 0..60usize, bits in 2..=4u32, seed in 0..1000u64) {
         let model = headed(Head::new(random::table(Format::F32, rows, width, seed).unwrap()));
         let pair = Pair::new(&targets::cpus()[1].engine, &model.slice(skipped..rows).unwrap(), bits);
-        for (seed, state) in (seed..).zip(states(&model, 4, 1.0, seed)) {
+        // A state that favours the slice's own rows leaves the sketch few others, if there is a sketch.
+        let states = states(pair.full.model(), 4, 0.0, seed);
+        pair.check(&states[0], &greedy());
+        if pair.screened.placement().sketch_bits.is_some() && rows - skipped >= 128 && width >= 100 {
+            prop_assert!(pair.screened.counters().rows_rescored > 0, "{:?}", pair.screened.counters());
+        }
+        for (seed, state) in (seed..).zip(states) {
             pair.check(&state, &Case::random(seed, rows).sampler());
         }
         prop_assert_eq!(pair.screened.counters().violations, 0);

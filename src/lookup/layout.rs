@@ -112,7 +112,6 @@ impl Grid {
     }
 
     /// The same values with no offset, and nothing between the lines.
-    #[cfg_attr(not(feature = "gpu"), expect(dead_code))]
     pub fn without_gaps(self) -> Self {
         Grid::packed(self.channel_first, self.format, self.tokens, self.width)
     }

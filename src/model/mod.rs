@@ -207,7 +207,6 @@ impl Model {
     }
 
     /// The same model with other ends, of the same shapes, where they are given.
-    #[cfg_attr(not(feature = "gpu"), expect(dead_code))]
     pub(crate) fn with_ends(&self, embedding: Option<Embedding>, head: Option<Head>) -> Model {
         Model {
             embedding: embedding.map_or_else(|| self.embedding.clone(), Ok),

@@ -19,7 +19,6 @@ pub(crate) struct Request<'a> {
     /// In order of id.
     pub adjustments: Vec<Adjustment>,
     /// How many of the latest tokens that only a GPU knows count for the penalties.
-    #[cfg_attr(not(feature = "gpu"), expect(dead_code))]
     pub unseen: usize,
 }
 

@@ -72,7 +72,6 @@ impl Filters {
     ///
     /// A kept token and those after it have more than `1 - p` of the mass, and none of them weighs more than it does.
     /// One more temperature covers rounding.
-    #[cfg_attr(not(any(feature = "gpu", test)), expect(dead_code))]
     pub fn top_p_reach(self, tokens: usize) -> Option<f32> {
         (self.top_p < 1.0).then(|| self.spread() * ((tokens as f32 / (1.0 - self.top_p)).ln() + 1.0))
     }

@@ -50,7 +50,7 @@ impl Table {
     }
 
     /// The same in other memory, which has just the length of its weights.
-    #[cfg_attr(any(not(feature = "gpu"), target_vendor = "apple"), expect(dead_code))]
+    #[cfg_attr(target_vendor = "apple", allow(dead_code))]
     pub(crate) fn copied_into(&self, mut memory: impl AsRef<[u8]> + AsMut<[u8]> + Send + Sync + 'static) -> Table {
         self.copy_to(memory.as_mut());
         Table { weights: Plane::lent(memory), ..self.clone() }

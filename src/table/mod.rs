@@ -8,7 +8,6 @@ mod mapping;
 #[cfg(all(feature = "gpu", not(target_family = "wasm")))]
 mod pages;
 mod plane;
-#[cfg_attr(not(feature = "gpu"), allow(dead_code))]
 mod remote;
 #[cfg(all(feature = "web", target_family = "wasm"))]
 mod remote_passes;

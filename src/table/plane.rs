@@ -19,7 +19,6 @@ pub(super) trait Memory: Send + Sync {
     fn prefetch(&self, _range: Range<usize>) {}
 
     /// Whether it is all of one allocation of fresh pages.
-    #[cfg_attr(not(feature = "gpu"), expect(dead_code))]
     fn is_fresh(&self) -> bool {
         false
     }

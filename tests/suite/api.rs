@@ -147,3 +147,16 @@ fn llama_70b_works_with_128_mib_bindings() {
         }
     }
 }
+
+#[test]
+fn an_error_gives_its_cause_as_its_source() {
+    use std::error::Error;
+    let folder = Folder::new();
+    let table = Table::from_f32([1.0], 1, 1).unwrap();
+    let unwritable = table.save(folder.path().join("missing/m.safetensors"), "weight").unwrap_err();
+    let cause = unwritable.source().unwrap().downcast_ref::<std::io::Error>().unwrap();
+    assert!(cause.kind() == std::io::ErrorKind::NotFound && unwritable.to_string().ends_with(&cause.to_string()));
+    let damaged = Model::open(folder.put("m.safetensors", with_length("{\"a\": }  "))).unwrap_err();
+    assert!(damaged.clone().source().unwrap().is::<serde_json::Error>(), "{damaged}");
+    assert!(Table::from_f32([1.0], 2, 1).unwrap_err().source().is_none());
+}

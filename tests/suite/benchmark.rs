@@ -157,13 +157,4 @@ fn tune_stores_winners_and_a_stale_or_damaged_file_is_ignored_with_a_warning() {
         assert!(!is_tuned);
         assert_mentions(warnings, &["ignored", cause]);
     }
-
-    // The file as the first release writes it.
-    let kernel = json!({ "shader": "stream", "lanes": 1, "teams": 32, "rows": 2, "tokens": 1, "subgroups": false, "bytes": true });
-    let kernel = if device["kind"] == "software" { &kernel } else { &stored["winners"][0]["kernels"][0] };
-    let winners = json!([{ "format": "q8_0", "width": 64, "batch": 1, "kernels": [kernel] }]);
-    let (adapter, backend, driver) = (&device["name"], &device["backend"], &device["driver"]);
-    let first = json!({ "schema": 1, "shaders": 1, "adapter": adapter, "backend": backend, "driver": driver, "winners": winners });
-    fs::write(path, first.to_string()).unwrap();
-    assert!(run("").0);
 }

@@ -65,6 +65,69 @@ fn an_id_out_of_range_gives_zeros_and_a_flag() {
 }
 
 #[test]
+fn a_sealed_workspace_shows_which_call_ran_last_and_keeps_its_flags() {
+    let Some(app) = counting_app() else { return };
+    let mut workspace = Workspace::new(&app.vocab).unwrap().sealed();
+    let (ids, rows) = (app.buffer(&[ROWS as u32, 0]), app.buffer(&[0f32; WIDTH]));
+    let (ids, rows, token) = (Slice::at(&ids, 0), Slice::at(&rows, 0), Slice::at(&ids, 4));
+    let status = |workspace: &Workspace| app.read::<u32>(workspace.status())[0];
+    let mut seals = vec![workspace.seal()];
+    for draws in [false, true, false] {
+        let mut encoder = app.encoder();
+        match draws {
+            true => {
+                let samplers = &mut [Sampler::default()];
+                interop::record_sample(
+                    &app.vocab,
+                    &mut workspace,
+                    &mut encoder,
+                    rows.clone(),
+                    samplers,
+                    token.clone(),
+                    0,
+                )
+            }
+            false => interop::record_embed(&app.vocab, &mut workspace, &mut encoder, ids.clone(), 1, rows.clone()),
+        }
+        .unwrap();
+        assert_eq!(status(&workspace) & Workspace::SEAL_BITS, seals[seals.len() - 1]);
+        app.queue.submit([encoder.finish()]);
+        assert_eq!(status(&workspace), workspace.seal() | Workspace::ID_OUT_OF_RANGE);
+        assert!(!seals.contains(&workspace.seal()));
+        seals.push(workspace.seal());
+    }
+}
+
+#[test]
+fn ids_and_rows_can_share_a_buffer() {
+    let Some(app) = counting_app() else { return };
+    let (both, mut encoder, mut workspace) =
+        (app.buffer(&[2u32, 0, 0, 0, 0]), app.encoder(), Workspace::new(&app.vocab).unwrap());
+    interop::record_embed(&app.vocab, &mut workspace, &mut encoder, Slice::at(&both, 0), 1, Slice::at(&both, 4))
+        .unwrap();
+    app.queue.submit([encoder.finish()]);
+    assert_eq!(app.read::<f32>(&both)[1..], [8.0, 9.0, 10.0, 11.0]);
+}
+
+#[test]
+fn the_penalties_count_a_long_history_that_only_the_gpu_has() {
+    const STEPS: usize = 200_000;
+    let model = Model::from_tables(None, Some(Head::new(Table::from_f32([1.0; 300], 300, 1).unwrap()))).unwrap();
+    let Some(app) = App::new(Options::default(), &model) else { return };
+    // Token 217 comes once less than any other.
+    let mut history = Vec::from_iter((0..STEPS as u32).map(|step| if step < 199_800 { step % 300 } else { u32::MAX }));
+    history[217] = u32::MAX;
+    let (tokens, mut encoder) = (app.buffer(&[&history[..], &[0]].concat()), app.encoder());
+    let (hidden, samplers) =
+        (Slice::at(&app.buffer(&[1f32]), 0), &mut [Sampler::new(Sampling::greedy().frequency_penalty(0.5)).unwrap()]);
+    let mut workspace = Workspace::new(&app.vocab).unwrap();
+    interop::record_sample(&app.vocab, &mut workspace, &mut encoder, hidden, samplers, Slice::at(&tokens, 0), STEPS)
+        .unwrap();
+    app.queue.submit([encoder.finish()]);
+    assert_eq!(app.read::<u32>(&tokens)[STEPS], 217);
+}
+
+#[test]
 fn slices_that_do_not_fit_are_named() {
     let Some(app) = counting_app() else { return };
     let (buffer, mut workspace) = (app.buffer(&[0f32; 1024]), Workspace::new(&app.vocab).unwrap());

@@ -16,11 +16,14 @@ mod files;
 mod hub;
 #[cfg(feature = "gpu")]
 mod interop;
+mod layers;
 #[cfg(feature = "gpu")]
 mod no_adapter;
 mod placement;
 #[cfg(all(feature = "cli", feature = "hub"))]
 mod real_models;
+#[cfg(feature = "cli")]
+mod released;
 #[cfg(feature = "gpu")]
 mod row_cache;
 mod sampling;

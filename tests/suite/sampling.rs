@@ -204,3 +204,35 @@ fn the_token_count_of_a_gguf_leaves_out_its_padding() {
     assert_eq!(tokens(&["a", "b", "c", "d"], &[5, 1, 1, 5]), 3);
     assert_eq!(tokens(&["a", "b", "c", "[PAD]"], &[]), 4);
 }
+
+#[test]
+fn ranks_that_change_the_scores_differently_do_not_merge() {
+    let model = tied(Table::from_f32([1.0, 4.0, 2.0, 3.0], 4, 1).unwrap());
+    let ranks = [0..2, 2..4].map(|ids| cpu().load(&model.slice(ids).unwrap()).unwrap());
+    let sampler = |sampling: Sampling, history: &[u32], mask: Option<&[u32]>| {
+        let mut sampler = Sampler::new(sampling).unwrap();
+        sampler.observe(history);
+        sampler.set_mask(mask).unwrap();
+        sampler
+    };
+    let usual = || Sampling::greedy().bias(1, 0.5).presence_penalty(1.0);
+    let merged = |other: &Sampler| {
+        let samplers = [&sampler(usual(), &[3, 1], Some(&[0b1110])), other];
+        Partial::merge(
+            ranks.iter().zip(samplers).map(|(rank, sampler)| rank.partial(&[1.0], sampler, Query::Token).unwrap()),
+        )
+    };
+    assert!(merged(&sampler(usual().bias(2, 0.0), &[1, 3], Some(&[0b1110, 0]))).is_ok());
+    for other in [
+        sampler(usual().bias(1, 0.75), &[3, 1], Some(&[0b1110])),
+        sampler(usual().bias(2, 0.5), &[3, 1], Some(&[0b1110])),
+        sampler(usual().repetition_penalty(1.1), &[3, 1], Some(&[0b1110])),
+        sampler(usual().presence_penalty(0.0).frequency_penalty(1.0), &[3, 1], Some(&[0b1110])),
+        sampler(usual().penalty_window(1), &[3, 1], Some(&[0b1110])),
+        sampler(usual(), &[3, 1, 1], Some(&[0b1110])),
+        sampler(usual(), &[3, 1], Some(&[0b1111])),
+        sampler(usual(), &[3, 1], None),
+    ] {
+        assert_mentions(merged(&other).unwrap_err(), &["differ in bias, penalties, counted tokens or mask"]);
+    }
+}

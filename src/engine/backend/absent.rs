@@ -2,10 +2,10 @@
 
 use crate::cpu::Cpu;
 use crate::device::DeviceInfo;
+use crate::engine::loading::Loading;
 use crate::engine::parts::{HeadPart, Parts};
 use crate::engine::screen::Screen;
 use crate::engine::search::Search;
-use crate::engine::vocabulary::Loading;
 use crate::engine::{Engine, Options};
 use crate::error::{Error, Result};
 use crate::lookup::{Bags, Grid, Step, Terms};

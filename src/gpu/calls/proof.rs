@@ -167,9 +167,10 @@ impl KnownLogits {
     }
 
     /// A sampler of the best few, and the scores that it should see for a state.
-    fn question(&self, state: usize, is_masked: bool) -> Result<(Sampler, Scores)> {
+    fn question(&self, state: usize, step: u64, is_masked: bool) -> Result<(Sampler, Scores)> {
         let biased = self.sampled.end - 1;
         let mut sampler = Sampler::new(Sampling::default().top_k(TOP_K).bias(biased as u32, 1.0).seed(state as u64))?;
+        sampler.set_step(step);
         let is_allowed = |id: &usize| !is_masked || (biased - id) % 3 != 1;
         if is_masked {
             let mut mask = vec![0; self.sampled.end.div_ceil(32)];
@@ -183,15 +184,17 @@ impl KnownLogits {
         Ok((sampler, Scores(self.sampled.clone().filter(is_allowed).map(score).collect())))
     }
 
-    /// A full scan of the first rows, for their best few and then for a draw. None if they are all padding, or the
+    /// A full scan of the first rows, for their best few and then for some draws. None if they are all padding, or the
     /// batch does not fit one submission.
     pub fn scan_trials(&self, head: &GpuHead, batch: usize, is_masked: bool) -> Result<Vec<Trial>> {
         if self.sampled.is_empty() {
             return Ok(Vec::new());
         }
         let mut trials = Vec::new();
-        for want in [Want::Top(TOP_K), Want::Draw] {
-            let questions = (0..batch).map(|state| self.question(state, is_masked)).collect::<Result<Vec<_>>>()?;
+        // One draw could be right by chance.
+        for (step, want) in (0..).zip([Want::Top(TOP_K), Want::Draw, Want::Draw, Want::Draw]) {
+            let questions =
+                (0..batch).map(|state| self.question(state, step, is_masked)).collect::<Result<Vec<_>>>()?;
             let (samplers, scores): (Vec<_>, Vec<_>) = questions.into_iter().unzip();
             let head_rows = self.head_rows;
             let requests = requests_of(&samplers, want, head_rows)?;
@@ -233,7 +236,7 @@ impl KnownLogits {
             }
             Ok(())
         })];
-        let (sampler, scores) = self.question(0, false)?;
+        let (sampler, scores) = self.question(0, 0, false)?;
         let head_rows = self.head_rows;
         let request = sampler.request(Want::Top(TOP_K), head_rows, 0)?;
         let fits = |head: &&GpuHead| head.states_at_once(self.sampled.len(), std::slice::from_ref(&request)).is_some();

@@ -37,7 +37,7 @@ use crate::table::Head;
 
 /// A browser has no threads to compile on, and its CPU path has no more than one to race with.
 #[cfg(target_family = "wasm")]
-pub(crate) async fn load(engine: &crate::Engine, model: &crate::Model) -> Result<crate::engine::vocabulary::Loading> {
+pub(crate) async fn load(engine: &crate::Engine, model: &crate::Model) -> Result<crate::engine::loading::Loading> {
     load::carry_out(engine, model, None).await.map(Into::into)
 }
 

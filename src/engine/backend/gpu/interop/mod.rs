@@ -119,6 +119,8 @@ impl Workspace {
 
     /// Makes a workspace for the device of a vocabulary. It serves every vocabulary on that device.
     ///
+    /// If [`Device::Auto`] has left a vocabulary's rows on the host, its first use here loads them on to the GPU.
+    ///
     /// # Errors
     /// If the vocabulary is not on a GPU.
     pub fn new(vocab: &Vocabulary) -> Result<Self> {

@@ -4,7 +4,7 @@ use super::screened::{Parcels, ScreenedCall};
 use super::slice::check_apart;
 use super::{RowCacheStats, Slice, Workspace};
 use crate::engine::backend::gpu::{HeadOnGpu, Link};
-use crate::engine::vocabulary::Loaded;
+use crate::engine::loading::Loaded;
 use crate::engine::{Vocabulary, screen};
 use crate::error::{Result, ensure, error};
 use crate::gpu::memory::RowCache;
@@ -17,12 +17,10 @@ use crate::placement::Part;
 use crate::sample::plan::Plan;
 use crate::sample::{Request, Sampler, Want};
 
-/// The vocabulary as it will stay. No CPU can stand in for a recorded call, so this waits for a GPU that still compiles.
+/// The vocabulary as it will stay.
 fn settled(vocab: &Vocabulary) -> &Loaded {
     #[cfg(not(target_family = "wasm"))]
-    if let Some(later) = &vocab.loading.later {
-        later.wait();
-    }
+    super::super::automatic::settle_for_recording(&vocab.loading);
     vocab.loading.current()
 }
 
