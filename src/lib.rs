@@ -57,6 +57,7 @@ mod gpu;
 mod harness;
 mod lookup;
 mod model;
+mod order;
 mod placement;
 mod progress;
 mod ranges;

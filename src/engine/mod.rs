@@ -143,7 +143,8 @@ impl Engine {
         Ok(())
     }
 
-    fn on_cpu(options: Options) -> Result<Self> {
+    /// It looks for no adapter.
+    pub(crate) fn on_cpu(options: Options) -> Result<Self> {
         options.check()?;
         let threads =
             options.pool.clone().map_or_else(|| Threads::new(options.threads), |pool| Ok(Threads::App(pool)))?;

@@ -35,7 +35,8 @@ impl Vocabulary {
     /// The GPU failure, such as a lost device or a lack of memory, since which the CPU has served that GPU's rows in
     /// the calls on host memory.
     pub fn fault(&self) -> Option<&Error> {
-        self.parts().links.fault()
+        let failed_load = || self.loading.later.as_ref()?.outcome()?.as_ref().err();
+        self.parts().links.fault().or_else(failed_load)
     }
 
     /// Frees the tables' buffers in a browser, which would wait for its garbage collector. No call may follow.

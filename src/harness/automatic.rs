@@ -108,6 +108,34 @@ fn a_vocabulary_that_the_cpu_won_moves_to_the_gpu_for_a_recorded_call() {
 }
 
 #[test]
+fn an_embedding_that_moves_for_a_recorded_call_leaves_the_head_where_it_is() {
+    let folder = tempfile::tempdir().unwrap();
+    let Some(gpu) = targets::open(DeviceKind::Integrated, None) else { return };
+    let mut engine = engine_over(vec![gpu], Options::default());
+    engine.gpus[0].races = Some(folder.path().join("races.json"));
+    let embedding = crate::Embedding::new(crate::bench::random::table(crate::Format::Q8_0, 1000, 256, 2).unwrap());
+    let untied = model().with_embedding(embedding).unwrap();
+    engine.plan(&untied).unwrap();
+    let_the_gpu_win(folder.path());
+    let vocab = engine.load(&untied).unwrap();
+    vocab.loading.later.iter().for_each(|later| _ = later.wait());
+    let head = super::rows_on_gpu(&vocab).table.clone();
+    interop::Workspace::new(&vocab).unwrap();
+    assert!(
+        vocab.placement().embedding[0].gpu == Some(0)
+            && std::sync::Arc::ptr_eq(&head, &super::rows_on_gpu(&vocab).table)
+    );
+}
+
+#[test]
+fn a_load_in_the_apps_pool_races_on_that_pool() {
+    let folder = tempfile::tempdir().unwrap();
+    let Some(engine) = engine(folder.path()) else { return };
+    rayon::ThreadPoolBuilder::new().num_threads(7).build().unwrap().install(|| settled(&engine));
+    change_file(folder.path(), |file| assert_eq!(file["races"][0]["course"]["threads"], 7));
+}
+
+#[test]
 fn the_cpu_answers_until_a_slow_compiler_is_done() {
     let folder = tempfile::tempdir().unwrap();
     let Some(engine) = engine(folder.path()) else { return };

@@ -116,7 +116,12 @@ fn a_kernel_that_a_load_did_not_expect_is_proven_before_its_first_use() {
     let mut sampler = Sampler::default();
     sampler.set_mask(Some(&[1; 9])).unwrap();
     assert!(vocab.sample(&hidden[..WIDTH], &mut sampler).unwrap_err().to_string().contains("sample.list_rows"));
-    assert!(vocab.fault().is_none());
+
+    gpu.set_quirks(misreading("fn narrowed", "fn narrow ed"));
+    let gather = || vocab.embed_into(&crate::Lookup::new(&[1]), Default::default(), &mut [half::f16::ZERO; WIDTH]);
+    assert!(gather().unwrap_err().to_string().contains("compiling gather.tokens_first f16 failed"));
+    gpu.set_quirks(Quirks::default());
+    assert!(gather().is_ok() && vocab.fault().is_none());
 }
 
 #[test]

@@ -12,12 +12,13 @@ pub(crate) struct Groups {
 
 impl Groups {
     pub fn new(ids: &[u32]) -> Self {
-        let mut order: Vec<_> = ids.iter().copied().zip(0..).filter(|&(id, _): &(u32, usize)| id != SKIPPED).collect();
-        order.sort_unstable_by_key(|&(id, _)| id);
         let mut groups = Groups { ids: Vec::new(), slots: vec![SKIPPED; ids.len()] };
-        for run in order.chunk_by(|a, b| a.0 == b.0) {
-            run.iter().for_each(|&(_, position)| groups.slots[position] = groups.ids.len() as u32);
-            groups.ids.push(run[0].0);
+        for position in crate::order::order_of(ids.to_vec()).into_iter().map(|position| position as usize) {
+            let id = ids[position];
+            if id != SKIPPED {
+                groups.ids.extend((groups.ids.last() != Some(&id)).then_some(id));
+                groups.slots[position] = groups.ids.len() as u32 - 1;
+            }
         }
         groups
     }

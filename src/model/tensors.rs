@@ -34,7 +34,9 @@ pub(super) trait Tensors {
 pub(super) fn listing(source: &dyn Tensors) -> String {
     const SHOWN: usize = 6;
     let mut names = source.names();
-    names.sort_by_key(|name| !["emb", "head", "wte", "output"].iter().any(|part| name.contains(part)));
+    crate::order::sort_by(&mut names, |name| {
+        u32::from(!["emb", "head", "wte", "output"].iter().any(|part| name.contains(part)))
+    });
     let shown: Vec<_> = names.iter().take(SHOWN).map(|name| format!("{name:?}")).collect();
     match names.len() {
         0 => "There are no tensors".into(),

@@ -78,6 +78,12 @@ pub struct Race {
     pub gpu_ms: f64,
 }
 
+impl Race {
+    pub(crate) fn cpu_won(self) -> bool {
+        self.cpu_ms <= self.gpu_ms
+    }
+}
+
 /// A range of a table's rows, and where they are.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]

@@ -182,7 +182,7 @@ impl Planner<'_> {
     }
 
     fn cpu_won(&self) -> bool {
-        self.wishes.race.is_some_and(|race| race.cpu_ms <= race.gpu_ms)
+        self.wishes.race.is_some_and(Race::cpu_won)
     }
 
     fn is_discrete(&self) -> bool {

@@ -9,6 +9,7 @@ use super::select::{Scores, columns};
 use super::settings::Filters;
 use super::{Noise, Sampler};
 use crate::error::{Result, ensure, error};
+use crate::order;
 use crate::simd::{Isa, with_simd};
 
 /// A token, and how likely a sampler is to draw it.
@@ -95,7 +96,7 @@ impl Partial {
     /// The mask and the tokens that the penalties count are among the settings.
     pub fn merge(partials: impl IntoIterator<Item = Partial>) -> Result<Partial> {
         let mut partials: Vec<_> = partials.into_iter().collect();
-        partials.sort_by_key(|partial| (partial.ids.start, partial.ids.end));
+        order::sort_by(&mut partials, |partial| u32::try_from(partial.ids.start).unwrap_or(u32::MAX));
         let mut rest = partials.into_iter();
         let mut merged = rest.next().ok_or_else(|| error!(Input, "there are no partial results to merge"))?;
         for Partial { ids, asked, found } in rest {
@@ -167,7 +168,8 @@ impl Partial {
             normaliser = keep(&mut entries, filters);
         }
         keep_best(&mut entries, count);
-        entries.sort_unstable_by(Entry::rank);
+        order::sort_by(&mut entries, |entry| entry.id);
+        order::sort_by(&mut entries, |entry| order::descending(entry.score));
         let log_prob = |score| normaliser.log_prob(score, filters.spread());
         Ok(entries
             .into_iter()

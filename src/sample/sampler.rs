@@ -6,6 +6,7 @@ use super::request::{Adjustment, Request, Want};
 use super::settings::Filters;
 use super::{Noise, Partial, Sampling, mix};
 use crate::error::{Result, ensure, error};
+use crate::order;
 
 /// The settings and the state of one sequence: its step, its mask, and the tokens that the penalties count.
 ///
@@ -159,7 +160,7 @@ impl Sampler {
         let only_biased = bias.iter().filter(|(id, _)| !counts.contains_key(id));
         let mut adjustments: Vec<_> =
             counted.chain(only_biased.map(|(&id, &bias)| Adjustment { id, bias, count: 0 })).collect();
-        adjustments.sort_by_key(|adjustment| adjustment.id);
+        order::sort_by(&mut adjustments, |adjustment| adjustment.id);
         let (filters, penalties, mask) = (*filters, *penalties, self.mask.as_deref());
         Ok(Request { want, filters, noise: self.noise(), mask, penalties, adjustments, unseen })
     }

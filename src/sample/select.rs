@@ -101,9 +101,7 @@ impl Scores<'_> {
         if kept.len() > count {
             trim(&mut kept);
         }
-        if !kept.is_sorted_by_key(|entry| entry.id) {
-            kept.sort_unstable_by_key(|entry| entry.id);
-        }
+        crate::order::sort_by(&mut kept, |entry| entry.id);
         kept
     }
 

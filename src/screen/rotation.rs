@@ -18,8 +18,7 @@ impl Rotation {
     pub fn new(columns: usize) -> Self {
         let round = |round: u64| {
             let (order, rest) = (Noise::new(SEED, 2 * round), Noise::new(SEED, 2 * round + 1));
-            let mut words = Vec::from_iter(0..columns as u32);
-            words.sort_by_cached_key(|&column| order.bits(column));
+            let words = crate::order::order_of((0..columns as u32).map(|column| order.bits(column)).collect());
             words.into_iter().map(move |column| column | rest.bits(column) & !COLUMN)
         };
         Rotation((0..ROUNDS as u64).flat_map(round).collect())

@@ -48,7 +48,7 @@ fn options() -> Options {
 impl RawEngine {
     #[wasm_bindgen(js_name = onCpu)]
     pub async fn on_cpu() -> Result<RawEngine> {
-        Engine::new_async(options().device(Device::Cpu)).await.map(RawEngine)
+        Engine::on_cpu(options().device(Device::Cpu)).map(RawEngine)
     }
 
     #[wasm_bindgen(js_name = onGpu)]

@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 
 /// Each may use those before it.
-const LAYERS: [&str; 20] = [
+const LAYERS: [&str; 21] = [
     "error",
     "progress",
+    "order",
     "ranges",
     "replace",
     "device",
@@ -57,7 +58,7 @@ fn no_folder_imports_a_later_one() {
         faults.extend(uses(&format!("gpu/{layer}"), "gpu::", &GPU_LAYERS[at + 1..]));
     }
     faults.extend(uses("gpu", "crate::", &["cpu", "model", "placement"]));
-    faults.extend(uses("gpu/runtime", "crate::", &LAYERS[5..14]));
+    faults.extend(uses("gpu/runtime", "crate::", &LAYERS[6..15]));
     faults
         .extend(["capi", "web"].iter().flat_map(|client| uses(client, "crate::", &["cpu", "gpu", "engine", "sample"])));
     assert_eq!(faults, [""; 0]);

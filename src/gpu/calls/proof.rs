@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use super::ScreenCall;
-use crate::error::{Error, Result, ensure, error};
+use crate::error::{Result, ensure, error};
 use crate::gpu::memory::{GpuLearnt, GpuSketch, KnownRows};
 use crate::gpu::ops::gather::Gather;
 use crate::gpu::ops::project::{GpuHead, Taken};
@@ -42,9 +42,6 @@ impl Trial {
 
     pub async fn run(self, gpu: &Gpu) -> Result<()> {
         let programs: Vec<_> = self.recording.programs().cloned().collect();
-        for program in programs.iter().filter(|program| !gpu.has_compiled(program)) {
-            gpu.compile(program).await.map_err(|error| blame(gpu, error))?;
-        }
         let verdict = gpu.round_trip(self.recording, self.judge).await?;
         verdict.or_else(|fault| {
             if gpu.quirks().is_trusted {
@@ -55,11 +52,6 @@ impl Trial {
             Err(fault.within(place).unproven())
         })
     }
-}
-
-/// Marks a failure to compile as the pipeline's, unless it is the whole device's.
-fn blame(gpu: &Gpu, error: Error) -> Error {
-    if error.is_out_of_memory() || gpu.loss().is_some() { error } else { error.unproven() }
 }
 
 fn weights(known: &KnownRows, row: usize) -> Vec<f32> {

@@ -159,7 +159,7 @@ pub(crate) fn read_results(bytes: &[u8], requests: &[Request<'_>]) -> Vec<Picked
         if let Want::Top(wanted @ 1..) = request.want {
             keep_best(&mut entries, wanted);
         }
-        entries.sort_unstable_by_key(|entry| entry.id);
+        crate::order::sort_by(&mut entries, |entry| entry.id);
         let (best, mass) = (f32::from_bits(best), f32::from_bits(mass).into());
         let normaliser = if mass > 0.0 { Normaliser { best, mass } } else { Normaliser::default() };
         Picked { found: Found { entries, normaliser }, rescored: rescored as usize, violated: violated != 0 }

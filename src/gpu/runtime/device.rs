@@ -1,5 +1,6 @@
 //! An open device, and waiting on it without a panic.
 
+use std::pin::Pin;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use futures_channel::oneshot;
@@ -43,6 +44,27 @@ pub(crate) struct Reading {
     submission: Option<wgpu::SubmissionIndex>,
     mapped: oneshot::Receiver<bool>,
 }
+
+/// Bytes that have come back.
+pub(super) struct Arrived {
+    pub view: wgpu::BufferView,
+    buffer: wgpu::Buffer,
+}
+
+impl Arrived {
+    /// Leaves the buffer ready for its next use.
+    pub fn take<T>(self, gpu: &Gpu, take: impl FnOnce(&[u8]) -> T) -> Result<T> {
+        let value = take(&self.view);
+        drop(self.view);
+        gpu.checked_now(|| self.buffer.unmap()).map(|()| value)
+    }
+}
+
+/// A browser's futures stay on their thread.
+#[cfg(target_family = "wasm")]
+pub(super) type Pending<'a, T> = Pin<Box<dyn Future<Output = Result<T>> + 'a>>;
+#[cfg(not(target_family = "wasm"))]
+pub(super) type Pending<'a, T> = Pin<Box<dyn Future<Output = Result<T>> + Send + 'a>>;
 
 impl Gpu {
     /// It has only baseline abilities until it has been [tried](Gpu::tried).
@@ -123,22 +145,35 @@ impl Gpu {
 
     /// Runs `calls`, and returns wgpu's errors from them, which would otherwise go to the device's handler and panic.
     pub async fn checked<T>(&self, calls: impl FnOnce() -> T) -> Result<T> {
-        let (value, outcomes) = {
-            let filters = [wgpu::ErrorFilter::Validation, wgpu::ErrorFilter::Internal, wgpu::ErrorFilter::OutOfMemory];
-            let [outer, middle, inner] = filters.map(|filter| self.device.push_error_scope(filter));
-            // Lack of memory comes first, as it causes validation errors in the calls after it.
-            (calls(), [inner.pop(), middle.pop(), outer.pop()])
+        let (value, verdict) = {
+            let scopes = self.open_scopes();
+            (calls(), self.close_scopes(scopes))
         };
-        for outcome in outcomes {
-            match outcome.await {
-                Some(cause @ wgpu::Error::OutOfMemory { .. }) => {
-                    return Err(Error::out_of_memory(&self.info.name).with_source(cause));
+        verdict.await.map(|()| value)
+    }
+
+    fn open_scopes(&self) -> [wgpu::ErrorScopeGuard; 3] {
+        let filters = [wgpu::ErrorFilter::Validation, wgpu::ErrorFilter::Internal, wgpu::ErrorFilter::OutOfMemory];
+        filters.map(|filter| self.device.push_error_scope(filter))
+    }
+
+    /// The future is boxed so that its code is there once, and not in every caller's.
+    #[inline(never)]
+    fn close_scopes(&self, [outer, middle, inner]: [wgpu::ErrorScopeGuard; 3]) -> Pending<'_, ()> {
+        // Lack of memory comes first, as it causes validation errors in the calls after it.
+        let outcomes = [inner.pop(), middle.pop(), outer.pop()];
+        Box::pin(async move {
+            for outcome in outcomes {
+                match outcome.await {
+                    Some(cause @ wgpu::Error::OutOfMemory { .. }) => {
+                        return Err(Error::out_of_memory(&self.info.name).with_source(cause));
+                    }
+                    Some(other) => return Err(self.fault(other)),
+                    None => {}
                 }
-                Some(other) => return Err(self.fault(other)),
-                None => {}
             }
-        }
-        Ok(value)
+            Ok(())
+        })
     }
 
     /// [`Gpu::checked`] for a caller that cannot wait. Natively, errors are known at once. In a browser they come late,
@@ -166,14 +201,15 @@ impl Gpu {
 
     /// Waits for those bytes, and hands them to `take`.
     pub async fn read<T>(&self, reading: Reading, take: impl FnOnce(&[u8]) -> T) -> Result<T> {
-        let Reading { buffer, len, submission, mapped } = reading;
+        self.arrival(reading).await?.take(self, take)
+    }
+
+    pub(super) async fn arrival(&self, Reading { buffer, len, submission, mapped }: Reading) -> Result<Arrived> {
         self.wait(submission)?;
         if mapped.await != Ok(true) {
             return Err(self.lose());
         }
-        let value = take(&buffer.get_mapped_range(..len).map_err(|cause| self.fault(cause))?);
-        self.checked_now(|| buffer.unmap())?;
-        Ok(value)
+        Ok(Arrived { view: buffer.get_mapped_range(..len).map_err(|cause| self.fault(cause))?, buffer })
     }
 
     /// Submits the queued writes and waits for them, which frees their staging memory.

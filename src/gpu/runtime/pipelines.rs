@@ -54,7 +54,8 @@ impl Gpu {
         let outcome = self.checked(|| drop(self.pipeline(program))).await;
         outcome.map_err(|error| {
             self.forget([program]);
-            error.within(format_args!("compiling {} failed", program.label()))
+            let error = error.within(format_args!("compiling {} failed", program.label()));
+            if error.is_out_of_memory() || self.loss().is_some() { error } else { error.unproven() }
         })
     }
 

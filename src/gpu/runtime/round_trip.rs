@@ -2,6 +2,7 @@
 
 use std::sync::PoisonError;
 
+use super::device::{Arrived, Pending, Reading};
 use super::workspace::OUTPUT_START;
 use super::{Gpu, Recording, SEAL_BITS, Workspace};
 use crate::error::{Result, error};
@@ -23,40 +24,47 @@ impl Gpu {
     /// The same, with timestamps around the pass.
     pub(super) async fn timed_trip<T>(
         &self,
-        mut recording: Recording,
+        recording: Recording,
         stamps: Option<&wgpu::QuerySet>,
         take: impl FnOnce(&[u8]) -> T,
     ) -> Result<T> {
-        self.quirks().trip_delay.into_iter().for_each(std::thread::sleep);
-        let idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
-        let new_trip = || Trip { workspace: Workspace::new(self, true), readback: self.readback("readback", 4) };
-        let mut trip = match idle {
-            Some(trip) => trip,
-            None => self.checked(new_trip).await?,
-        };
-        let submitted = self.checked(|| self.submit(&mut trip, &mut recording, stamps)).await;
-        let reading = trip.workspace.settle(self, &recording, submitted)?;
-        let (seal, is_trusted) = (trip.workspace.seal(), self.quirks().is_trusted);
-        let take_if_sealed = |bytes: &[u8]| {
-            let status: u32 = bytemuck::pod_read_unaligned(&bytes[..4]);
-            (status & SEAL_BITS == seal || is_trusted)
-                .then(|| take(bytes.get(OUTPUT_START as usize..).unwrap_or_default()))
-        };
-        let Some(taken) = self.read(reading, take_if_sealed).await? else {
-            let unsealed =
-                error!(Device, "{} took the work of `{}` and did not run it", self.info.name, recording.label);
-            return Err(self.loss().cloned().unwrap_or(unsealed.unproven()));
-        };
+        let (trip, arrived) = self.go_and_return(recording, stamps).await?;
+        let taken = arrived.take(self, |bytes| take(bytes.get(OUTPUT_START as usize..).unwrap_or_default()))?;
         self.idle.lock().unwrap_or_else(PoisonError::into_inner).push(trip);
         Ok(taken)
     }
 
-    fn submit(
-        &self,
-        trip: &mut Trip,
-        recording: &mut Recording,
-        stamps: Option<&wgpu::QuerySet>,
-    ) -> super::device::Reading {
+    /// The future is boxed so that its code is there once, and not in every caller's.
+    #[inline(never)]
+    fn go_and_return<'a>(
+        &'a self,
+        mut recording: Recording,
+        stamps: Option<&'a wgpu::QuerySet>,
+    ) -> Pending<'a, (Trip, Arrived)> {
+        Box::pin(async move {
+            self.quirks().trip_delay.into_iter().for_each(std::thread::sleep);
+            for program in recording.programs().filter(|program| !self.has_compiled(program)) {
+                self.compile(program).await?;
+            }
+            let idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
+            let new_trip = || Trip { workspace: Workspace::new(self, true), readback: self.readback("readback", 4) };
+            let mut trip = match idle {
+                Some(trip) => trip,
+                None => self.checked(new_trip).await?,
+            };
+            let submitted = self.checked(|| self.submit(&mut trip, &mut recording, stamps)).await;
+            let arrived = self.arrival(trip.workspace.settle(self, &recording, submitted)?).await?;
+            let status: u32 = bytemuck::pod_read_unaligned(&arrived.view[..4]);
+            if status & SEAL_BITS != trip.workspace.seal() && !self.quirks().is_trusted {
+                let unsealed =
+                    error!(Device, "{} took the work of `{}` and did not run it", self.info.name, recording.label);
+                return Err(self.loss().cloned().unwrap_or(unsealed.unproven()));
+            }
+            Ok((trip, arrived))
+        })
+    }
+
+    fn submit(&self, trip: &mut Trip, recording: &mut Recording, stamps: Option<&wgpu::QuerySet>) -> Reading {
         let Trip { workspace, readback } = trip;
         workspace.reset();
         let prepared = workspace.prepare(self, recording);

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use crate::error::{Error, Result};
-use crate::gpu::memory::{Resident, RowCache};
+use crate::gpu::memory::RowCache;
 use crate::gpu::runtime::Gpu;
 
 /// How a GPU came to be used.
@@ -61,7 +61,7 @@ pub(crate) struct Links {
     pub each: Vec<Arc<Link>>,
     /// Serves the first GPU the embedding's rows that it lacks.
     pub(super) row_cache: Option<RowCache>,
-    pub(super) tables: Vec<Arc<Resident>>,
+    pub(super) tables: Vec<super::load::OnGpu>,
 }
 
 impl Links {
@@ -85,6 +85,6 @@ impl Links {
     }
 
     pub fn destroy(&self) {
-        self.tables.iter().for_each(|table| table.destroy());
+        self.tables.iter().for_each(|table| table.resident.destroy());
     }
 }

@@ -50,12 +50,22 @@ fn on(gpu: usize) -> impl Fn(Error) -> Failure {
 }
 
 pub(super) async fn carry_out(engine: &Engine, model: &Model, race: Option<Race>) -> Result<Loaded> {
+    carry_out_with(engine, model, race, &[]).await
+}
+
+/// The same, where an earlier load of the model has left `earlier` on the GPUs.
+pub(super) async fn carry_out_with(
+    engine: &Engine,
+    model: &Model,
+    race: Option<Race>,
+    earlier: &[OnGpu],
+) -> Result<Loaded> {
     let (mut offers, mut setbacks, mut shrinks) = (engine.offers(), engine.setbacks.clone(), 0);
     let mut plan = engine.plan_on(&offers, model, race)?;
     // An app that records calls needs a row cache even with no table on its GPU, unless that GPU does not work.
     let mut caches_rows = engine.wishes().chose_gpu;
     loop {
-        let mut attempt = Attempt::new(engine, &mut setbacks);
+        let mut attempt = Attempt { tables: earlier.to_vec(), ..Attempt::new(engine, &mut setbacks) };
         let Failure { gpu, error, refused } = match attempt.load(model, &plan, caches_rows).await {
             Ok(mut parts) => {
                 parts.sketch_on_host(plan.sketch_bits)?;
@@ -111,13 +121,13 @@ fn as_loaded(model: &Model, parts: &Parts) -> Model {
 
 /// Some rows that a GPU can read.
 #[derive(Clone)]
-struct OnGpu {
+pub(super) struct OnGpu {
     source: Table,
     gpu: usize,
     tier: Tier,
     /// What the CPU reads of them, which may be a new copy.
     on_host: Table,
-    resident: Arc<Resident>,
+    pub resident: Arc<Resident>,
 }
 
 /// One attempt at a plan.
@@ -164,7 +174,8 @@ impl<'a> Attempt<'a> {
             compile_together(self.engine, &self.links[index].gpu, &trials);
             run_all(&self.links[index].gpu, trials).await.map_err(on(index))?;
         }
-        let tables = self.tables.iter().map(|table| table.resident.clone()).collect();
+        // A source that has been copied must not be kept.
+        let tables = self.tables.iter().map(|table| OnGpu { source: table.on_host.clone(), ..table.clone() }).collect();
         Ok(Parts { links: Links { each: self.links.clone(), row_cache, tables }, ..parts })
     }
 
