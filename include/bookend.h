@@ -1,7 +1,7 @@
 // bookend: the two ends of a language model. Generated from src/capi/ by its test; do not edit.
 //
 // A function that can fail returns a status. Unless that is BOOKEND_STATUS_OK, bookend_last_error says why, and
-// samplers are as they were. No panic crosses this boundary.
+// samplers are as they were, as are outputs unless a device failed while writing them. No panic crosses this boundary.
 //
 // A handle is one that this library gave, and is not yet freed. An array has the length that its function states, and
 // an output overlaps nothing else. Text is UTF-8 and ends with a zero. A null pointer is an error where it is not
@@ -116,7 +116,7 @@ void bookend_options_free(struct BookendOptions *options);
 // Sets an option by the name of the command's flag:
 //
 // - "device": auto, cpu, gpu, an index or part of a name
-// - "placement": shared, device, host or sketch
+// - "placement": auto, shared, device, host or sketch
 // - "compress": a format, such as q8_0
 // - "exact": true or false
 // - "threads", "token-count", "sketch-bits", and "gpu-budget" in bytes: a number

@@ -14,6 +14,9 @@ var<workgroup> ours: array<u32, SIDE>;
 
 @compute @workgroup_size(8u * SIDE)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
+    if all(group.xy == vec2(0u)) && thread == 0u {
+        put_seal(params.seal);
+    }
     let first_quad = params.first_column / LARGEST_BLOCK * (LARGEST_BLOCK / 4u) + group.x * 8u;
     let line = thread / 8u;
     let token = group.y * SIDE + line;

@@ -29,6 +29,7 @@ struct Gathering {
     first_column: u32,
     columns: u32,
     scale: f32,
+    seal: u32,
 }
 
 @group(0) @binding(1) var<uniform> params: Gathering;

@@ -6,6 +6,9 @@
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(global_invocation_id) thread: vec3u) {
+    if thread.x == 0u {
+        put_seal(params.seal);
+    }
     let token = thread.x / (SPANS * QUADS);
     let span = thread.x % (SPANS * QUADS) / QUADS;
     let quad = thread.x % QUADS;

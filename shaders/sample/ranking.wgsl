@@ -17,8 +17,9 @@ var<workgroup> row_keys: array<u32, BLOCK_ROWS>;
 var<workgroup> row_masses: array<f32, BLOCK_ROWS>;
 // By row for a draw among all tokens, and otherwise by slot.
 var<workgroup> noisy_keys: array<u32, BLOCK_ROWS>;
-// The rows that pass the floor, in any order.
+// The rows that pass the floor, in any order, and their keys.
 var<workgroup> passers: array<u32, BLOCK_ROWS>;
+var<workgroup> passer_keys: array<u32, BLOCK_ROWS>;
 // By slot: the same rows best first, and their weights.
 var<workgroup> slot_rows: array<u32, BLOCK_ROWS>;
 var<workgroup> slot_masses: array<f32, BLOCK_ROWS>;
@@ -74,6 +75,17 @@ fn score_rows(state: u32, rows: u32, thread: u32) {
     }
 }
 
+// A load first, as few keys raise their bucket and every workgroup writes to the same few words.
+fn raise_bucket(state: u32, id: u32, key: u32) {
+    let count = bucket_count(state);
+    if count > 0u {
+        let bucket = state * BOARD_WORDS + BUCKETS + id % count;
+        if key > atomicLoad(&board[bucket]) {
+            atomicMax(&board[bucket], key);
+        }
+    }
+}
+
 // Finds the first rows that have the best keys, and the rows that pass the floor.
 fn sift_rows(state: u32, rows: u32, thread: u32) {
     let best = atomicLoad(&best_key);
@@ -91,26 +103,35 @@ fn sift_rows(state: u32, rows: u32, thread: u32) {
             row_masses[row] = weight(state, key, best);
         }
         if requests[state].depth > 0u && key >= floor {
-            passers[atomicAdd(&passed, 1u)] = row;
+            let at = atomicAdd(&passed, 1u);
+            passers[at] = row;
+            passer_keys[at] = key;
+            raise_bucket(state, block_id(row), key);
         }
     }
 }
 
-// A row's slot is the number of rows that outrank it.
+fn fill_slot(state: u32, slot: u32, row: u32, key: u32) {
+    if slot < requests[state].depth {
+        slot_rows[slot] = row;
+        slot_masses[slot] = weight(state, key, atomicLoad(&best_key));
+        noisy_keys[slot] = noisy_key(state, key, block_id(row));
+    }
+}
+
+// A row's slot is the number of rows that outrank it. A thread takes four, which share each load of a rival.
 fn sort_passers(state: u32, count: u32, thread: u32) {
-    for (var at = thread; at < count; at += THREADS) {
-        let row = passers[at];
-        let key = row_keys[row];
-        var slot = 0u;
-        for (var other = 0u; other < count; other++) {
-            let rival = passers[other];
-            let rival_key = row_keys[rival];
-            slot += u32(rival_key > key || (rival_key == key && rival < row));
+    for (var first = 4u * thread; first < count; first += 4u * THREADS) {
+        let at = min(first + vec4(0u, 1u, 2u, 3u), vec4(count - 1u));
+        let rows = vec4(passers[at.x], passers[at.y], passers[at.z], passers[at.w]);
+        let keys = vec4(passer_keys[at.x], passer_keys[at.y], passer_keys[at.z], passer_keys[at.w]);
+        var slots = vec4u();
+        for (var rival = 0u; rival < count; rival++) {
+            // An earlier row wins a tie. A passer's key is above zero.
+            slots += vec4u(vec4(passer_keys[rival]) > keys - vec4u(vec4(passers[rival]) < rows));
         }
-        if slot < requests[state].depth {
-            slot_rows[slot] = row;
-            slot_masses[slot] = weight(state, key, atomicLoad(&best_key));
-            noisy_keys[slot] = noisy_key(state, key, block_id(row));
+        for (var own = 0u; own < min(4u, count - first); own++) {
+            fill_slot(state, slots[own], rows[own], keys[own]);
         }
     }
 }
@@ -125,16 +146,20 @@ fn add_masses(state: u32, rows: u32, share: u32) {
     mass_shares[share] = mass;
 }
 
-fn put_entries(state: u32, block: u32, entries: u32, thread: u32) {
-    for (var slot = thread; slot < entries; slot += THREADS) {
-        var mass = 0.0;
-        var winner = 0u;
-        for (var earlier = 0u; earlier <= slot; earlier++) {
-            mass += slot_masses[earlier];
-            let ties = noisy_keys[earlier] == noisy_keys[winner] && slot_rows[earlier] < slot_rows[winner];
-            winner = select(winner, earlier, ties || noisy_keys[earlier] > noisy_keys[winner]);
-        }
+fn put_entries(state: u32, block: u32, entries: u32) {
+    var mass = 0.0;
+    var winner = 0u;
+    var winning_key = NO_KEY;
+    var winning_row = NONE;
+    for (var slot = 0u; slot < entries; slot++) {
         let row = slot_rows[slot];
+        let noisy = noisy_keys[slot];
+        if noisy > winning_key || (noisy == winning_key && row < winning_row) {
+            winner = slot;
+            winning_key = noisy;
+            winning_row = row;
+        }
+        mass += slot_masses[slot];
         blocks[entry_index(state, block, slot)] = Entry(row_keys[row], block_id(row), mass, winner);
     }
 }
@@ -154,9 +179,6 @@ fn put_header(state: u32, block: u32, entries: u32) {
     if header.key > best_elsewhere {
         atomicMax(&board[state * BOARD_WORDS + BEST], header.key);
     }
-    if bucket_count(state) > 0u {
-        atomicMax(&board[state * BOARD_WORDS + BUCKETS + block % bucket_count(state)], header.key);
-    }
 }
 
 // The block has one row or more. Every thread calls this; it starts with a barrier, so the logits may be just written.
@@ -175,9 +197,9 @@ fn rank_block(state: u32, block: u32, rows: u32, thread: u32) {
         add_masses(state, rows, thread);
     }
     workgroupBarrier();
-    let entries = min(count, requests[state].depth);
-    put_entries(state, block, entries, thread);
     if thread == 0u {
+        let entries = min(count, requests[state].depth);
+        put_entries(state, block, entries);
         put_header(state, block, entries);
     }
 }

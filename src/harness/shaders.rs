@@ -39,7 +39,7 @@ pub fn kernel_variants(decoder: Decoder, kernel: Kernel, is_listed: bool) -> Vec
 
 pub fn screening_variants(profile: Profile, decoder: Decoder) -> [Program; 2] {
     let shape = Shape { bits: 2, width: decoder.width, has_bias: false };
-    [screen::probe_program(shape, Some(decoder)), screen::rescore_program(decoder, Kernel::choose(profile, decoder, 1))]
+    [screen::probe_program(shape, Some(decoder)), screen::rescore_program(decoder, Kernel::rescoring(profile, decoder))]
 }
 
 fn variants() -> HashSet<Program> {

@@ -32,6 +32,7 @@ parameters! {
         first_column: u32,
         columns: u32,
         scale: f32,
+        seal: u32,
     }
 }
 
@@ -180,11 +181,14 @@ impl Gather {
                         first_column: area.columns.start as u32,
                         columns: area.columns.len() as u32,
                         scale: self.scale,
+                        seal: 0,
                     };
                     let mut bindings = piece.bindings().to_vec();
-                    bindings.push((1, recording.parameters(gathering)));
+                    let parameters = recording.parameters(gathering);
+                    bindings.push((1, parameters.clone()));
                     bindings.extend([(2, positions.binding.clone()), (3, rows.binding.clone()), recording.status()]);
                     recording.dispatch(program.clone(), bindings, area.workgroups(grid, table.decoder.quads()));
+                    recording.offer_seal(&parameters, std::mem::offset_of!(Gathering, seal));
                 }
             }
             first_id += table.layout.rows;

@@ -175,6 +175,16 @@ impl Kernel {
         kernels
     }
 
+    /// The kernel that rescores a workgroup's few rows. A software driver pays for every row of a tile, used or not.
+    pub fn rescoring(profile: Profile, decoder: Decoder) -> Kernel {
+        match Kernel::choose(profile, decoder, 1) {
+            Kernel::Stream { lanes: 1, .. } => {
+                Kernel::Stream { lanes: 1, teams: 8, rows: 1, tokens: 1, subgroups: false, bytes: false }
+            }
+            default => default,
+        }
+    }
+
     /// The default.
     pub fn choose(Profile { kind, abilities, .. }: Profile, decoder: Decoder, batch: usize) -> Kernel {
         let tokens = batch.next_power_of_two();

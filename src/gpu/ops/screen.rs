@@ -138,7 +138,9 @@ impl Screened<'_> {
         let shape = self.sketch.shape;
         let probe = recording.scratch(Scratch::Probe, 4 * (PROBE_HEADER + shape.groups() * (GROUP / 4 + GROUP)));
         let decoder = self.head.map(|head| head.table.decoder);
-        let staging = self.head.map(|head| Staging::for_kernel(head.table.decoder, head.rescoring_kernel()));
+        let staging = self
+            .head
+            .map(|head| Staging::for_kernel(head.table.decoder, Kernel::rescoring(head.profile, head.table.decoder)));
         let mut bindings = self.hidden.bindings(recording, 0..1, shape.width, staging.unwrap_or_default()).to_vec();
         bindings.extend(decoder.map(|decoder| (3, stage::staged(recording, decoder, 1))));
         bindings.push((8, self.sketch.rotation.whole()));
@@ -217,12 +219,6 @@ impl Screened<'_> {
     }
 }
 
-impl GpuHead {
-    fn rescoring_kernel(&self) -> Kernel {
-        Kernel::choose(self.profile, self.table.decoder, 1)
-    }
-}
-
 struct Rescoring<'a> {
     head: &'a GpuHead,
     shares: Vec<Share>,
@@ -260,7 +256,11 @@ impl Rescoring<'_> {
             let mut bindings = self.head.bindings(recording, share.piece, &staged, projection);
             bindings.extend([(6, self.bounds.clone()), (7, recording.parameters(screening))]);
             bindings.extend(self.selecting.ranking_bindings());
-            recording.dispatch(rescore_program(decoder, self.head.rescoring_kernel()), bindings, [groups, 1]);
+            recording.dispatch(
+                rescore_program(decoder, Kernel::rescoring(self.head.profile, decoder)),
+                bindings,
+                [groups, 1],
+            );
             first_block += groups;
         }
     }
