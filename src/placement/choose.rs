@@ -35,3 +35,32 @@ pub(crate) fn choose(devices: &[DeviceInfo], wanted: &Device) -> Result<(usize, 
     };
     Ok((index, reason.into()))
 }
+
+#[cfg(test)]
+#[test]
+fn each_wish_finds_its_device_or_names_what_is_missing() {
+    let device = |name, kind| super::tests::device(name, kind, "vulkan", None, false);
+    let all = [
+        device("Radeon", DeviceKind::Integrated),
+        device("cpu", DeviceKind::Cpu),
+        device("llvmpipe", DeviceKind::Software),
+    ];
+    let chosen =
+        |devices: &[DeviceInfo], wish: &str| choose(devices, &wish.parse().unwrap()).map_err(|error| error.to_string());
+    assert_eq!(["auto", "gpu", "cpu", "0", "2", "LLVM"].map(|wish| chosen(&all, wish).unwrap().0), [0, 0, 1, 0, 2, 2]);
+    for (devices, wish, index, reason) in [
+        (&all[..], "auto", 0, "best GPU"),
+        (&all[1..], "auto", 0, "only adapters are software"),
+        (&all[1..2], "auto", 0, "no GPU adapter"),
+        (&all[1..], "gpu", 1, "asked for"),
+    ] {
+        assert!(chosen(devices, wish).is_ok_and(|found| found.0 == index && found.1.contains(reason)), "{reason}");
+    }
+    let no_gpu = if cfg!(feature = "gpu") { "no GPU adapter" } else { "without its `gpu` feature" };
+    for (wish, missing) in [("1", "no device 1"), ("arc", "contains \"arc\""), ("gpu", no_gpu)] {
+        assert!(
+            chosen(&all[1..2], wish).is_err_and(|error| error.contains(missing) && error.contains("0: cpu")),
+            "{wish}"
+        );
+    }
+}

@@ -11,7 +11,7 @@ use crate::error::Result;
 const MIB: u64 = 1 << 20;
 const GIB: u64 = 1 << 30;
 
-fn device(name: &str, kind: DeviceKind, backend: &str, memory: Option<u64>, shares_memory: bool) -> DeviceInfo {
+pub fn device(name: &str, kind: DeviceKind, backend: &str, memory: Option<u64>, shares_memory: bool) -> DeviceInfo {
     let (name, backend, driver) = (name.into(), backend.into(), String::new());
     DeviceInfo { name, kind, backend, driver, max_binding: Some(GIB), subgroups: true, memory, shares_memory }
 }
@@ -251,6 +251,42 @@ fn a_sketch_lies_with_its_rows_or_alone_on_a_gpu_that_has_no_room_for_them() {
     for (tables, budget, cause) in [(llama_1b(), GIB, "screening is off"), (tables, MIB, "1.0 MiB is left")] {
         assert!(try_plan(&[large_card()], Some(budget), &tables, forced).unwrap_err().to_string().contains(cause));
     }
+}
+
+#[test]
+fn an_embedding_goes_to_a_gpu_that_was_asked_for_unless_that_is_a_card_with_a_head_to_run() {
+    let alone = Tables { head: None, ..llama_8b() };
+    assert_eq!(tiers(&chosen(large_card(), &alone))[0], [Tier::Device]);
+    assert_eq!(tiers(&chosen(large_card(), &llama_8b()))[0], [Tier::Host]);
+    assert_eq!(tiers(&auto(large_card(), &alone))[0], [Tier::Host]);
+    let unknown = DeviceInfo { shares_memory: true, ..browser() };
+    assert_eq!(tiers(&chosen(unknown, &llama_8b())), [[Tier::Device]; 2]);
+}
+
+#[test]
+fn a_tied_table_lies_once_unless_its_ends_are_forced_apart() {
+    let with =
+        |embedding, head| try_plan(&[apple_m2()], None, &llama_1b(), Wishes { embedding, head, ..AUTO }).unwrap();
+    let apart = with(Some(Tier::Device), Some(Tier::Shared));
+    assert_eq!((tiers(&apart), bytes(&apart)), ([vec![Tier::Device], vec![Tier::Shared]], [LLAMA_1B, LLAMA_1B, 0]));
+    assert_eq!(with(Some(Tier::Host), Some(Tier::Host)).reasons, ["the host placement was asked for the tied table"]);
+    assert!(with(None, None).reasons[0].starts_with("the tied table is shared with Apple M2"));
+    let tiny = try_plan(&[large_card()], Some(100), &llama_1b(), AUTO).unwrap();
+    assert!(tiny.reasons[0].contains("100 bytes is left"), "{tiny:?}");
+}
+
+#[test]
+fn a_sketch_goes_alone_only_if_its_rows_do_not_fit_and_no_call_is_recorded() {
+    let tables = screened(llama_1b());
+    let whole = tables.head.as_ref().unwrap().gpu_bytes();
+    let with = |budget, records| try_plan(&[large_card()], Some(budget), &tables, Wishes { records, ..AUTO }).unwrap();
+    assert_eq!((tiers(&with(whole, false))[1].clone(), with(whole, true).sketch_bits), (vec![Tier::Device], Some(2)));
+    let alone = with(whole - 1, false);
+    assert_eq!((alone.head[0].tier, &alone.head[0].device), (Tier::Sketch, &large_card()));
+    let Part { device, bytes, gpu, .. } = &alone.embedding[0];
+    assert_eq!((device.kind, *bytes, *gpu), (Cpu, LLAMA_1B, None));
+    let recorded = with(whole - 1, true);
+    assert_eq!((recorded.head[0].tier, recorded.sketch_bits, recorded.reasons.len()), (Tier::Device, None, 2));
 }
 
 proptest! {

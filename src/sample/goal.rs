@@ -60,3 +60,46 @@ impl Goal {
         by_rank.into_iter().chain(by_reach).fold(f32::NEG_INFINITY, f32::max)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Sampler, Sampling};
+
+    fn goal(sampling: Sampling, want: Want) -> Option<(Option<usize>, Option<f32>, f32)> {
+        let goal = Goal::of(&Sampler::new(sampling).unwrap().request(want, [9; 2], 0).unwrap())?;
+        Some((goal.kept, goal.reach, goal.temperature))
+    }
+
+    #[test]
+    fn a_goal_needs_no_more_than_its_filters_keep() {
+        let plain = || Sampling::default().temperature(0.5);
+        let reach = Some(0.5 * 4f32.ln());
+        assert_eq!(goal(Sampling::greedy().top_p(0.5), Want::Draw), Some((Some(1), None, 0.0)));
+        assert_eq!(goal(plain(), Want::Draw), Some((Some(1), None, 0.5)));
+        assert_eq!(goal(plain().min_p(0.25), Want::Draw), Some((None, reach, 0.0)));
+        assert_eq!(goal(plain().top_k(256).min_p(0.25), Want::Top(256)), Some((Some(256), reach, 0.0)));
+        assert_eq!(goal(plain().top_k(3).top_p(0.9).min_p(0.25), Want::Draw), Some((Some(3), None, 0.0)));
+        for (sampling, want) in [
+            (plain().top_k(257), Want::Draw),
+            (plain().top_p(0.9), Want::Draw),
+            (plain(), Want::Top(2)),
+            (plain().top_k(2), Want::Score(1)),
+        ] {
+            assert_eq!(goal(sampling, want), None);
+        }
+        let settings = [Sampling::greedy(), plain().top_k(8), plain().top_p(0.9), plain().top_k(9), plain().min_p(0.1)];
+        assert_eq!(settings.map(|sampling| Goal::bits_for(sampling.filters)), [2, 2, 2, 3, 3]);
+    }
+
+    #[test]
+    fn the_threshold_is_the_higher_of_the_kth_score_and_the_edge_of_the_reach() {
+        let scores = vec![3.0, f32::NAN, 9.0, -1.0, f32::INFINITY, 7.0];
+        let threshold = |kept, reach| Goal { kept, reach, temperature: 0.0 }.threshold(scores.clone());
+        assert_eq!([1, 2, 4, 5].map(|kept| threshold(Some(kept), None)), [9.0, 7.0, -1.0, f32::NEG_INFINITY]);
+        assert_eq!(
+            [threshold(None, Some(4.0)), threshold(Some(2), Some(4.0)), threshold(Some(3), Some(4.0))],
+            [5.0, 7.0, 5.0]
+        );
+    }
+}

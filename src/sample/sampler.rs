@@ -171,3 +171,18 @@ fn forget(counts: &mut BTreeMap<u32, u32>, id: u32) {
         counts.insert(id, count - 1);
     }
 }
+
+#[cfg(test)]
+#[test]
+fn tokens_that_only_a_gpu_knows_push_older_ones_out_of_the_window() {
+    let sampling = Sampling::default().presence_penalty(1.0).penalty_window(5);
+    let mut sampler = Sampler::new(sampling.clone()).unwrap();
+    sampler.observe(&[1, 2, 3, 4, 4, 5]);
+    let counted = |unseen| {
+        let request = sampler.request(Want::Draw, [9; 2], unseen).unwrap();
+        (Vec::from_iter(request.adjustments.iter().map(|each| (each.id, each.count))), request.unseen)
+    };
+    assert_eq!(counted(0), (vec![(2, 1), (3, 1), (4, 2), (5, 1)], 0));
+    assert_eq!([counted(3), counted(8)], [(vec![(4, 1), (5, 1)], 3), (Vec::new(), 5)]);
+    assert_eq!(sampler.sampling(), &sampling);
+}

@@ -203,3 +203,18 @@ impl Sampling {
         Ok(())
     }
 }
+
+/// The worst case is one best token and all the rest alike: top-p keeps some of those once they have `1 - p` of the mass.
+#[cfg(test)]
+#[test]
+fn top_p_keeps_no_token_past_its_reach_which_is_not_needlessly_long() {
+    for (temperature, top_p, tokens) in [(0.25, 0.9, 1000), (3.0, 0.999, 128_256), (1.0, 0.95, 200)] {
+        let reach = Sampling::default().temperature(temperature).top_p(top_p).filters.top_p_reach(tokens).unwrap();
+        let keeps_another = |below: f32| {
+            let others = (tokens - 1) as f64 * f64::from(-below / temperature).exp();
+            1.0 < f64::from(top_p) * (1.0 + others)
+        };
+        assert!(!keeps_another(reach - 0.9 * temperature) && keeps_another(reach - 1.2 * temperature), "{reach}");
+    }
+    assert_eq!(Filters::default().top_p_reach(9), None);
+}

@@ -101,3 +101,67 @@ impl Learner {
         Some(directions)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::bench::random::{self, Random};
+    use crate::simd::Baseline;
+    use crate::{Format, Head};
+
+    const WIDTH: usize = 256;
+
+    /// A learner, and the directions that it has given.
+    struct Student(Learner, Basis, Vec<f32>, Random);
+
+    impl Student {
+        fn new() -> Self {
+            let head = Head::new(random::table(Format::F32, 64, WIDTH, 1).unwrap());
+            Student(Learner::default(), Basis::new(Baseline, &head, head.table(), 2), Vec::new(), Random::new(2))
+        }
+
+        /// Shows it states of noise over an offset in one column, and gives the counts at which it reviewed and learnt.
+        fn study(&mut self, states: usize, share: f64, (column, offset): (usize, f32)) -> [Vec<u64>; 2] {
+            let (Student(learner, basis, directions, random), mut events) = (self, [Vec::new(), Vec::new()]);
+            for _ in 0..states {
+                let mut state = random.normals(WIDTH);
+                state[column] += offset;
+                learner.observe(&state, share);
+                let learnt = learner.review(Baseline, basis, directions).map(|new| *directions = new).is_some();
+                events[0].extend((learner.reviewed_at == learner.seen).then_some(learner.seen));
+                events[1].extend(learnt.then_some(learner.seen));
+            }
+            events
+        }
+    }
+
+    #[test]
+    fn it_reviews_ever_more_rarely_and_learns_nothing_while_rescoring_is_cheap() {
+        let mut student = Student::new();
+        assert_eq!(student.study(2600, 1e-5, (0, 100.0)), [vec![1, 8, 32, 128, 512, 2560], Vec::new()]);
+        assert_eq!(student.0.states.len(), MEMORY);
+    }
+
+    #[test]
+    fn costly_states_bring_a_review_forward_and_it_learns_only_what_helps() {
+        let mut student = Student::new();
+        assert_eq!(student.study(128, 0.0, (0, 100.0))[1], []);
+        // The alarm needs 32 states. Each review that finds nothing then doubles its cost, from 8 to 64 full scans.
+        assert_eq!(student.study(250, 1.0, (0, 100.0)), [vec![160, 192, 224, 256, 320], vec![160]]);
+        let mut student = Student::new();
+        student.study(128, 0.0, (0, 100.0));
+        assert_eq!(student.study(64, 0.125, (0, 100.0)), [[192]; 2]);
+        assert_eq!(student.study(32, 1.0, (9, 100.0)), [[224]; 2]);
+    }
+
+    #[test]
+    fn a_sketch_that_loses_rests_for_longer_each_time_until_it_is_a_scan_ahead() {
+        let mut learner = Learner::default();
+        let mut rest_after = |cost: f64| {
+            learner.charge(cost);
+            std::iter::repeat_with(|| learner.rests(2)).take_while(|&rests| rests).count() * 2
+        };
+        assert_eq!([1.25, 1.125, 1.125, 1.125, 1.125, 1.0].map(&mut rest_after), [0, 4, 16, 64, 64, 0]);
+        assert_eq!([0.125, 0.125, 0.125, 2.25, 1.125].map(&mut rest_after), [0, 0, 0, 0, 4]);
+    }
+}
