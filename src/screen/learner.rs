@@ -145,7 +145,7 @@ mod tests {
     #[test]
     fn costly_states_bring_a_review_forward_and_it_learns_only_what_helps() {
         let mut student = Student::new();
-        assert_eq!(student.study(128, 0.0, (0, 100.0))[1], []);
+        assert_eq!(student.study(128, 0.0, (0, 100.0))[1], [0u64; 0]);
         // The alarm needs 32 states. Each review that finds nothing then doubles its cost, from 8 to 64 full scans.
         assert_eq!(student.study(250, 1.0, (0, 100.0)), [vec![160, 192, 224, 256, 320], vec![160]]);
         let mut student = Student::new();
