@@ -13,7 +13,7 @@ fn load_span(row: u32, span: u32) -> Span {
     let first = points(load_u32(block + 2u + 8u * group), tops, signs);
     let second = points(load_u32(block + 6u + 8u * group), tops >> 4u, signs >> 16u);
     let scale = f32(2u * ((load_u8(block + 106u + group / 2u) >> (group % 2u * 4u)) & 15u) + 1u) * load_f16(block);
-    return Codes(first, second, vec2(scale), vec2(128.0 * scale));
+    return Codes(first, second, vec2(scale), vec2f());
 }
 
 fn quad_weights(codes: Span, quad: u32) -> vec4f {

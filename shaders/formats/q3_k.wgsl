@@ -18,7 +18,7 @@ fn load_span(row: u32, span: u32) -> Span {
     let low = vec2(load_u16(block + 96u + group % 4u * 2u)) >> (vec2(0u, 8u) + group / 4u * 4u);
     let high = vec2(load_u16(block + 104u + group % 2u * 2u)) >> (vec2(0u, 8u) + group / 2u * 2u);
     let scales = (vec2f((low & vec2(15u)) | ((high & vec2(3u)) << vec2(4u))) - 32.0) * load_f16(block + 108u);
-    return Codes(first, second, scales, 4.0 * scales);
+    return Codes(first, second, scales, vec2f());
 }
 
 fn quad_weights(codes: Span, quad: u32) -> vec4f {

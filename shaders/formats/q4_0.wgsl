@@ -6,10 +6,9 @@
 alias Span = Codes;
 
 fn load_span(row: u32, span: u32) -> Span {
-    let block = row + span * 18u;
-    let scale = load_f16(block);
-    let pairs = load16(block + 2u);
-    return Codes(low_nibbles(pairs), high_nibbles(pairs), vec2(scale), vec2(8.0 * scale));
+    let block = row + span * (SCALE_BYTES + 16u);
+    let pairs = load16_after(block, SCALE_BYTES);
+    return Codes(low_nibbles(pairs), high_nibbles(pairs), vec2(block_scale(block)), vec2f());
 }
 
 fn quad_weights(codes: Span, quad: u32) -> vec4f {

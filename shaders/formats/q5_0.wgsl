@@ -8,7 +8,7 @@ alias Span = Codes;
 fn load_span(row: u32, span: u32) -> Span {
     let block = row + span * 22u;
     let scale = load_f16(block);
-    return five_bit_codes(block + 2u, scale, 16.0 * scale);
+    return five_bit_codes(block + 2u, scale, 0.0);
 }
 
 fn quad_weights(codes: Span, quad: u32) -> vec4f {

@@ -6,16 +6,17 @@
 alias Span = Codes;
 
 fn load_span(row: u32, span: u32) -> Span {
-    let block = row + span / 8u * 210u;
+    let block = row + span / 8u * (208u + SCALE_BYTES);
     let side = span % 8u / 4u;
     let run = span % 4u;
-    let pairs = load16(block + span % 8u * 16u);
-    let tops = load16(block + 128u + side * 32u + run % 2u * 16u) >> vec4(run & 2u);
+    let pairs = load16_within(block, span % 8u * 4u);
+    let tops = load16_within(block, 32u + side * 8u + run % 2u * 4u) >> vec4(run & 2u);
     let mask = vec4(0x30303030u);
     let scale = block + 192u + side * 8u + run;
-    let scales = vec2(load_i8(scale), load_i8(scale + 4u)) * load_f16(block + 208u);
+    let scale_words = vec2(load_word(scale / 4u), load_word(scale / 4u + 1u));
+    let scales = vec2f(bitcast<vec2i>(scale_words << vec2(24u - scale % 4u * 8u)) >> vec2(24u));
     let first = low_nibbles(pairs) | ((tops << vec4(4u)) & mask);
-    return Codes(first, high_nibbles(pairs) | (tops & mask), scales, 32.0 * scales);
+    return Codes(first, high_nibbles(pairs) | (tops & mask), scales * block_scale(block + 208u), vec2f());
 }
 
 fn quad_weights(codes: Span, quad: u32) -> vec4f {

@@ -6,12 +6,11 @@
 alias Span = Codes;
 
 fn load_span(row: u32, span: u32) -> Span {
-    let block = row + span * 34u;
-    let scale = load_f16(block);
-    let codes = load32(block + 2u);
+    let block = row + span * (SCALE_BYTES + 32u);
+    let codes = load32_after(block, SCALE_BYTES);
     // Flipping the sign bit adds 128.
     let flip = vec4(0x80808080u);
-    return Codes(codes[0] ^ flip, codes[1] ^ flip, vec2(scale), vec2(128.0 * scale));
+    return Codes(codes[0] ^ flip, codes[1] ^ flip, vec2(block_scale(block)), vec2f());
 }
 
 fn quad_weights(codes: Span, quad: u32) -> vec4f {

@@ -40,7 +40,7 @@ fn embedded(loaded: Loaded, quad: u32) -> vec4f {
     if params.scale != 1.0 {
         weights *= params.scale;
     }
-    if SCALE_ENTRY > FACTOR_F32 {
+    if HAS_OFFSETS {
         return weights;
     }
     // A product of zero may lose its sign, as it does through FXC.
@@ -63,7 +63,7 @@ fn gathered(token: u32, span: u32, quad: u32) -> vec4u {
         let id = ids[params.first_position + token * params.ways + way];
         var weights = vec4f();
         if id - params.first_row < params.rows {
-            weights = embedded(load(params.first_byte, id - params.first_row, span), quad);
+            weights = embedded(load(find_row(params.first_byte, id - params.first_row), span), quad);
         } else if id > params.last_id && span == 0u {
             atomicOr(&status, ID_OUT_OF_RANGE);
         }

@@ -9,7 +9,7 @@ struct Staging {
     first_value: u32,
     // Whether the values are f16, two to a word.
     are_halves: u32,
-    // Where they go, in quads. A token is SPANS * QUADS of them either way.
+    // Where project/stage_floats.wgsl puts a quad, in slots.
     span_stride: u32,
     quad_stride: u32,
     // Whether the states are to be sampled, so that each needs a blank board.

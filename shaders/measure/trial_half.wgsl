@@ -9,5 +9,9 @@
 fn main(@builtin(local_invocation_index) thread: u32) {
     // The loaded zero keeps the compiler from working out the answer itself.
     let steps = vec2(thread + 1u, 1023u - thread) + words[thread];
-    words[thread] = u32(all(unpack2x16float(steps.x | (steps.y << 16u)) * 0x1p24f == vec2f(steps)));
+    let halves = unpack2x16float(steps.x | (steps.y << 16u));
+    // Compilers fold the conversion into a product, and into a sum of products, as other instructions.
+    let factor = 0x1p24f + f32(words[thread]);
+    let summed = fma(halves.x, factor, fma(halves.y, factor, f32(thread)));
+    words[thread] = u32(all(halves * 0x1p24f == vec2f(steps)) && summed == f32(1024u + thread));
 }

@@ -1,19 +1,21 @@
-// Large batches of an F16 table, on cooperative matrices of SIDE x SIDE with f32 sums. A workgroup is one subgroup, and
+// Large batches, on cooperative matrices of SIDE x SIDE with f32 sums. A workgroup is one subgroup, and
 // multiplies TILE_ROWS rows by TILE_TOKENS tokens, 32 columns at a step.
 //
-// The matrices take f16. So each state is scaled by a power of two that puts its peak near 2^14, and is multiplied
-// twice: its leading 11 bits, and what that leaves over. Together they have 22 bits.
+// The matrices take f16, so each state is scaled by a power of two that puts its peak near 2^14. For an F16 table it is
+// multiplied twice: its leading 11 bits, and what that leaves over. Together they have 22 bits. With ROUNDS_TO_HALVES,
+// for a quantised table, weights and states are rounded to f16 and multiplied once.
 //
 // Bindings: lib/table.wgsl, finish.wgsl and logits.wgsl. States are staged as [token][span][quad].
 
 #import project/logits
 #import {matrix_types}
-#constant THREADS
+#constant THREADS ROUNDS_TO_HALVES
 
 const ROW_BLOCKS = 4u;
 const TOKEN_BLOCKS = 2u;
 const TILE_ROWS = ROW_BLOCKS * SIDE;
 const TILE_TOKENS = TOKEN_BLOCKS * SIDE;
+const SPLITS = ROUNDS_TO_HALVES == 0u;
 const STEP = 32u;
 const STEP_SPANS = STEP / SPAN;
 
@@ -40,9 +42,13 @@ fn find_exponents(thread: u32, first_token: u32) {
 }
 
 fn fill_tiles(thread: u32, first_row: u32, first_token: u32, first_span: u32) {
-    for (var i = thread; i < TILE_ROWS * STEP_SPANS; i += THREADS) {
+    for (var turn = 0u; turn < (TILE_ROWS * STEP_SPANS + THREADS - 1u) / THREADS; turn++) {
+        let i = turn * THREADS + thread;
+        if i >= TILE_ROWS * STEP_SPANS {
+            continue;
+        }
         let span = first_span + i % STEP_SPANS;
-        let loaded = load_row(first_row + i / STEP_SPANS, min(span, SPANS - 1u));
+        let loaded = load(taken_row(first_row + i / STEP_SPANS), min(span, SPANS - 1u));
         for (var quad = 0u; quad < QUADS; quad++) {
             let weights = vec4h(select(vec4f(), row_weights(loaded, span, quad), span < SPANS));
             for (var column = 0u; column < 4u; column++) {
@@ -50,7 +56,9 @@ fn fill_tiles(thread: u32, first_row: u32, first_token: u32, first_span: u32) {
             }
         }
     }
-    for (var i = thread; i < TILE_TOKENS * STEP / 4u; i += THREADS) {
+    // A token has eight quads, and there are at least 16 tokens and at most 128 threads.
+    for (var turn = 0u; turn < TILE_TOKENS * STEP / 4u / THREADS; turn++) {
+        let i = turn * THREADS + thread;
         let token = i / (STEP / 4u);
         let quad = min(first_span * QUADS + i % (STEP / 4u), SPANS * QUADS - 1u);
         let values = bitcast<vec4f>(staged[token_address(first_token + token) + quad]);
@@ -58,8 +66,10 @@ fn fill_tiles(thread: u32, first_row: u32, first_token: u32, first_span: u32) {
         // By masking, as a compiler may drop a conversion to f16 and back.
         let leading = bitcast<vec4f>(bitcast<vec4u>(scaled) & vec4(0xFFFFE000u));
         for (var column = 0u; column < 4u; column++) {
-            hidden_tile[4u * i + column] = f16(leading[column]);
-            hidden_tile[TILE_TOKENS * STEP + 4u * i + column] = f16(scaled[column] - leading[column]);
+            hidden_tile[4u * i + column] = f16(select(scaled, leading, SPLITS)[column]);
+            if SPLITS {
+                hidden_tile[TILE_TOKENS * STEP + 4u * i + column] = f16(scaled[column] - leading[column]);
+            }
         }
     }
 }
@@ -88,7 +98,10 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
                 for (var r = 0u; r < ROW_BLOCKS; r++) {
                     let weights = coopLoad<Weights>(&weight_tile[r * SIDE * STEP + column], STEP);
                     let block = t * ROW_BLOCKS + r;
-                    sums[block] = coopMultiplyAdd(leading, weights, coopMultiplyAdd(rest, weights, sums[block]));
+                    if SPLITS {
+                        sums[block] = coopMultiplyAdd(rest, weights, sums[block]);
+                    }
+                    sums[block] = coopMultiplyAdd(leading, weights, sums[block]);
                 }
             }
         }

@@ -2,6 +2,8 @@
 
 #import project/streaming
 
+const TOGETHER = ROWS;
+
 fn multiply_quad(span: u32, quad: u32) {
     if quad >= QUADS {
         return;
@@ -13,13 +15,12 @@ fn multiply_quad(span: u32, quad: u32) {
     for (var t = 0u; t < TOKENS; t++) {
         let values = bitcast<vec4f>(staged[tokens[t] + quad * SPANS + span]);
         for (var r = 0u; r < ROWS; r++) {
-            sums[t][r] += dot(weights[r], values);
+            sums[t][r] = add_products(sums[t][r], weights[r], values);
         }
     }
 }
 
-// Unrolled by hand: compilers leave so long a loop rolled, and then decode with variable shifts.
-fn multiply(span: u32) {
+fn multiply(span: u32, first_row: u32) {
     multiply_quad(span, 0u);
     multiply_quad(span, 1u);
     multiply_quad(span, 2u);

@@ -6,6 +6,7 @@
 #import lib/keys
 #import lib/soft_cap
 #import screen/screening
+#import {products}
 #constant BITS GROUPS LINES HAS_BIAS
 
 const SHARES = 8u;
@@ -23,36 +24,30 @@ fn field(words: vec4u, shift: u32, bits: u32) -> vec4u {
     return (words >> vec4(shift)) & vec4(((1u << bits) - 1u) * 0x01010101u);
 }
 
-// Four rows' products with four levels.
-fn products(codes: vec4u, levels: u32) -> vec4i {
-    return vec4(
-        dot4I8Packed(codes.x, levels),
-        dot4I8Packed(codes.y, levels),
-        dot4I8Packed(codes.z, levels),
-        dot4I8Packed(codes.w, levels),
-    );
-}
-
-// The two fields of a line from bit `shift` on.
-fn two_fields(words: vec4u, shift: u32, levels: vec2u) -> vec4i {
-    return products(field(words, shift, BITS), levels.x) + products(field(words, shift + BITS, BITS), levels.y);
+// Adds the two fields of a line from bit `shift` on.
+fn add_two(sums: Sums, words: vec4u, shift: u32, levels: vec2u) -> Sums {
+    let first = add_products(sums, field(words, shift, BITS), levels.x);
+    return add_products(first, field(words, shift + BITS, BITS), levels.y);
 }
 
 // `at` is this thread's place in the group's first line.
-fn multiply(at: u32, low: vec4u, high: vec4u) -> vec4i {
+fn add_group(before: Sums, at: u32, low: vec4u, high: vec4u) -> Sums {
     let a = sketch[at];
     let b = sketch[at + 8u];
+    var sums = add_two(before, a, 0u, low.xy);
     if BITS == 2u {
-        return two_fields(a, 0u, low.xy) + two_fields(a, 4u, low.zw) + two_fields(b, 0u, high.xy) + two_fields(b, 4u, high.zw);
+        sums = add_two(sums, a, 4u, low.zw);
+        sums = add_two(sums, b, 0u, high.xy);
+        return add_two(sums, b, 4u, high.zw);
     }
     let c = sketch[at + 16u];
-    let six = two_fields(a, 0u, low.xy) + two_fields(b, 0u, low.zw) + two_fields(c, 0u, high.xy);
+    sums = add_two(sums, b, 0u, low.zw);
+    sums = add_two(sums, c, 0u, high.xy);
     if BITS == 4u {
-        return six + two_fields(sketch[at + 24u], 0u, high.zw);
+        return add_two(sums, sketch[at + 24u], 0u, high.zw);
     }
-    let seventh = field(a, 6u, 2u) | (field(c, 6u, 1u) << vec4(2u));
-    let eighth = field(b, 6u, 2u) | (field(c, 7u, 1u) << vec4(2u));
-    return six + products(seventh, high.z) + products(eighth, high.w);
+    sums = add_products(sums, field(a, 6u, 2u) | (field(c, 6u, 1u) << vec4(2u)), high.z);
+    return add_products(sums, field(b, 6u, 2u) | (field(c, 7u, 1u) << vec4(2u)), high.w);
 }
 
 fn side_word(block: u32, line: u32, row: u32) -> u32 {
@@ -99,13 +94,15 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     if screening.has_mask != 0u {
         allowed = mask[screening.piece_start / BLOCK + block];
     }
-    var sums = vec4i();
+    var own = Sums();
     if allowed != 0u {
         for (var columns = thread / 8u; columns < GROUPS; columns += SHARES) {
             let levels = LEVELS / 4u + 2u * columns;
-            sums += multiply((block * LINES + columns * BITS) * 8u + thread % 8u, probe[levels], probe[levels + 1u]);
+            let at = (block * LINES + columns * BITS) * 8u + thread % 8u;
+            own = add_group(own, at, probe[levels], probe[levels + 1u]);
         }
     }
+    let sums = as_integers(own);
     partials[4u * thread] = sums.x;
     partials[4u * thread + 1u] = sums.y;
     partials[4u * thread + 2u] = sums.z;

@@ -8,6 +8,8 @@ mod case;
 mod ceilings;
 #[cfg(not(target_family = "wasm"))]
 pub mod check;
+#[cfg(all(feature = "gpu", any(test, all(feature = "page", target_family = "wasm"))))]
+pub(crate) mod classes;
 mod clock;
 pub mod costs;
 mod kernel_time;

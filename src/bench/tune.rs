@@ -11,6 +11,7 @@ use super::{random_model, reference, survive};
 use crate::error::{Result, ensure, error};
 use crate::gpu::ops::kernel::{Kernel, Kernels, class_of};
 use crate::gpu::ops::project::GpuHead;
+use crate::gpu::ops::{candidates, defaults};
 use crate::gpu::runtime::{Gpu, Timer};
 use crate::gpu::stored::winners::{self, Winner};
 use crate::{Device, DeviceInfo, DeviceKind, Engine, Format, Head, Options};
@@ -125,15 +126,15 @@ impl Race<'_> {
         logits.fill(f32::NAN);
         let mut each: Vec<_> = logits.chunks_exact_mut(self.end.table().rows()).collect();
         self.entrant(kernel).project(self.gpu, &self.hidden, &mut each).await?;
-        reference::check_logits(self.end, &self.hidden, logits, !kernel.rounds())?;
+        reference::check_logits(self.end, &self.hidden, logits, !kernel.rounds(self.end.table().format()))?;
         self.time(kernel).await
     }
 
     /// Gives the winner too, and after one that rounds, the best that does not.
     async fn run(&self, batch: usize, progress: impl Fn(f64)) -> Result<(Sweep, Vec<Kernel>)> {
-        let (gpu, table, default) =
-            (self.gpu, self.end.table(), Kernel::choose(self.head.profile, self.head.table.decoder, batch));
-        let mut kernels = Kernel::candidates(gpu.info.kind, gpu.abilities, table.format(), batch);
+        let (gpu, table) = (self.gpu, self.end.table());
+        let default = defaults::kernel(self.head.profile, self.head.table.decoder, batch, false);
+        let mut kernels = candidates::all(gpu.info.kind, gpu.abilities, table.format(), batch);
         let mut logits = vec![0.0; batch * table.rows()];
         // It goes first, so that the clocks have risen for the others.
         self.check_and_time(default, &mut logits).await?;
@@ -150,7 +151,9 @@ impl Race<'_> {
 
         // The best few take turns with the default, as a device's speed drifts.
         timed.sort_by(|a, b| a.0.total_cmp(&b.0));
-        let best = |rounds| timed.iter().map(|&(_, kernel)| kernel).filter(move |kernel| kernel.rounds() == rounds);
+        let best = |rounds| {
+            timed.iter().map(|&(_, kernel)| kernel).filter(move |kernel| kernel.rounds(table.format()) == rounds)
+        };
         let finalists = [default].into_iter().chain(best(false).take(FINALISTS)).chain(best(true).take(FINALISTS));
         let mut finalists: Vec<_> = finalists.map(|kernel| (kernel, Samples(Vec::new()))).collect();
         for _ in 0..FINAL_ROUNDS {
@@ -167,7 +170,7 @@ impl Race<'_> {
         let score =
             |(kernel, times): &(Kernel, Samples)| times.median() * if *kernel == default { 1.0 } else { MARGIN };
         finalists.sort_by(|a, b| score(a).total_cmp(&score(b)));
-        let exact = finalists.iter().map(|&(kernel, _)| kernel).find(|kernel| !kernel.rounds());
+        let exact = finalists.iter().map(|&(kernel, _)| kernel).find(|kernel| !kernel.rounds(table.format()));
         let mut winners: Vec<_> = [finalists[0].0].into_iter().chain(exact).collect();
         winners.dedup();
         let (format, rows, width) = (table.format().name(), table.rows(), table.width());

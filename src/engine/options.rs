@@ -13,7 +13,7 @@ const ROW_CACHE: u64 = 16 << 20;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Precision {
-    /// Kernels for block-quantised tables may round hidden states to integers, more finely than ggml does.
+    /// Kernels for block-quantised tables may round hidden states, more finely than ggml does.
     #[default]
     Fast,
     /// Hidden states stay f32. The logits are within a relative L2 error of 1e-5 of an f64 product.

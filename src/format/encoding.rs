@@ -47,6 +47,29 @@ pub(crate) trait Encoding: Sized {
 
     /// A table that its shader looks codes up in.
     const CODEBOOK: &[[u8; 4]] = &[];
+
+    /// With this, shaders take its scales out of their sums, and can multiply its codes as bytes.
+    const CODE_SPAN: Option<CodeSpan> = None;
+}
+
+/// How a shader's span holds a format as the `Codes` of `shaders/lib/codes.wgsl`.
+#[derive(Clone, Copy)]
+#[cfg_attr(not(feature = "gpu"), expect(dead_code))]
+pub(crate) struct CodeSpan {
+    /// The code of a weight of zero, or 0 if the format has mins.
+    pub zero: u8,
+    /// Whether the two runs are the even columns and the odd ones.
+    pub runs_alternate: bool,
+    /// Where a block starts or ends with an f16 scale, without which it is whole words of 16 bytes.
+    pub scale_at: Option<usize>,
+}
+
+impl CodeSpan {
+    pub const WITH_MINS: CodeSpan = CodeSpan::around(0);
+
+    pub const fn around(zero: u8) -> Self {
+        CodeSpan { zero, runs_alternate: false, scale_at: None }
+    }
 }
 
 /// Something to do that depends on which tuned kernels a format has.

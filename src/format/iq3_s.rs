@@ -8,7 +8,7 @@
 //! | 74..106 | a sign bit for each weight, lowest first |
 //! | 106..110 | a nibble `n` for each 32 weights, whose scale is `2n + 1` |
 
-use super::encoding::{Encoding, Spec, affine, f16_at, field, no_offsets, set_f16, store_group};
+use super::encoding::{CodeSpan, Encoding, Spec, affine, f16_at, field, no_offsets, set_f16, store_group};
 use crate::simd::Simd;
 
 /// The format's grid, which `scripts/ggml_fixtures.py` writes out from gguf-py.
@@ -39,6 +39,7 @@ impl Encoding for Iq3S {
         shader: "formats/iq3_s",
         span: 32,
     };
+    const CODE_SPAN: Option<CodeSpan> = Some(CodeSpan::around(128));
 
     #[inline(always)]
     fn reference(block: &[u8], weights: &mut [f32]) {

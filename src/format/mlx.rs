@@ -1,7 +1,7 @@
 //! MLX's affine formats: unsigned codes packed into words, lowest bits first. The scale and the offset of each group
 //! are tensors of their own, so these decode to the bare codes.
 
-use super::encoding::{Encoding, Spec, each_block, field};
+use super::encoding::{CodeSpan, Encoding, Spec, each_block, field};
 use crate::simd::Simd;
 
 pub(super) struct Mlx4;
@@ -17,6 +17,7 @@ impl Encoding for Mlx4 {
         shader: "formats/mlx4",
         span: 32,
     };
+    const CODE_SPAN: Option<CodeSpan> = Some(CodeSpan { runs_alternate: true, ..CodeSpan::WITH_MINS });
 
     #[inline(always)]
     fn reference(block: &[u8], weights: &mut [f32]) {

@@ -27,7 +27,7 @@ use std::fmt;
 use std::str::FromStr;
 
 pub(crate) use encode::{Encoder, Scaling};
-pub(crate) use encoding::{Blocks, Elements, Encoding, LargeBlocks, Sink, SmallBlocks, Spec, Tuned};
+pub(crate) use encoding::{Blocks, CodeSpan, Elements, Encoding, LargeBlocks, Sink, SmallBlocks, Spec, Tuned};
 
 use crate::error::{Error, error};
 use crate::simd::{Simd, vectorised};
@@ -70,6 +70,12 @@ macro_rules! formats {
             pub(crate) fn codebook(self) -> &'static [[u8; 4]] {
                 match self {
                     $(Format::$variant => <$encoding>::CODEBOOK,)+
+                }
+            }
+
+            pub(crate) fn code_span(self) -> Option<CodeSpan> {
+                match self {
+                    $(Format::$variant => <$encoding>::CODE_SPAN,)+
                 }
             }
 
@@ -153,7 +159,7 @@ impl Format {
         matches!(self, Format::FP8 | Format::SFP | Format::MLX4 | Format::MLX8)
     }
 
-    /// Whether it has kernels that round hidden states.
+    /// Whether the CPU has kernels for it that round hidden states.
     pub(crate) fn may_round(self) -> bool {
         matches!(self, Format::Q8_0 | Format::Q4_0 | Format::Q6_K | Format::Q5_K | Format::Q4_K)
     }

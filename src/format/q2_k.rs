@@ -6,7 +6,7 @@
 //! | 16..80 | 32 bytes for each half of the block: its weights `32g..32g + 32` are bits `2g` and `2g + 1` |
 //! | 80..82, 82..84 | f16 units of the scales and of the mins |
 
-use super::encoding::{Encoding, Spec, affine, f16_at, field, set_f16, store_group};
+use super::encoding::{CodeSpan, Encoding, Spec, affine, f16_at, field, set_f16, store_group};
 use crate::simd::{Simd, in_memory, unroll};
 
 /// The 2-bit codes of a run, from the 64 bytes at `offset`.
@@ -41,6 +41,7 @@ impl Encoding for Q2K {
         shader: "formats/q2_k",
         span: 32,
     };
+    const CODE_SPAN: Option<CodeSpan> = Some(CodeSpan::WITH_MINS);
 
     #[inline(always)]
     fn reference(block: &[u8], weights: &mut [f32]) {

@@ -8,7 +8,7 @@
 //! | 104..108 | their top two: runs `4k..4k + 4` in bits `2k` and `2k + 1` |
 //! | 108..110 | the f16 unit of the scales |
 
-use super::encoding::{Encoding, Spec, affine, f16_at, field, no_offsets, set_f16, store_group};
+use super::encoding::{CodeSpan, Encoding, Spec, affine, f16_at, field, no_offsets, set_f16, store_group};
 use super::q2_k::{pair, pairs_of_bits};
 use crate::simd::{Simd, in_memory, unroll};
 
@@ -25,6 +25,7 @@ impl Encoding for Q3K {
         shader: "formats/q3_k",
         span: 32,
     };
+    const CODE_SPAN: Option<CodeSpan> = Some(CodeSpan::around(4));
 
     #[inline(always)]
     fn reference(block: &[u8], weights: &mut [f32]) {

@@ -1,7 +1,9 @@
 //! Q4_0: 32 weights in 18 bytes. An f16 scale, then 16 bytes whose low nibbles are weights 0 to 15 and whose high
 //! nibbles are 16 to 31. A nibble of 8 is zero.
 
-use super::encoding::{Blocks, Encoding, Sink, SmallBlocks, Spec, Tuned, decode_unpacked, f16_at, field, set_f16};
+use super::encoding::{
+    Blocks, CodeSpan, Encoding, Sink, SmallBlocks, Spec, Tuned, decode_unpacked, f16_at, field, set_f16,
+};
 use crate::simd::Simd;
 
 pub(super) struct Q4_0;
@@ -17,6 +19,7 @@ impl Encoding for Q4_0 {
         shader: "formats/q4_0",
         span: 32,
     };
+    const CODE_SPAN: Option<CodeSpan> = Some(CodeSpan { scale_at: Some(0), ..CodeSpan::around(8) });
 
     #[inline(always)]
     fn reference(block: &[u8], weights: &mut [f32]) {

@@ -1,6 +1,6 @@
 //! Q4_1: 32 weights in 20 bytes. An f16 scale, an f16 offset, then nibbles as in Q4_0.
 
-use super::encoding::{Encoding, Spec, affine, f16_at, field, nibbles, set_f16, store_group};
+use super::encoding::{CodeSpan, Encoding, Spec, affine, f16_at, field, nibbles, set_f16, store_group};
 use crate::simd::Simd;
 
 pub(super) struct Q4_1;
@@ -19,6 +19,7 @@ impl Encoding for Q4_1 {
         shader: "formats/q4_1",
         span: 32,
     };
+    const CODE_SPAN: Option<CodeSpan> = Some(CodeSpan::WITH_MINS);
 
     #[inline(always)]
     fn reference(block: &[u8], weights: &mut [f32]) {

@@ -7,7 +7,7 @@
 //! | 16..144 | four runs of 32 bytes: the low nibbles are one group, the high nibbles the next |
 
 use super::encoding::{
-    Blocks, Encoding, LargeBlocks, Sink, Spec, Tuned, decode_unpacked, f16_at, field, set_f16, unpack_large,
+    Blocks, CodeSpan, Encoding, LargeBlocks, Sink, Spec, Tuned, decode_unpacked, f16_at, field, set_f16, unpack_large,
 };
 use crate::simd::Simd;
 
@@ -47,6 +47,7 @@ impl Encoding for Q4K {
         shader: "formats/q4_k",
         span: 32,
     };
+    const CODE_SPAN: Option<CodeSpan> = Some(CodeSpan::WITH_MINS);
 
     #[inline(always)]
     fn reference(block: &[u8], weights: &mut [f32]) {

@@ -1,7 +1,7 @@
 //! Q5_0 and Q5_1: Q4_0 and Q4_1 with a word before the nibbles, whose bit `i` is the fifth bit of code `i`.
 //! They take 22 and 24 bytes. In Q5_0, a code of 16 is zero.
 
-use super::encoding::{Encoding, Spec, affine, f16_at, field, nibbles, no_offsets, set_f16, store_group};
+use super::encoding::{CodeSpan, Encoding, Spec, affine, f16_at, field, nibbles, no_offsets, set_f16, store_group};
 use crate::simd::Simd;
 
 /// The codes from the word at `offset` on, less `zero`.
@@ -27,6 +27,7 @@ impl Encoding for Q5_0 {
         shader: "formats/q5_0",
         span: 32,
     };
+    const CODE_SPAN: Option<CodeSpan> = Some(CodeSpan::around(16));
 
     #[inline(always)]
     fn reference(block: &[u8], weights: &mut [f32]) {
@@ -56,6 +57,7 @@ impl Encoding for Q5_1 {
         shader: "formats/q5_1",
         span: 32,
     };
+    const CODE_SPAN: Option<CodeSpan> = Some(CodeSpan::WITH_MINS);
 
     #[inline(always)]
     fn reference(block: &[u8], weights: &mut [f32]) {

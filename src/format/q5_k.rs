@@ -1,7 +1,9 @@
 //! Q5_K: 256 weights in 176 bytes. It is Q4_K with 32 more bytes after the first 16, in which bit `g` is the fifth bit
 //! of group `g`.
 
-use super::encoding::{Blocks, Encoding, LargeBlocks, Sink, Spec, Tuned, decode_unpacked, set_f16, unpack_large};
+use super::encoding::{
+    Blocks, CodeSpan, Encoding, LargeBlocks, Sink, Spec, Tuned, decode_unpacked, set_f16, unpack_large,
+};
 use super::q4_k::{Q4K, scale_and_min};
 use crate::simd::Simd;
 
@@ -21,6 +23,7 @@ impl Encoding for Q5K {
         shader: "formats/q5_k",
         span: 32,
     };
+    const CODE_SPAN: Option<CodeSpan> = Some(CodeSpan::WITH_MINS);
 
     #[inline(always)]
     fn reference(block: &[u8], weights: &mut [f32]) {

@@ -8,7 +8,7 @@
 //! | 208..210 | the f16 unit of the scales |
 
 use super::encoding::{
-    Blocks, Encoding, LargeBlocks, Sink, Spec, Tuned, decode_unpacked, f16_at, field, set_f16, unpack_large,
+    Blocks, CodeSpan, Encoding, LargeBlocks, Sink, Spec, Tuned, decode_unpacked, f16_at, field, set_f16, unpack_large,
 };
 use crate::simd::Simd;
 
@@ -25,6 +25,7 @@ impl Encoding for Q6K {
         shader: "formats/q6_k",
         span: 32,
     };
+    const CODE_SPAN: Option<CodeSpan> = Some(CodeSpan { scale_at: Some(208), ..CodeSpan::around(32) });
 
     #[inline(always)]
     fn reference(block: &[u8], weights: &mut [f32]) {

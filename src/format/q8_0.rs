@@ -1,6 +1,8 @@
 //! Q8_0: 32 weights in 34 bytes. An f16 scale, then a signed byte a weight.
 
-use super::encoding::{Blocks, Encoding, Sink, SmallBlocks, Spec, Tuned, decode_unpacked, f16_at, field, set_f16};
+use super::encoding::{
+    Blocks, CodeSpan, Encoding, Sink, SmallBlocks, Spec, Tuned, decode_unpacked, f16_at, field, set_f16,
+};
 use crate::simd::Simd;
 
 pub(super) struct Q8_0;
@@ -16,6 +18,7 @@ impl Encoding for Q8_0 {
         shader: "formats/q8_0",
         span: 32,
     };
+    const CODE_SPAN: Option<CodeSpan> = Some(CodeSpan { scale_at: Some(0), ..CodeSpan::around(128) });
 
     #[inline(always)]
     fn reference(block: &[u8], weights: &mut [f32]) {

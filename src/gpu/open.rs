@@ -79,5 +79,7 @@ pub(crate) async fn adopt(device: wgpu::Device, queue: wgpu::Queue, max_binding:
 
 fn around(device: wgpu::Device, queue: wgpu::Queue, max_binding: Option<u64>) -> Result<Gpu> {
     let info = describe(&device.adapter_info(), &device.limits(), device.features(), api::device_memory(&device));
-    Gpu::new(device, queue, info, max_binding)
+    let mut gpu = Gpu::new(device, queue, info, max_binding)?;
+    gpu.abilities.fast_bytes = api::has_fast_bytes(&gpu.device);
+    Ok(gpu)
 }

@@ -30,7 +30,7 @@ fn a_token_is_three_dispatches_and_writes_no_logits() {
             let sampler = Sampler::new(sampling).unwrap();
             let requests = [sampler.request(Want::Draw, [ROWS; 2], 0).unwrap()];
             let recording = rows_on_gpu(&vocab).scan_recording(&[0.0; 256], &Allowed::all(0..ROWS), &requests);
-            assert_eq!(labels(&recording), ["project.stage_floats f16", "sample.stream f16", "sample.pick"]);
+            assert_eq!(labels(&recording), ["project.stage f16", "sample.stream f16", "sample.pick"]);
             assert!(recording.seals_itself() && recording.scratch_bytes(Scratch::Values) == 0);
         }
     }

@@ -8,8 +8,7 @@ use super::targets::engine_over;
 use crate::bench::random;
 use crate::gpu::memory::Decoder;
 use crate::gpu::open;
-use crate::gpu::ops::gather;
-use crate::gpu::ops::kernel::Kernel;
+use crate::gpu::ops::{defaults, gather};
 use crate::gpu::runtime::Gpu;
 use crate::gpu::runtime::quirks::Quirks;
 use crate::lookup::Grid;
@@ -17,40 +16,51 @@ use crate::screen::Shape;
 use crate::{Device, DeviceKind, Format, Model, Options, Sampler, Tier};
 
 /// The best adapter, with the abilities that its trials would give it. Its answers are not checked.
-fn hardware() -> Option<Gpu> {
+pub fn hardware(with_matrices: bool) -> Option<Gpu> {
     if std::env::var_os("BOOKEND_DRIVER_RUNS_NOTHING").is_none() {
-        println!("SKIPPED: scripts/check-drivers runs this test");
+        println!("SKIPPED: scripts/check-drivers or scripts/compilers runs this test");
         return None;
     }
     let (info, adapter) = pollster::block_on(open::adapters()).remove(0);
     assert!(matches!(info.kind, DeviceKind::Integrated | DeviceKind::Discrete), "{info}");
-    let mut gpu = pollster::block_on(open::open_untried(&adapter, None, false)).unwrap();
+    let mut gpu = pollster::block_on(open::open_untried(&adapter, None, with_matrices)).unwrap();
     (gpu.abilities.subgroups, gpu.abilities.native_half) = (info.subgroups, true);
     gpu.set_quirks(Quirks { is_trusted: true, ..Default::default() });
     Some(gpu)
 }
 
+/// Of a table 2048 wide, as it lies in a file.
+pub fn shared_decoder(gpu: &Gpu, format: Format) -> Decoder {
+    Decoder::new(gpu.profile(), &random::table(format, 1, 2048, 1).unwrap(), 0, format.bytes_of(2048)).unwrap()
+}
+
+/// The same where this GPU would have it: a card gets a copy.
+pub fn planned_decoder(gpu: &Gpu, format: Format) -> Decoder {
+    let shared = shared_decoder(gpu, format);
+    shared.in_planes().filter(|_| gpu.info.kind == DeviceKind::Discrete).unwrap_or(shared)
+}
+
 #[test]
 fn every_default_variant_compiles() {
-    let Some(gpu) = hardware() else { return };
+    let Some(gpu) = hardware(false) else { return };
     let mut programs = fixed_variants();
     programs.retain(|program| gpu.abilities.subgroups || !program.label().contains("subgroup"));
-    programs.extend((2..=4).flat_map(|bits| sketch_variants(Shape { bits, width: 2048, has_bias: bits == 2 })));
+    programs.extend(
+        (2..=4).flat_map(|bits| sketch_variants(gpu.profile(), Shape { bits, width: 2048, has_bias: bits == 2 })),
+    );
     for &format in Format::ALL {
-        let decoder =
-            Decoder::new(gpu.profile(), &random::table(format, 1, 2048, 1).unwrap(), 0, format.bytes_of(2048)).unwrap();
+        let decoder = planned_decoder(&gpu, format);
         programs.push(gather::program(decoder, Grid::plain(1, 2048), 0, false));
         programs.extend(screening_variants(gpu.profile(), decoder));
         for batch in BATCHES {
-            programs.extend(kernel_variants(decoder, Kernel::choose(gpu.profile(), decoder, batch), false));
+            let kernels = [false, true].map(|exact| defaults::kernel(gpu.profile(), decoder, batch, exact));
+            programs.extend(kernels.into_iter().flat_map(|kernel| kernel_variants(decoder, kernel, false)));
         }
         // Lists and layouts do not depend on the format.
         if format == Format::F16 {
-            programs.extend(
-                BATCHES
-                    .iter()
-                    .flat_map(|&batch| kernel_variants(decoder, Kernel::choose(gpu.profile(), decoder, batch), true)),
-            );
+            programs.extend(BATCHES.iter().flat_map(|&batch| {
+                kernel_variants(decoder, defaults::kernel(gpu.profile(), decoder, batch, false), true)
+            }));
             for (output, first_value) in
                 [Format::F32, Format::F16, Format::BF16].into_iter().flat_map(|output| [(output, 0), (output, 1)])
             {
@@ -77,7 +87,7 @@ fn mapped_file(folder: &std::path::Path, rows: u64) -> Model {
 
 #[test]
 fn each_placement_is_planned_and_loaded() {
-    let Some(gpu) = hardware() else { return };
+    let Some(gpu) = hardware(false) else { return };
     let (folder, planned) =
         (tempfile::tempdir().unwrap(), if gpu.info.kind == DeviceKind::Discrete { Tier::Device } else { Tier::Shared });
     let engine = engine_over(vec![gpu], Options::default().device(Device::Gpu));
@@ -95,7 +105,7 @@ fn each_placement_is_planned_and_loaded() {
 
 #[test]
 fn a_load_finds_that_nothing_runs() {
-    let Some(gpu) = hardware() else { return };
+    let Some(gpu) = hardware(false) else { return };
     gpu.set_quirks(Quirks::default());
     let engine = engine_over(vec![gpu], Options::default().precision(crate::Precision::Exact));
     let vocab = engine.load(&super::proofs::model()).unwrap();

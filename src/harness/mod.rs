@@ -5,6 +5,10 @@ mod automatic;
 #[cfg(feature = "gpu")]
 mod calls;
 #[cfg(feature = "gpu")]
+mod classes;
+#[cfg(feature = "gpu")]
+mod counted;
+#[cfg(feature = "gpu")]
 mod drivers;
 mod faults;
 mod gathers;

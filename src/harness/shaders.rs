@@ -8,9 +8,9 @@ use rayon::prelude::*;
 
 use crate::gpu::memory::{Decoder, ScaleEntry, ScaleLayout};
 use crate::gpu::ops::kernel::Kernel;
-use crate::gpu::ops::{gather, learn, measure, project, sample, screen, selection, stage, train};
+use crate::gpu::ops::{candidates, defaults, gather, learn, measure, project, sample, screen, selection, stage, train};
 use crate::gpu::runtime::matrices::Matrices;
-use crate::gpu::runtime::{self, Abilities, Layout, Profile, Program};
+use crate::gpu::runtime::{self, Abilities, Layout, Profile, Program, Vendor};
 use crate::lookup::Grid;
 use crate::screen::Shape;
 use crate::{DeviceKind, Format};
@@ -27,8 +27,8 @@ pub fn fixed_variants() -> Vec<Program> {
     programs
 }
 
-pub fn sketch_variants(shape: Shape) -> [Program; 3] {
-    [screen::probe_program(shape, None), screen::scan_program(shape), learn::program(shape)]
+pub fn sketch_variants(profile: Profile, shape: Shape) -> [Program; 3] {
+    [screen::probe_program(profile, shape, None), screen::scan_program(profile, shape), learn::program(shape)]
 }
 
 /// Those that project and sample through a kernel.
@@ -39,32 +39,39 @@ pub fn kernel_variants(decoder: Decoder, kernel: Kernel, is_listed: bool) -> Vec
 
 pub fn screening_variants(profile: Profile, decoder: Decoder) -> [Program; 2] {
     let shape = Shape { bits: 2, width: decoder.width, has_bias: false };
-    [screen::probe_program(shape, Some(decoder)), screen::rescore_program(decoder, Kernel::rescoring(profile, decoder))]
+    [screen::probe_program(profile, shape, Some(decoder)), screen::rescore_program(profile, decoder)]
+}
+
+fn profile(kind: DeviceKind, vendor: Vendor, extras: bool) -> Profile {
+    let matrices = Some(Matrices { side: if kind == DeviceKind::Discrete { 8 } else { 16 }, threads: 32 });
+    let abilities = Abilities { subgroups: extras, native_half: extras, fast_bytes: vendor == Vendor::Amd, matrices };
+    Profile { kind, vendor, abilities, max_binding: 1 << 30 }
 }
 
 fn variants() -> HashSet<Program> {
     let mut programs = HashSet::from_iter(fixed_variants());
-    for (bits, width) in [(2, 577), (3, 2048), (4, 65_536)] {
-        programs.extend(sketch_variants(Shape { bits, width, has_bias: bits == 2 }));
+    for (bits, width, vendor) in [(2, 577, Vendor::Apple), (3, 2048, Vendor::Qualcomm), (4, 65_536, Vendor::Amd)] {
+        let shape = Shape { bits, width, has_bias: bits == 2 };
+        programs.extend(sketch_variants(profile(DeviceKind::Integrated, vendor, true), shape));
     }
     for &format in Format::ALL {
         let ragged = 577usize.next_multiple_of(format.block_weights());
-        for (width, alignment, extras, entry) in [
-            (ragged, 1, false, ScaleEntry::FactorF32),
-            (ragged, 2, true, ScaleEntry::PairF32),
-            (8192, 4, false, ScaleEntry::PairF16),
-            (8192, 16, true, ScaleEntry::PairBf16),
+        for (width, alignment, vendor, entry) in [
+            (ragged, 1, Vendor::Unknown, ScaleEntry::FactorF32),
+            (ragged, 2, Vendor::Apple, ScaleEntry::PairF32),
+            (8192, 4, Vendor::Qualcomm, ScaleEntry::PairF16),
+            (8192, 16, Vendor::Amd, ScaleEntry::PairBf16),
         ] {
+            let extras = matches!(vendor, Vendor::Apple | Vendor::Amd);
             let scales = format.takes_scales().then_some(ScaleLayout { columns: 64, entry });
             let decoder =
                 Decoder { format, width, row_bytes: format.bytes_of(width), alignment, native_half: extras, scales };
+            let decoder = decoder.in_planes().filter(|_| alignment == 16).unwrap_or(decoder);
             let output = [Format::F32, Format::F16, Format::BF16][programs.len() % 3];
             let grid = Grid::packed(extras, output, 4, width);
             programs.insert(gather::program(decoder, grid, u32::from(width != 8192), alignment == 4));
             for kind in [DeviceKind::Discrete, DeviceKind::Software] {
-                let matrices = Some(Matrices { side: if kind == DeviceKind::Discrete { 8 } else { 16 }, threads: 32 });
-                let abilities = Abilities { subgroups: extras, native_half: extras, matrices };
-                programs.extend(variants_on(Profile { kind, abilities, max_binding: 1 << 30 }, decoder));
+                programs.extend(variants_on(profile(kind, vendor, extras), decoder));
             }
         }
     }
@@ -76,13 +83,13 @@ fn variants_on(profile: Profile, decoder: Decoder) -> Vec<Program> {
     let (format, is_swept) = (decoder.format, decoder.alignment == 2);
     let mut programs = Vec::new();
     for batch in BATCHES {
-        let (kernel, is_listed) =
-            (Kernel::choose(profile, decoder, batch), matches!(decoder.alignment, 1 | 16) && matches!(batch, 2 | 32));
+        let kernel = defaults::kernel(profile, decoder, batch, false);
+        let is_listed = matches!(decoder.alignment, 1 | 16) && matches!(batch, 2 | 32);
         // Ranking does not depend on the format.
         let count = if format == Format::Q6_K || (is_swept && batch == 1) { usize::MAX } else { 2 };
         programs.extend(kernel_variants(decoder, kernel, is_listed).into_iter().take(count));
         if is_swept && (format == Format::Q4_0 && batch != 2 || format == Format::F16 && batch == 64) {
-            let candidates = Kernel::candidates(profile.kind, profile.abilities, format, batch);
+            let candidates = candidates::all(profile.kind, profile.abilities, format, batch);
             programs.extend(candidates.into_iter().flat_map(|kernel| kernel_variants(decoder, kernel, false)));
         }
     }

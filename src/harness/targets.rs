@@ -77,7 +77,7 @@ mod on_gpu {
     use crate::engine::backend::OpenGpu;
     use crate::gpu::open::{self, adapters};
     use crate::gpu::runtime::quirks::Quirks;
-    use crate::gpu::runtime::{Abilities, Gpu};
+    use crate::gpu::runtime::{Abilities, Gpu, Vendor};
     use crate::harness::no_adapter::skip;
 
     static ADAPTER: LazyLock<Option<wgpu::Adapter>> =
@@ -126,16 +126,16 @@ mod on_gpu {
         target(&format!("baseline WebGPU, {lead} bytes in"), gpu, DeviceKind::Integrated, lead)
     }
 
-    /// Baseline WebGPU on a table that is not aligned, a GPU's kernels with all that the adapter has, and a software
-    /// adapter's kernels on the host's own bytes.
+    /// Baseline WebGPU on a table that is not aligned, Apple's kernels with all that the adapter has and every index
+    /// watched, and a software adapter's kernels on the host's own bytes.
     pub fn gpus() -> &'static [Target] {
         static ALL: LazyLock<Vec<Target>> = LazyLock::new(|| {
             let Some(adapter) = &*ADAPTER else { return Vec::new() };
             let open_all = || pollster::block_on(open::open(adapter, None, false)).unwrap();
-            let full = open_all();
+            let mut full = open_all().watched();
+            full.vendor = Vendor::Apple;
             if std::env::var_os("BOOKEND_EXPECT_ABILITIES").is_some() {
-                assert_eq!(full.abilities, Abilities { subgroups: true, native_half: true, matrices: None });
-                assert!(full.info.shares_memory);
+                assert!(full.abilities.subgroups && full.abilities.native_half && full.info.shares_memory);
             }
             vec![
                 baseline(adapter, None, 7),

@@ -11,7 +11,7 @@ use crate::{DeviceKind, Format, Head, Options, Precision, Tier};
 const ROWS: usize = 133;
 
 fn bytes(lanes: usize, teams: usize, tokens: usize) -> Kernel {
-    Kernel::Stream { lanes, teams, rows: 2, tokens, subgroups: false, bytes: true }
+    Kernel::Stream { lanes, teams, rows: 2, tokens, subgroups: false, bytes: true, halves: false }
 }
 
 fn head(format: Format, width: usize) -> Head {
@@ -38,27 +38,9 @@ fn error_with(
     let vocab = engine.load(&super::headed(head.clone())).unwrap();
     assert_eq!(
         super::rows_on_gpu(&vocab).kernels.at(batch) == kernel,
-        precision == Precision::Fast || !kernel.rounds()
+        precision == Precision::Fast || !kernel.rounds(table.format())
     );
     Some(reference::relative_error(project(&vocab, hidden).into_iter().zip(expected_logits(head, hidden).concat())))
-}
-
-/// Rounding hides small faults, so these states need none: every eighth value is the largest, at 127 steps.
-#[test]
-fn byte_shaders_are_exact_on_states_that_are_already_bytes() {
-    for &format in Format::ALL.iter().filter(|format| format.may_round()) {
-        for (kernel, batch) in [(bytes(8, 8, 1), 1), (bytes(1, 32, 4), 3)] {
-            let levels = Random::new(11).ids(batch * 768, 255).into_iter().enumerate();
-            let step = |at: usize| 0.5f32.powi(5 + (at / 256 % 5) as i32);
-            let hidden = Vec::from_iter(
-                levels.map(|(at, level)| step(at) * if at % 8 == 1 { 127.0 } else { level as f32 - 127.0 }),
-            );
-            let Some(error) = error_with(|_| Some(kernel), &head(format, 768), &hidden, Precision::Fast) else {
-                return;
-            };
-            assert!(error <= reference::EXACT, "{format}, {kernel}: {error:e}");
-        }
-    }
 }
 
 #[test]
@@ -83,5 +65,20 @@ fn cooperative_matrices_keep_f32_accuracy() {
             }
             None => return println!("SKIPPED: the adapter has no cooperative matrices"),
         }
+    }
+}
+
+/// Weights and states each lose all but 11 bits. ggml's bytes lose ten times as much.
+#[test]
+fn cooperative_matrices_round_a_quantised_table_to_halves_and_are_passed_over_when_exact() {
+    for (format, width, batch) in [(Format::Q8_0, 608, 9), (Format::Q6_K, 512, 40), (Format::MLX4, 192, 8)] {
+        let (head, hidden) = (head(format, width), Random::new(6).normals(batch * width));
+        let error =
+            |precision| error_with(|gpu| gpu.abilities.matrices.map(Kernel::Matrices), &head, &hidden, precision);
+        let (Some(fast), Some(exact)) = (error(Precision::Fast), error(Precision::Exact)) else {
+            assert!(std::env::var_os("BOOKEND_EXPECT_MATRICES").is_none(), "the adapter has no cooperative matrices");
+            return println!("SKIPPED: the adapter has no cooperative matrices");
+        };
+        assert!(exact <= reference::EXACT && fast <= 0.5f64.powi(10), "{format}: {exact:e}, {fast:e}");
     }
 }

@@ -1,4 +1,4 @@
-//! What only the page uses: the benchmark and the size calculator.
+//! What only the page uses: the benchmark and the size calculator. The browser's tests also find a check here.
 
 use serde::Deserialize;
 use serde_json::json;
@@ -7,9 +7,11 @@ use wasm_bindgen::prelude::*;
 use super::engine::RawEngine;
 use super::parsed;
 use crate::Format;
+use crate::bench::classes::{self, Class, TUNED_FORMATS};
 use crate::bench::costs::{PRESETS, cost};
 use crate::bench::{self, Host, Plan, Subject, System};
 use crate::error::{Result, error};
+use crate::gpu::open;
 use crate::table::Layout;
 
 /// What a tab can expect of wasm's 4 GiB.
@@ -51,6 +53,22 @@ pub async fn benchmark(engines: Vec<RawEngine>, request: String, progress: js_sy
     let engines = engines.into_iter().map(|engine| (engine.0.device(), Ok(engine.0))).collect();
     let report = bench::run(engines, &plan, &Browser(system, progress)).await?;
     serde_json::to_string(&report).map_err(|cause| error!(Input, "{cause}"))
+}
+
+/// Runs the default shaders of every class of GPU on this one, and names the projection kernels that it has checked.
+#[wasm_bindgen(js_name = checkClasses)]
+pub async fn check_classes(engine: &RawEngine) -> Result<Vec<String>> {
+    let gpu = &engine.0.gpus.first().ok_or_else(|| error!(Device, "there is no GPU to check"))?.gpu;
+    let mut names = Vec::new();
+    for format in TUNED_FORMATS {
+        let kernels = classes::check_defaults(gpu, format, &[1, 3, 67]).await?;
+        names.extend(kernels.iter().map(|kernel| format!("{format}, {kernel}")));
+    }
+    for (class, sketch_bits) in Class::SAMPLING {
+        let same_device = open::adopt(gpu.device.clone(), gpu.queue.clone(), None).await?;
+        classes::check_tokens(&class.engine_on(same_device)?, sketch_bits).await?;
+    }
+    Ok(names)
 }
 
 #[wasm_bindgen]

@@ -157,4 +157,15 @@ fn tune_stores_winners_and_a_stale_or_damaged_file_is_ignored_with_a_warning() {
         assert!(!is_tuned);
         assert_mentions(warnings, &["ignored", cause]);
     }
+
+    // A kernel that is gone takes nothing else with it.
+    let kept = stored["winners"][0].clone();
+    let mut file = stored.clone();
+    let winner =
+        |width: u32, kernel: Value| json!({ "format": "q8_0", "width": width, "batch": 1, "kernels": [kernel] });
+    let too_large = json!({ "shader": "tiled", "row_threads": 64, "token_threads": 64, "rows": 8, "tokens": 8 });
+    file["winners"] = json!([winner(512, json!({ "shader": "retired" })), kept, winner(4096, too_large)]);
+    fs::write(path, file.to_string()).unwrap();
+    let (is_tuned, warnings) = run("");
+    assert!(is_tuned && !warnings.contains("tuning"), "{warnings}");
 }

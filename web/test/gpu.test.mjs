@@ -50,6 +50,23 @@ test("Chromium compiles every shader variant", async (t) => {
   assert.deepEqual([found.count > 500, found.errors], [true, [""]]);
 });
 
+test("the default kernels of every class of GPU give the f64 reference's answers", async () => {
+  const checked = await browser.visit(`${browser.web}test/support/blank.html`, (page) =>
+    page.evaluate(async () => {
+      const [{ Device }, { startWasm }, { checkClasses }] = await Promise.all(
+        ["src/device", "src/wasm", "wasm/bookend"].map((name) => import(`../../site/${name}.js`)),
+      );
+      await startWasm();
+      return checkClasses((await Device.open({ device: "gpu" })).raw);
+    }),
+  );
+  const kinds = [/stream.*bytes/, /stream.*halves/, /stream.*subgroups$/, /tiled.*bytes/, /tiled.*tokens$/];
+  assert.deepEqual(
+    kinds.filter((kind) => !checked.some((name) => kind.test(name))),
+    [],
+  );
+});
+
 test("tokens go round through the app's own shader with no readback", async () => {
   const found = await browser.run(async (url) => {
     const [vocab, gpu] = [await engine.load(url), engine.device];

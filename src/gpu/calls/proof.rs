@@ -24,6 +24,8 @@ const VALUE: f32 = 0.125;
 /// The error allowed, as a share of the sum of the products' sizes. f32 sums stay far below it, and a wrong weight or
 /// a lost one does not.
 const TOLERANCE: f64 = 2e-5;
+/// The same for a kernel that rounds weights to f16.
+const ROUNDED_TOLERANCE: f64 = 1e-3;
 /// Below this a GPU may flush a product to zero, and above its inverse a sum may overflow.
 const TINY: f64 = 1e-33;
 const TOP_K: usize = 8;
@@ -111,14 +113,15 @@ struct Run {
 }
 
 impl KnownLogits {
-    pub fn new(head: &Head, known: &[KnownRows]) -> Self {
+    pub fn new(head: &Head, known: &[KnownRows], rounds_weights: bool) -> Self {
+        let tolerance = if rounds_weights { ROUNDED_TOLERANCE } else { TOLERANCE };
         let value =
             |state: usize, column: usize| if mix((STATES * column + state) as u64) & 1 == 0 { VALUE } else { -VALUE };
         let states =
             std::array::from_fn(|state| (0..head.table().width()).map(|column| value(state, column)).collect());
         let run = |known: &KnownRows| Run {
             rows: known.rows(),
-            logits: known.rows().map(|row| logits_of(head, row, &weights(known, row), &states)).collect(),
+            logits: known.rows().map(|row| logits_of(head, row, &weights(known, row), &states, tolerance)).collect(),
         };
         let first_id = head.ids().start;
         KnownLogits {
@@ -247,7 +250,13 @@ fn requests_of(samplers: &[Sampler], want: Want, head_rows: [usize; 2]) -> Resul
     samplers.iter().map(|sampler| sampler.request(want, head_rows, 0)).collect()
 }
 
-fn logits_of(head: &Head, row: usize, weights: &[f32], states: &[Vec<f32>; STATES]) -> Option<[Known; STATES]> {
+fn logits_of(
+    head: &Head,
+    row: usize,
+    weights: &[f32],
+    states: &[Vec<f32>; STATES],
+    tolerance: f64,
+) -> Option<[Known; STATES]> {
     let (scale, bias) = (f64::from(head.scale()), head.bias().map_or(0.0, |bias| f64::from(bias[row])));
     let size = weights.iter().map(|&weight| f64::from(weight.abs() * VALUE)).sum::<f64>();
     let scaled_size = size * scale.abs() + bias.abs();
@@ -257,7 +266,7 @@ fn logits_of(head: &Head, row: usize, weights: &[f32], states: &[Vec<f32>; STATE
         let uncapped = product * scale + bias;
         let value = head.soft_cap().map(f64::from).map_or(uncapped, |cap| cap * (uncapped / cap).tanh());
         let magnifiers = 1.0 + scale.abs() + f64::from(head.soft_cap().unwrap_or(0.0));
-        Known { value, slack: TOLERANCE * scaled_size + TINY * magnifiers }
+        Known { value, slack: tolerance * scaled_size + TINY * magnifiers }
     };
     (size + scaled_size < 1.0 / TINY).then(|| states.each_ref().map(logit))
 }

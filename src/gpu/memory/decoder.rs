@@ -1,8 +1,9 @@
 //! What a shader must know to read a table.
 
+use super::planes::SCALE_BYTES;
 use super::resident::WORD;
 use crate::error::{Result, ensure};
-use crate::format::Format;
+use crate::format::{CodeSpan, Format};
 use crate::gpu::runtime::{Profile, Program};
 use crate::table::{Layout, Scales, Table};
 
@@ -33,6 +34,8 @@ pub(crate) enum ScaleEntry {
     PairF32 = 2,
     PairF16 = 3,
     PairBf16 = 4,
+    /// The f16 scale that was taken out of a block: see `planes.rs`.
+    BlockF16 = 5,
 }
 
 impl ScaleLayout {
@@ -62,14 +65,40 @@ impl Decoder {
             scales: table.scales().map(ScaleLayout::of),
         };
         ensure!(
-            decoder.quads() * 4 <= profile.window_values(),
+            decoder.most_slots() * 4 <= profile.window_values(),
             Unsupported,
             "a row of {} takes {} bytes as floats, too many for bindings of {} bytes",
             table.layout(),
-            decoder.quads() * 16,
+            decoder.most_slots() * 16,
             profile.max_binding
         );
         Ok(decoder)
+    }
+
+    /// The same for its table in planes, if the format gains by that.
+    pub fn in_planes(self) -> Option<Decoder> {
+        self.format.code_span()?.scale_at?;
+        let columns = self.format.block_weights();
+        Some(Decoder {
+            row_bytes: self.width / columns * (self.format.block_bytes() - SCALE_BYTES),
+            alignment: WORD,
+            scales: Some(ScaleLayout { columns, entry: ScaleEntry::BlockF16 }),
+            ..self
+        })
+    }
+
+    pub fn has_planes(self) -> bool {
+        self.scales.is_some_and(|scales| scales.entry == ScaleEntry::BlockF16)
+    }
+
+    /// Whether a row is whole spans. The last span of any other reaches into the next row, or past the table.
+    pub fn has_whole_spans(self) -> bool {
+        self.width.is_multiple_of(self.format.spec().span)
+    }
+
+    /// The most slots of 16 bytes that a staged state takes.
+    pub fn most_slots(self) -> usize {
+        self.quads() + if self.format.code_span().is_some() { self.spans() } else { 0 }
     }
 
     /// The spans in a row.
@@ -94,10 +123,14 @@ impl Decoder {
 
     /// Gives a program what `shaders/lib/table.wgsl` needs.
     pub fn reading(self, program: Program) -> Program {
+        let codes = self.format.code_span().unwrap_or(CodeSpan::WITH_MINS);
         program
             .detail(self.format.name())
             .choose("format", self.format.spec().shader)
             .choose("halves", if self.native_half { "lib/half_native" } else { "lib/half_bits" })
+            .choose("words", if self.alignment == WORD { "lib/words_aligned" } else { "lib/words_loose" })
+            .constant("ZERO", codes.zero.into())
+            .constant("RUNS_ALTERNATE", codes.runs_alternate.into())
             .constant("WIDTH", self.width)
             .constant("ROW_BYTES", self.row_bytes)
             .constant("ALIGNMENT", self.alignment)

@@ -3,6 +3,7 @@
 pub(crate) mod api;
 mod clock;
 mod decoder;
+mod planes;
 mod resident;
 mod row_cache;
 pub(crate) mod rules;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Decoder, side};
+use super::{Decoder, planes, side};
 use crate::error::{Error, Result};
 use crate::format::Format;
 use crate::gpu::runtime::{Binding, Buffer, Gpu};
@@ -44,26 +44,38 @@ impl Piece {
         }
     }
 
-    async fn copy_in(&self, gpu: &Gpu, table: &Table) -> Result<()> {
-        let (rows, view) = (&self.rows, table.view(self.rows.clone()));
-        for part in cut(0..view.bytes.len(), UPLOAD_STEP) {
-            gpu.checked(|| self.write(gpu, 0, view.bytes, part.clone())).await?;
+    /// Queues whole rows of a table, which are the piece's from its `first` on.
+    fn write_rows(&self, gpu: &Gpu, decoder: Decoder, first: usize, bytes: &[u8]) {
+        match decoder.has_planes() {
+            true => planes::write(gpu, self, decoder, first, bytes),
+            false => self.write(gpu, first * decoder.row_bytes, bytes, 0..bytes.len()),
+        }
+    }
+
+    async fn copy_in(&self, gpu: &Gpu, table: &Table, decoder: Decoder) -> Result<()> {
+        let view = table.view(self.rows.clone());
+        let step_rows = (UPLOAD_STEP / view.row_bytes).max(1);
+        for rows in cut(0..self.rows.len(), step_rows) {
+            let part = rows.start * view.row_bytes..rows.end * view.row_bytes;
+            let send = || match decoder.has_planes() {
+                true => planes::write(gpu, self, decoder, rows.start, &view.bytes[part]),
+                false => self.write(gpu, 0, view.bytes, part),
+            };
+            gpu.checked(send).await?;
             // Reading a page maps its neighbours too, which may be in the step before.
-            let first = (rows.start * view.row_bytes + part.start).saturating_sub(UPLOAD_STEP) / view.row_bytes;
-            table.release(first..rows.start + part.end / view.row_bytes);
+            table.release((self.rows.start + rows.start).saturating_sub(step_rows)..self.rows.start + rows.end);
             gpu.flush().await?;
         }
         side::upload(gpu, table, self).await
     }
 
     /// For a remote table, whose first rows are kept as they pass. The piece starts on a word.
-    async fn stream_in(&self, gpu: &Gpu, table: &Table, known: &mut Vec<KnownRows>) -> Result<()> {
+    async fn stream_in(&self, gpu: &Gpu, table: &Table, decoder: Decoder, known: &mut Vec<KnownRows>) -> Result<()> {
         for rows in table.steps(self.rows.clone()) {
             let first = rows.start - self.rows.start;
             let step = table.fetch(rows).await?;
-            let view = step.view(0..step.rows());
             let send = || {
-                self.write(gpu, first * view.row_bytes, view.bytes, 0..view.bytes.len());
+                self.write_rows(gpu, decoder, first, step.view(0..step.rows()).bytes);
                 side::write(gpu, &step, 0..step.rows(), self, first);
             };
             gpu.checked(send).await?;
@@ -114,14 +126,16 @@ pub(crate) struct Resident {
 }
 
 impl Resident {
-    /// Copies a table to the GPU. A mapped source leaves resident memory as it goes.
+    /// Copies a table to the GPU, in planes if its format gains by that. A mapped source leaves resident memory as it
+    /// goes.
     pub async fn upload(gpu: &Gpu, table: &Table) -> Result<Resident> {
         Resident::upload_at(gpu, table, gpu.quirks().lead).await
     }
 
-    /// The same, `lead` bytes into each buffer.
+    /// The same, `lead` bytes into each buffer. With any, it lies as a shared table does.
     pub async fn upload_at(gpu: &Gpu, table: &Table, lead: usize) -> Result<Resident> {
-        let decoder = Decoder::new(gpu.profile(), table, lead, table.layout().row_bytes())?;
+        let as_it_lies = Decoder::new(gpu.profile(), table, lead, table.layout().row_bytes())?;
+        let decoder = as_it_lies.in_planes().filter(|_| lead == 0).unwrap_or(as_it_lies);
         if gpu.quirks().memory.is_some_and(|most| table.size() > most) {
             return Err(Error::out_of_memory(&gpu.info.name));
         }
@@ -130,8 +144,8 @@ impl Resident {
         let mut known = if table.is_on_host() { KnownRows::of(table, &resident.pieces) } else { Vec::new() };
         for piece in &resident.pieces {
             let filled = match table.is_on_host() {
-                true => piece.copy_in(gpu, table).await,
-                false => piece.stream_in(gpu, table, &mut known).await,
+                true => piece.copy_in(gpu, table, decoder).await,
+                false => piece.stream_in(gpu, table, decoder, &mut known).await,
             };
             filled.inspect_err(|_| resident.destroy())?;
         }
@@ -163,7 +177,10 @@ impl Resident {
         let piece = |rows: Range<usize>| {
             let size = (lead + rows.len() * decoder.row_bytes).next_multiple_of(WORD) as u64;
             let buffer = gpu.storage(&format!("{name} rows {rows:?}"), size);
-            let side = side::create(gpu, table, rows.clone());
+            let side = match decoder.has_planes() {
+                true => Some(planes::create_scales(gpu, decoder, rows.clone())),
+                false => side::create(gpu, table, rows.clone()),
+            };
             Piece { rows, binding: buffer.whole(), first_byte: lead, side, buffer: Some(buffer) }
         };
         let pieces = cut_evenly(0..rows, decoder.piece_rows(gpu.profile(), table, lead)).map(piece).collect();

@@ -26,7 +26,7 @@ pub(super) fn write(gpu: &Gpu, table: &Table, rows: impl Iterator<Item = usize>,
         for (factor, offset) in (0..scales.factors.width()).filter_map(|block| view.scale(row, block)) {
             let half = |value| u32::from(half::f16::from_f32(value).to_bits());
             match entry {
-                ScaleEntry::FactorF32 => words.push(factor.to_bits()),
+                ScaleEntry::FactorF32 | ScaleEntry::BlockF16 => words.push(factor.to_bits()),
                 ScaleEntry::PairF32 => words.extend([factor.to_bits(), offset.to_bits()]),
                 ScaleEntry::PairF16 => words.push(half(factor) | half(offset) << 16),
                 ScaleEntry::PairBf16 => words.push(factor.to_bits() >> 16 | offset.to_bits()),

@@ -1,6 +1,8 @@
 //! A file for each operation. Each adds dispatches to a [`Recording`](super::runtime::Recording), and touches no device.
 
 pub(crate) mod board;
+pub(crate) mod candidates;
+pub(crate) mod defaults;
 pub(crate) mod gather;
 pub(crate) mod kernel;
 pub(crate) mod learn;

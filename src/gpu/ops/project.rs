@@ -30,6 +30,7 @@ parameters! {
         soft_cap: f32,
         piece_start: u32,
         first_block: u32,
+        spans: u32,
     }
 }
 
@@ -102,7 +103,8 @@ impl Taken<'_> {
 /// A kernel's program, from the file that has its entry point.
 pub(super) fn taking(entry: &'static str, decoder: Decoder, kernel: Kernel, is_listed: bool) -> Program {
     let take = if is_listed { "project/take_listed" } else { "project/take_all" };
-    kernel.sizing(decoder.reading(Program::new(entry)), decoder.format).choose("take", take)
+    let stays_in_bounds = decoder.has_whole_spans() && !matches!(kernel, Kernel::Matrices(_));
+    kernel.sizing(decoder.reading(Program::new(entry)), decoder).choose("take", take).staying_in_bounds(stays_in_bounds)
 }
 
 pub(crate) fn program(decoder: Decoder, kernel: Kernel, is_listed: bool) -> Program {
@@ -127,7 +129,7 @@ impl GpuHead {
     /// The most tokens that are staged at once.
     pub fn slab_tokens(&self) -> usize {
         let values = self.profile.window_values().min(STAGED_BYTES / 4);
-        1 << (values / (self.table.decoder.quads() * 4)).min(SLAB_TOKENS).ilog2()
+        1 << (values / (self.table.decoder.most_slots() * 4)).min(SLAB_TOKENS).ilog2()
     }
 
     /// The most rows that one submission should multiply by this many tokens.
@@ -202,6 +204,7 @@ impl GpuHead {
         let projection = Projection {
             first_byte: piece.first_byte as u32,
             piece_start: piece.rows.start as u32,
+            spans: self.table.decoder.spans() as u32,
             has_bias: bias.is_some().into(),
             scale: self.scale,
             soft_cap: self.soft_cap.unwrap_or(0.0),

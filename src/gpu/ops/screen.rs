@@ -1,13 +1,14 @@
 //! Screening one state. `shaders/screen/screening.wgsl` lists the dispatches.
 
 use super::board::{self, STATE};
-use super::kernel::Kernel;
+use super::defaults;
+use super::kernel::widening;
 use super::project::{GpuHead, Projection, Share, Taken};
 use super::selection::{Answers, Asked, BLOCK_ROWS, Selecting};
 use super::stage::{self, Hidden, Staging};
 use crate::error::{Result, ensure};
 use crate::gpu::memory::{Decoder, GpuLearnt, GpuSketch};
-use crate::gpu::runtime::{Binding, Gpu, Place, Program, Recording, Scratch, THREADS, parameters};
+use crate::gpu::runtime::{Binding, Gpu, Place, Profile, Program, Recording, Scratch, THREADS, parameters};
 use crate::sample::{Allowed, Goal, Request};
 use crate::screen::{BLOCK, DIRECTIONS, ROUNDS, Shape};
 use crate::simd::GROUP;
@@ -59,21 +60,20 @@ pub(super) fn sketching(program: Program, shape: Shape) -> Program {
 }
 
 /// With a decoder, it also stages the state.
-pub(crate) fn probe_program(shape: Shape, decoder: Option<Decoder>) -> Program {
+pub(crate) fn probe_program(profile: Profile, shape: Shape, decoder: Option<Decoder>) -> Program {
     let program = sketching(Program::new("screen/probe"), shape);
-    match decoder {
-        Some(decoder) => decoder.by_bits().reading(program).choose("stage", "screen/stage_floats"),
-        None => program.choose("stage", "screen/stage_nothing"),
-    }
+    let Some(decoder) = decoder else { return program.choose("stage", "screen/stage_nothing") };
+    stage::staging(program, decoder, defaults::rescoring(profile, decoder)).choose("stage", "screen/stage_state")
 }
 
-pub(crate) fn scan_program(shape: Shape) -> Program {
-    sketching(Program::new("screen/scan"), shape)
+pub(crate) fn scan_program(profile: Profile, shape: Shape) -> Program {
+    let products = if defaults::scans_bytes(profile) { "screen/products_bytes" } else { "screen/products_floats" };
+    let program = sketching(Program::new("screen/scan"), shape).staying_in_bounds(true);
+    program.choose("products", products).choose("widen", widening(defaults::widens_by_halves(profile)))
 }
 
-/// The kernel streams one token.
-pub(crate) fn rescore_program(decoder: Decoder, kernel: Kernel) -> Program {
-    kernel.sizing(decoder.reading(Program::new("screen/rescore")), decoder.format)
+pub(crate) fn rescore_program(profile: Profile, decoder: Decoder) -> Program {
+    defaults::rescoring(profile, decoder).sizing(decoder.reading(Program::new("screen/rescore")), decoder)
 }
 
 /// Fails unless everything but the sketch itself fits one binding each.
@@ -138,16 +138,15 @@ impl Screened<'_> {
         let shape = self.sketch.shape;
         let probe = recording.scratch(Scratch::Probe, 4 * (PROBE_HEADER + shape.groups() * (GROUP / 4 + GROUP)));
         let decoder = self.head.map(|head| head.table.decoder);
-        let staging = self
-            .head
-            .map(|head| Staging::for_kernel(head.table.decoder, Kernel::rescoring(head.profile, head.table.decoder)));
+        let profile = recording.profile;
+        let staging = decoder.map(|decoder| Staging::for_kernel(decoder, defaults::rescoring(profile, decoder)));
         let mut bindings = self.hidden.bindings(recording, 0..1, shape.width, staging.unwrap_or_default()).to_vec();
         bindings.extend(decoder.map(|decoder| (3, stage::staged(recording, decoder, 1))));
         bindings.push((8, self.sketch.rotation.whole()));
         bindings.push((9, self.learnt.all_directions.whole()));
         bindings.push((10, probe.clone()));
         bindings.push(board::binding(recording, report_words(shape.width)));
-        recording.dispatch(probe_program(shape, decoder), bindings, [1, 1]);
+        recording.dispatch(probe_program(profile, shape, decoder), bindings, [1, 1]);
         probe
     }
 
@@ -181,7 +180,7 @@ impl Screened<'_> {
                 (6, bounds.binding(8 * rows as u64)),
                 (7, recording.parameters(screening)),
             ];
-            recording.dispatch(scan_program(self.sketch.shape), bindings, [blocks.len(), 1]);
+            recording.dispatch(scan_program(recording.profile, self.sketch.shape), bindings, [blocks.len(), 1]);
         }
     }
 
@@ -256,11 +255,7 @@ impl Rescoring<'_> {
             let mut bindings = self.head.bindings(recording, share.piece, &staged, projection);
             bindings.extend([(6, self.bounds.clone()), (7, recording.parameters(screening))]);
             bindings.extend(self.selecting.ranking_bindings());
-            recording.dispatch(
-                rescore_program(decoder, Kernel::rescoring(self.head.profile, decoder)),
-                bindings,
-                [groups, 1],
-            );
+            recording.dispatch(rescore_program(self.head.profile, decoder), bindings, [groups, 1]);
             first_block += groups;
         }
     }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::board::{self, BOARD_WORDS};
-use super::kernel::Kernel;
+use super::kernel::{Form, Kernel};
 use crate::gpu::memory::Decoder;
 use crate::gpu::runtime::{Binding, Place, Program, Recording, Scratch, THREADS, parameters};
 
@@ -67,14 +67,24 @@ impl Staging {
     }
 }
 
+/// Gives a program what `shaders/project/staged.wgsl` needs, and the file for a kernel's form.
+pub(super) fn staging(program: Program, decoder: Decoder, kernel: Kernel) -> Program {
+    let form = kernel.form(decoder.format);
+    let file = match form {
+        Form::Floats => "project/stage_floats",
+        Form::ForCodes => "project/stage_codes",
+        Form::Bytes => "project/stage_bytes",
+    };
+    decoder.by_bits().reading(program).choose("staging", file).constant("TOKEN_SLOTS", form.slots(decoder))
+}
+
 pub(crate) fn program(decoder: Decoder, kernel: Kernel) -> Program {
-    let entry = if kernel.rounds() { "project/stage_bytes" } else { "project/stage_floats" };
-    decoder.by_bits().reading(Program::new(entry)).constant("THREADS", THREADS)
+    staging(Program::new("project/stage"), decoder, kernel).constant("THREADS", THREADS)
 }
 
 /// Room for this many staged states.
 pub(super) fn staged(recording: &mut Recording, decoder: Decoder, states: usize) -> Binding {
-    recording.scratch(Scratch::StagedStates, states * decoder.quads() * 16)
+    recording.scratch(Scratch::StagedStates, states * decoder.most_slots() * 16)
 }
 
 /// Some states, on their way to a kernel.
@@ -97,7 +107,7 @@ impl Stage<'_> {
         let mut bindings = hidden.bindings(recording, states, decoder.width, staging).to_vec();
         bindings.push((3, staged.clone()));
         bindings.push(board::binding(recording, if clears_board { count * BOARD_WORDS } else { 1 }));
-        let threads = if kernel.rounds() { decoder.spans() } else { decoder.quads() };
+        let threads = if kernel.form(decoder.format) == Form::Floats { decoder.quads() } else { decoder.spans() };
         recording.dispatch(program(decoder, kernel), bindings, [threads.div_ceil(THREADS), count]);
         staged
     }

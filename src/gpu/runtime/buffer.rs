@@ -86,6 +86,8 @@ impl BindGroups {
 
     /// One over a buffer of the app's is not kept, as that would keep the buffer alive after the app has dropped it.
     pub fn get(&self, gpu: &Gpu, pipeline: &Pipeline, entries: Vec<Entry>, are_ours: bool) -> wgpu::BindGroup {
+        #[cfg(test)]
+        let entries = Vec::from_iter(entries.into_iter().chain(gpu.watch_entry()));
         let key = Key { pipeline: pipeline.raw.clone(), entries };
         if let Some(kept) = self.lock().get(&key) {
             return kept.clone();

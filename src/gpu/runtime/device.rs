@@ -9,7 +9,7 @@ use wgpu::BufferUsages;
 use super::buffer::{BindGroups, Buffer};
 use super::pipelines::Pipelines;
 use super::round_trip::Trip;
-use super::{Abilities, BINDING_ALIGNMENT, MAX_WORKGROUPS, Profile};
+use super::{Abilities, BINDING_ALIGNMENT, MAX_WORKGROUPS, Profile, Vendor};
 use crate::device::DeviceInfo;
 use crate::error::{Cause, Error, Result, ensure, error};
 
@@ -21,6 +21,7 @@ pub(crate) struct Gpu {
     pub device: wgpu::Device,
     pub queue: wgpu::Queue,
     pub info: DeviceInfo,
+    pub vendor: Vendor,
     /// The most bytes in a binding. A multiple of [`BINDING_ALIGNMENT`].
     pub max_binding: u64,
     pub abilities: Abilities,
@@ -29,6 +30,9 @@ pub(crate) struct Gpu {
     /// The buffers and bind groups that have been made.
     #[cfg(test)]
     pub(super) made: std::sync::atomic::AtomicUsize,
+    /// Where its shaders count their accesses out of bounds, if they are watched.
+    #[cfg(test)]
+    pub(super) strays: Option<wgpu::Buffer>,
     /// Set once the device is known to be lost.
     lost: Arc<OnceLock<Error>>,
     pub(super) pipelines: Pipelines,
@@ -77,6 +81,7 @@ impl Gpu {
             "a binding limit of {max_binding} bytes is below the least, {SMALLEST_BINDING}"
         );
         Ok(Gpu {
+            vendor: Vendor::of(&device.adapter_info()),
             device,
             queue,
             info,
@@ -86,6 +91,8 @@ impl Gpu {
             quirks: Mutex::default(),
             #[cfg(test)]
             made: 0.into(),
+            #[cfg(test)]
+            strays: None,
             lost: Arc::default(),
             pipelines: Pipelines::default(),
             bind_groups: Arc::default(),
@@ -108,7 +115,7 @@ impl Gpu {
     }
 
     pub fn profile(&self) -> Profile {
-        Profile { kind: self.info.kind, abilities: self.abilities, max_binding: self.max_binding }
+        Profile { kind: self.info.kind, vendor: self.vendor, abilities: self.abilities, max_binding: self.max_binding }
     }
 
     pub fn buffer(&self, label: &str, size: u64, usage: BufferUsages) -> Buffer {

@@ -16,6 +16,8 @@ mod recording;
 mod round_trip;
 mod timer;
 mod trial;
+#[cfg(test)]
+mod watch;
 mod workspace;
 
 pub(crate) use buffer::Buffer;
@@ -24,7 +26,7 @@ pub(crate) use device::Gpu;
 #[cfg(test)]
 pub(crate) use parameters::Layout;
 pub(crate) use parameters::parameters;
-pub(crate) use profile::{Abilities, BINDING_ALIGNMENT, MAX_WORKGROUPS, Profile, THREADS};
+pub(crate) use profile::{Abilities, BINDING_ALIGNMENT, MAX_WORKGROUPS, Profile, THREADS, Vendor};
 pub(crate) use program::Program;
 pub(crate) use recording::{Binding, Place, Recording, Scratch};
 pub(crate) use timer::Timer;

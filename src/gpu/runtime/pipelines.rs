@@ -34,7 +34,7 @@ impl Gpu {
         let cell = known.unwrap_or_else(|| self.pipelines.lock().entry(program.clone()).or_default().clone());
         let compile = || {
             self.pipelines.compiling.fetch_add(1, Ordering::Relaxed);
-            let pipeline = compile(&self.device, program.label(), self.source_of(program));
+            let pipeline = compile(&self.device, program, self.source_of(program));
             self.pipelines.compiling.fetch_sub(1, Ordering::Relaxed);
             pipeline
         };
@@ -74,13 +74,20 @@ impl Gpu {
     }
 }
 
-fn compile(device: &wgpu::Device, label: String, source: String) -> Pipeline {
+fn compile(device: &wgpu::Device, program: &Program, source: String) -> Pipeline {
+    let label = program.label();
     log::debug!("compiling {label}");
     let descriptor =
         wgpu::ShaderModuleDescriptor { label: Some(&label), source: wgpu::ShaderSource::Wgsl(source.into()) };
-    // naga's guard against endless loops is a counter in every loop, which keeps drivers from unrolling them.
-    let checks = wgpu::ShaderRuntimeChecks { force_loop_bounding: false, ..wgpu::ShaderRuntimeChecks::checked() };
-    // SAFETY: bounds checks stay on, and every loop in `shaders/` moves a counter towards a fixed bound at each turn.
+    let checks = wgpu::ShaderRuntimeChecks {
+        // On Metal, a check on each load keeps the loads of adjacent words apart.
+        bounds_checks: !program.stays_in_bounds,
+        // This one is a counter in every loop, which keeps drivers from unrolling them.
+        force_loop_bounding: false,
+        ..wgpu::ShaderRuntimeChecks::checked()
+    };
+    // SAFETY: every loop in `shaders/` moves a counter towards a fixed bound at each turn. Indices go unchecked only
+    // where the tests check every one of them instead (watch.rs).
     let module = unsafe { device.create_shader_module_trusted(descriptor, checks) };
     let raw = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
         label: Some(&label),

@@ -17,16 +17,47 @@ pub(crate) struct Abilities {
     pub subgroups: bool,
     /// Its `unpack2x16float` keeps subnormals.
     pub native_half: bool,
+    /// Its driver says that it has an instruction for `dot4I8Packed`. Only Vulkan tells.
+    pub fast_bytes: bool,
     pub matrices: Option<Matrices>,
 }
 
 impl Abilities {
-    pub const BASELINE: Abilities = Abilities { subgroups: false, native_half: false, matrices: None };
+    pub const BASELINE: Abilities =
+        Abilities { subgroups: false, native_half: false, fast_bytes: false, matrices: None };
+}
+
+/// Whose design a GPU is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Vendor {
+    Amd,
+    Apple,
+    Intel,
+    Nvidia,
+    Qualcomm,
+    /// Any GPU behind a browser is one of these.
+    Unknown,
+}
+
+impl Vendor {
+    pub(super) fn of(adapter: &wgpu::AdapterInfo) -> Vendor {
+        match adapter.vendor {
+            _ if adapter.backend == wgpu::Backend::BrowserWebGpu => Vendor::Unknown,
+            0x1002 => Vendor::Amd,
+            0x8086 => Vendor::Intel,
+            0x10DE => Vendor::Nvidia,
+            0x5143 => Vendor::Qualcomm,
+            // Metal gives no id, and Mesa's driver gives Mesa's.
+            _ if adapter.name.starts_with("Apple") => Vendor::Apple,
+            _ => Vendor::Unknown,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Profile {
     pub kind: DeviceKind,
+    pub vendor: Vendor,
     pub abilities: Abilities,
     /// The most bytes in a binding. A multiple of [`BINDING_ALIGNMENT`].
     pub max_binding: u64,

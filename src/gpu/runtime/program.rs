@@ -22,12 +22,14 @@ pub(crate) struct Program {
     detail: &'static str,
     choices: Vec<(&'static str, &'static str)>,
     constants: Vec<(&'static str, usize)>,
+    /// Whether it is compiled with no checks on its indices.
+    pub(super) stays_in_bounds: bool,
 }
 
 impl Program {
     /// `entry` is the file that has `main`, such as `project/stream`.
     pub fn new(entry: &'static str) -> Self {
-        Program { entry, detail: "", choices: Vec::new(), constants: Vec::new() }
+        Program { entry, detail: "", choices: Vec::new(), constants: Vec::new(), stays_in_bounds: false }
     }
 
     pub fn detail(self, detail: &'static str) -> Self {
@@ -42,6 +44,12 @@ impl Program {
     pub fn constant(mut self, name: &'static str, value: usize) -> Self {
         self.constants.push((name, value));
         self
+    }
+
+    /// Leaves out naga's checks on indices. Only for shaders that the harness runs on a watched device, in every way in
+    /// which they are dispatched.
+    pub fn staying_in_bounds(self, stays_in_bounds: bool) -> Self {
+        Program { stays_in_bounds, ..self }
     }
 
     /// Such as `project.stream q6_k`.

@@ -42,10 +42,13 @@ impl Gpu {
         while self.quirks().compiler_hangs {
             std::thread::sleep(Duration::from_millis(1));
         }
-        match self.quirks().misreads {
+        let source = match self.quirks().misreads {
             Some([right, wrong]) => program.source().replace(right, wrong),
             None => program.source(),
-        }
+        };
+        #[cfg(test)]
+        let source = self.watching(program, source);
+        source
     }
 
     #[cfg(not(test))]

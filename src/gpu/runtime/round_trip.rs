@@ -60,6 +60,8 @@ impl Gpu {
                     error!(Device, "{} took the work of `{}` and did not run it", self.info.name, recording.label);
                 return Err(self.loss().cloned().unwrap_or(unsealed.unproven()));
             }
+            #[cfg(test)]
+            self.check_for_strays(&recording.label).await?;
             Ok((trip, arrived))
         })
     }

@@ -4,16 +4,17 @@ use serde::{Deserialize, Serialize};
 
 use crate::format::Format;
 use crate::gpu::memory::Decoder;
+use crate::gpu::ops::defaults;
 use crate::gpu::ops::kernel::{Kernel, Kernels, class_of};
 use crate::gpu::runtime::Profile;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Winner {
+pub(crate) struct Winner<K = Kernel> {
     pub format: String,
     pub width: usize,
     pub batch: usize,
     /// Fastest first. A second follows one that rounds states.
-    pub kernels: Vec<Kernel>,
+    pub kernels: Vec<K>,
 }
 
 /// What a device may choose among.
@@ -33,7 +34,8 @@ impl Choice<'_> {
             self.winners.iter().filter(|winner| winner.format == format.name() && winner.batch == class_of(batch));
         let nearest =
             alike.filter(|winner| distance(winner) <= 1.0).min_by(|a, b| distance(a).total_cmp(&distance(b)))?;
-        let suits = |kernel: &Kernel| kernel.runs_with(self.profile.abilities) && !(self.exact && kernel.rounds());
+        let suits =
+            |kernel: &Kernel| kernel.runs_with(self.profile.abilities) && !(self.exact && kernel.rounds(format));
         nearest.kernels.iter().copied().find(suits)
     }
 
@@ -41,7 +43,7 @@ impl Choice<'_> {
     pub fn kernels(self, decoder: Decoder) -> Kernels {
         Kernels::by_class(|batch| {
             self.tuned(decoder.format, decoder.width, batch)
-                .unwrap_or_else(|| Kernel::choose(self.profile, decoder, batch))
+                .unwrap_or_else(|| defaults::kernel(self.profile, decoder, batch, self.exact))
         })
     }
 }
@@ -62,10 +64,28 @@ mod on_disk {
     use super::*;
     use crate::DeviceInfo;
     use crate::error::{Result, ensure};
+    use crate::gpu::ops::candidates;
 
-    #[derive(Default, Serialize, Deserialize)]
-    struct Tuning {
-        winners: Vec<Winner>,
+    #[derive(Serialize, Deserialize)]
+    struct Tuning<K> {
+        winners: Vec<Winner<K>>,
+    }
+
+    impl<K> Default for Tuning<K> {
+        fn default() -> Self {
+            Tuning { winners: Vec::new() }
+        }
+    }
+
+    #[derive(Deserialize)]
+    #[serde(untagged)]
+    enum StoredKernel {
+        Known(Kernel),
+        /// From another release.
+        Other {
+            #[serde(rename = "shader")]
+            _name: String,
+        },
     }
 
     pub fn path(adapter: &DeviceInfo) -> Option<PathBuf> {
@@ -81,18 +101,39 @@ mod on_disk {
         })
     }
 
+    /// A kernel that is no candidate any more is left out, and so is a winner that has no other.
     fn read(path: &Path, adapter: &DeviceInfo) -> Result<Vec<Winner>> {
-        let Tuning { winners } = file::read(path, adapter)?;
-        for Winner { format, batch, kernels, .. } in &winners {
-            let format = format.parse()?;
-            let is_known = |kernel: &Kernel| kernel.is_candidate(adapter.kind, format, *batch);
+        let Tuning { winners: stored } = file::read(path, adapter)?;
+        let mut winners = Vec::new();
+        for Winner { format: name, width, batch, kernels } in stored {
+            let format = name.parse()?;
+            let known = kernels.into_iter().filter_map(|kernel| match kernel {
+                StoredKernel::Known(kernel) => Some(kernel),
+                StoredKernel::Other { .. } => None,
+            });
+            let mut kernels: Vec<_> = known.collect();
             ensure!(
-                *batch == class_of(*batch) && kernels.iter().all(is_known),
+                batch == class_of(batch) && kernels.iter().all(has_possible_sizes),
                 Input,
-                "it is damaged: {format} at batch {batch} has an unknown kernel"
+                "it is damaged: {format} at batch {batch} has a size that is no power of two"
             );
+            kernels.retain(|&kernel| candidates::include(kernel, adapter.kind, format, batch));
+            if !kernels.is_empty() {
+                winners.push(Winner { format: name, width, batch, kernels });
+            }
         }
         Ok(winners)
+    }
+
+    fn has_possible_sizes(kernel: &Kernel) -> bool {
+        let sizes = match *kernel {
+            Kernel::Stream { lanes, teams, rows, tokens, .. } => [lanes, teams, rows, tokens],
+            Kernel::Tiled { row_threads, token_threads, rows, tokens, .. } => {
+                [row_threads, token_threads, rows, tokens]
+            }
+            Kernel::Matrices(matrices) => [matrices.side, matrices.threads, 1, 1],
+        };
+        sizes.into_iter().all(usize::is_power_of_two)
     }
 
     /// Adds to the winners that are stored, in place of those for the same cases.

@@ -198,13 +198,14 @@ impl<'a> Attempt<'a> {
     ) -> Result<HeadPart> {
         let (link, engine) = (self.links[index].clone(), self.engine);
         let gpu = &*link.gpu;
+        let choice = engine.gpus[index].choice(&engine.options);
+        let table = table.map(|table| (choice.kernels(table.decoder), table));
         let proofs = Proofs::new(match &table {
-            Some(table) => KnownLogits::new(&end, &table.known),
-            None => KnownLogits::new(&end, &[KnownRows::first(end.table())]),
+            Some((kernels, table)) => KnownLogits::new(&end, &table.known, kernels.round_weights(table.layout.format)),
+            None => KnownLogits::new(&end, &[KnownRows::first(end.table())], false),
         });
         let mut rows = None;
-        if let Some(table) = table {
-            let kernels = engine.gpus[index].choice(&engine.options).kernels(table.decoder);
+        if let Some((kernels, table)) = table {
             let rows = rows.insert(GpuHead::new(gpu, &end, table, kernels).await?);
             for batch in [1, engine.wishes().batch] {
                 self.trials[index].extend(proofs.trials_for_load(rows, batch)?);

@@ -1,5 +1,5 @@
-//! What wgpu does not offer: the size of a GPU's memory, and buffers that the host shares. Each API has a file,
-//! whose functions give `None` for an adapter or a device of another API.
+//! What wgpu does not offer: the size of a GPU's memory, buffers that the host shares, and whether it multiplies bytes
+//! fast. Each API has a file, whose functions give `None` for an adapter or a device of another API.
 #![cfg_attr(target_family = "wasm", allow(unused_variables))]
 
 #[cfg(windows)]
@@ -61,6 +61,16 @@ pub(crate) fn adapter_memory(adapter: &wgpu::Adapter) -> Memory {
 pub(crate) fn device_memory(device: &wgpu::Device) -> Memory {
     return_from_any_api!(device_memory(device));
     Memory::default()
+}
+
+/// Whether the driver says that `dot4I8Packed` is faster than the plain arithmetic that stands for it.
+#[allow(unused_variables, reason = "only Vulkan tells")]
+pub(crate) fn has_fast_bytes(device: &wgpu::Device) -> bool {
+    #[cfg(any(windows, target_os = "linux", target_os = "android", target_os = "freebsd"))]
+    if let Some(answer) = vulkan::has_fast_bytes(device) {
+        return answer;
+    }
+    false
 }
 
 /// [`wgpu::Adapter::request_device`], with the extension that imports need where there is one.

@@ -1,4 +1,4 @@
-//! Host-pointer import, by `VK_EXT_external_memory_host`.
+//! What a Vulkan driver says of itself, and host-pointer import, by `VK_EXT_external_memory_host`.
 #![allow(unsafe_code)]
 
 use ash::ext::external_memory_host;
@@ -28,6 +28,23 @@ pub(super) fn device_memory(device: &wgpu::Device) -> Option<Memory> {
     let enabled = device.enabled_device_extensions().contains(&external_memory_host::NAME);
     // SAFETY: the physical device is this instance's, and it has every extension that was enabled.
     Some(unsafe { memory(device.shared_instance(), device.raw_physical_device(), enabled) })
+}
+
+pub(super) fn has_fast_bytes(device: &wgpu::Device) -> Option<bool> {
+    // SAFETY: the device is only queried.
+    let device = unsafe { device.as_hal::<Vulkan>() }?;
+    let (instance, gpu) = (device.shared_instance(), device.raw_physical_device());
+    // SAFETY: the physical device is this instance's.
+    let basics = unsafe { instance.raw_instance().get_physical_device_properties(gpu) };
+    let version = instance.instance_api_version().min(basics.api_version);
+    let is_extended = device.enabled_device_extensions().contains(&ash::khr::shader_integer_dot_product::NAME);
+    let mut products = vk::PhysicalDeviceShaderIntegerDotProductProperties::default();
+    if version >= vk::API_VERSION_1_3 || (is_extended && version >= vk::API_VERSION_1_1) {
+        let mut all = vk::PhysicalDeviceProperties2::default().push_next(&mut products);
+        // SAFETY: the call is in Vulkan 1.1, and the chained structure in 1.3 or the extension.
+        unsafe { instance.raw_instance().get_physical_device_properties2(gpu, &mut all) };
+    }
+    Some(products.integer_dot_product4x8_bit_packed_signed_accelerated == vk::TRUE)
 }
 
 /// # Safety
