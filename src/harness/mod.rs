@@ -55,10 +55,11 @@ fn byte_rounding_error(head: &Head, state: &[f32], logits: &[f64]) -> f64 {
     f64::from(head.scale()) * ((0..logits.len()).map(variance).sum::<f64>() / norm.max(f64::MIN_POSITIVE)).sqrt()
 }
 
-/// How far the error over this many logits can be above its expectation by chance, once in a million times. It is a
-/// chi variable, by Wilson and Hilferty's approximation.
-fn chance_factor(logits: usize) -> f64 {
-    let ninth = 2.0 / (9.0 * logits as f64);
+/// How far the error over a table's logits can be above its expectation by chance, once in a million times. It is a chi
+/// variable, by Wilson and Hilferty's approximation. Its variance has two terms: the state's errors, which all rows
+/// share, and the rows.
+fn chance_factor(table: &Table) -> f64 {
+    let ninth = 2.0 / 9.0 * (1.0 / table.width() as f64 + 1.0 / table.rows() as f64);
     (1.0 - ninth + 4.75 * ninth.sqrt()).powf(1.5)
 }
 
@@ -112,7 +113,7 @@ impl Target {
                 ..=4 if table.format().block_weights() == 32 => ROUNDED_TO_16_BITS,
                 _ => {
                     let state = &hidden[token * table.width()..][..table.width()];
-                    byte_rounding_error(head, state, &expected) * chance_factor(table.rows())
+                    byte_rounding_error(head, state, &expected) * chance_factor(table)
                 }
             };
             let error = reference::relative_error(found.iter().copied().zip(expected));

@@ -100,12 +100,8 @@ fn a_call_that_did_not_run_never_gives_the_answer_of_the_one_before() {
 #[test]
 fn a_kernel_that_a_load_did_not_expect_is_proven_before_its_first_use() {
     let hidden = Random::new(2).normals(16 * WIDTH);
-    let Some(engine) = engine(
-        Device::Gpu,
-        misreading("dot(weights[r], values);\n}\n}\n}\nworkgroupBarrier", "1.0;\n}\n}\n}\nworkgroupBarrier"),
-    ) else {
-        return;
-    };
+    let quirks = misreading("= weight_tile[quad][r * ROW_THREADS + row];", "= weight_tile[quad][row];");
+    let Some(engine) = engine(Device::Gpu, quirks) else { return };
     let (vocab, gpu) = (engine.load(&model()).unwrap(), &engine.gpus[0].gpu);
     assert!(vocab.project(&hidden, &mut [0.0; 16_000]).unwrap_err().to_string().contains("project.tiled"));
     let at_16 = engine.with_options(|options| options.expected_batch(16));

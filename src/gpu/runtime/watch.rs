@@ -23,8 +23,8 @@ const WATCHER: &str = "
 ";
 
 impl Gpu {
-    /// It must have compiled nothing that it will use again.
     pub fn watched(mut self) -> Gpu {
+        self.pipelines = Default::default();
         self.strays = Some(self.raw_buffer("strays", 4, wgpu::BufferUsages::STORAGE | wgpu::BufferUsages::COPY_SRC));
         self
     }
