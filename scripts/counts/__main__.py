@@ -12,7 +12,7 @@ from .main_loop import Count
 
 BASELINE = Path(__file__).with_name("baseline.json")
 NOTICE = f"Counts, not times. Main-loop instructions for each weight at width {WIDTH}; on AMD, the vector ALU's."
-# Tuning alone chooses this one.
+# Tuning alone chooses this one, so it has no baseline.
 NOT_DEFAULT = "matrices"
 MOST_GROWTH = 1.1
 # At batch 1, this leaves AMD's SIMDs enough waves to hide memory's latency.
@@ -72,9 +72,8 @@ def faults(gpu: str, cases: list[Case], baseline: dict[str, float]) -> list[str]
     defaults = {key(case): case for case in cases if case.role != NOT_DEFAULT}
     for name in sorted(defaults.keys() ^ baseline.keys()):
         found.append(f"{name} is only in the {'baseline' if name in baseline else 'counts'}")
+    found += [f"{key(case)} spills" for case in cases if case.ours.spills]
     for name, case in defaults.items():
-        if case.ours.spills:
-            found.append(f"{name} spills")
         if name in baseline and case.ours.instructions >= MOST_GROWTH * baseline[name]:
             found.append(f"{name} has grown from {baseline[name]} to {case.ours.instructions} instructions")
         if gpu in ("strix", "renoir") and case.batch == 1 and case.ours.registers > MOST_AMD_REGISTERS:

@@ -74,6 +74,17 @@ fn fill_tiles(thread: u32, first_row: u32, first_token: u32, first_span: u32) {
     }
 }
 
+// From `sum_tile`, which has just been written, and is free afterwards.
+fn store_block(block: u32, thread: u32, first_row: u32, first_token: u32) {
+    workgroupBarrier();
+    for (var i = thread; i < SIDE * SIDE; i += THREADS) {
+        let token = block / ROW_BLOCKS * SIDE + i / SIDE;
+        let row = block % ROW_BLOCKS * SIDE + i % SIDE;
+        store_logit(first_row + row, first_token + token, sum_tile[i] * power_of_two(exponents[token] - 14u));
+    }
+    workgroupBarrier();
+}
+
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
     let first_row = group.y * TILE_ROWS;
@@ -108,14 +119,21 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
         workgroupBarrier();
     }
 
-    for (var block = 0u; block < TOKEN_BLOCKS * ROW_BLOCKS; block++) {
-        coopStoreT(sums[block], &sum_tile[0], SIDE);
-        workgroupBarrier();
-        for (var i = thread; i < SIDE * SIDE; i += THREADS) {
-            let token = block / ROW_BLOCKS * SIDE + i / SIDE;
-            let row = block % ROW_BLOCKS * SIDE + i % SIDE;
-            store_logit(first_row + row, first_token + token, sum_tile[i] * power_of_two(exponents[token] - 14u));
-        }
-        workgroupBarrier();
-    }
+    // Unrolled by hand: a compiler that leaves this rolled keeps all the sums in memory.
+    coopStoreT(sums[0], &sum_tile[0], SIDE);
+    store_block(0u, thread, first_row, first_token);
+    coopStoreT(sums[1], &sum_tile[0], SIDE);
+    store_block(1u, thread, first_row, first_token);
+    coopStoreT(sums[2], &sum_tile[0], SIDE);
+    store_block(2u, thread, first_row, first_token);
+    coopStoreT(sums[3], &sum_tile[0], SIDE);
+    store_block(3u, thread, first_row, first_token);
+    coopStoreT(sums[4], &sum_tile[0], SIDE);
+    store_block(4u, thread, first_row, first_token);
+    coopStoreT(sums[5], &sum_tile[0], SIDE);
+    store_block(5u, thread, first_row, first_token);
+    coopStoreT(sums[6], &sum_tile[0], SIDE);
+    store_block(6u, thread, first_row, first_token);
+    coopStoreT(sums[7], &sum_tile[0], SIDE);
+    store_block(7u, thread, first_row, first_token);
 }

@@ -88,10 +88,14 @@ pub async fn check_defaults(gpu: &Gpu, format: Format, batches: &[usize]) -> Res
         _ => 672,
     };
     let head = Head::new(random::table(format, ROWS, width, 1)?);
-    let decoder = Resident::upload(gpu, head.table()).await?.decoder;
+    let in_planes = Resident::upload(gpu, head.table()).await?.decoder;
+    let as_it_lies = Resident::upload_at(gpu, head.table(), 32).await?.decoder;
     let mut checked = Vec::new();
     for (&batch, class) in batches.iter().flat_map(|batch| Class::ALL.map(|class| (batch, class))) {
-        for kernel in [false, true].map(|exact| defaults::kernel(class.profile(gpu), decoder, batch, exact)) {
+        for (decoder, exact) in
+            [in_planes, as_it_lies].into_iter().flat_map(|decoder| [(decoder, false), (decoder, true)])
+        {
+            let kernel = defaults::kernel(class.profile(gpu), decoder, batch, exact);
             if !checked.contains(&kernel) {
                 checked.push(kernel);
                 let lead = [0, 32, 2][checked.len() % 3];

@@ -60,7 +60,7 @@ fn projections(gpu: &Gpu, format: Format, batch: usize) -> Vec<Case> {
     }
     let uploaded = shared_decoder(gpu, format).in_planes();
     if let Some(uploaded) = uploaded.filter(|uploaded| batch == 1 && *uploaded != decoder) {
-        cases.push(projection("uploaded", uploaded, batch, fast));
+        cases.push(projection("uploaded", uploaded, batch, defaults::kernel(profile, uploaded, batch, false)));
     }
     if let Some(matrices) = gpu.abilities.matrices.filter(|_| batch == 64 && format != Format::BF16) {
         cases.push(projection("matrices", decoder, batch, Kernel::Matrices(matrices)));
@@ -86,12 +86,14 @@ fn scan(gpu: &Gpu, bits: usize) -> Case {
 fn each_counted_shader_compiles() {
     let Some(gpu) = hardware(true) else { return };
     let mut cases = Vec::new();
-    for batch in [1, 4, 64] {
+    for batch in [1, 4, 8, 64] {
         cases.extend(TUNED_FORMATS.into_iter().flat_map(|format| projections(&gpu, format, batch)));
     }
     cases.extend((2..=4).map(|bits| scan(&gpu, bits)));
     for case in cases {
         println!("\ncompiling case {}", serde_json::json!(case));
+        // Two cases may share a shader.
+        gpu.forget([&case.program]);
         pollster::block_on(gpu.compile(&case.program)).unwrap();
     }
 }

@@ -2,6 +2,7 @@
 
 use super::kernel::Kernel;
 use crate::device::DeviceKind;
+use crate::format::Format;
 use crate::gpu::memory::Decoder;
 use crate::gpu::runtime::{Profile, Vendor};
 
@@ -15,33 +16,46 @@ pub(crate) fn kernel(profile: Profile, decoder: Decoder, batch: usize, exact: bo
     }
     let has_codes = decoder.format.code_span().is_some();
     let bytes = has_codes && profile.abilities.fast_bytes && !exact;
-    let tiled = |token_threads, tokens| Kernel::Tiled { row_threads: 16, token_threads, rows: 4, tokens, bytes };
+    let tiled = |[row_threads, token_threads]: [usize; 2], [rows, tokens]: [usize; 2]| Kernel::Tiled {
+        row_threads,
+        token_threads,
+        rows,
+        tokens,
+        bytes,
+    };
     match tokens {
         ..=8 => {
             // Four turns or more for each thread keep the reduction small. Eight threads still span a cache line.
             let lanes = 1 << (decoder.spans() / 4).clamp(8, 32).ilog2();
+            // Eight tokens' sums of codes would spill there, and fewer rows cost more than a second pass.
+            let tokens = if profile.vendor == Vendor::Apple && has_codes { tokens.min(4) } else { tokens };
             Kernel::Stream {
                 lanes,
                 teams: THREADS / lanes,
-                rows: rows(profile.vendor, has_codes, tokens),
+                rows: rows(profile.vendor, decoder, tokens),
                 tokens,
                 subgroups: profile.abilities.subgroups,
                 bytes,
                 halves: has_codes && !bytes && widens_by_halves(profile),
             }
         }
-        16 => tiled(4, 4),
-        32 => tiled(4, 8),
-        _ => tiled(8, 8),
+        16 => tiled([16, 4], [4, 4]),
+        32 => tiled([16, 4], [4, 8]),
+        // Their loads from workgroup memory take issue slots. On AMD this tile would leave one wave for each SIMD.
+        _ if matches!(profile.vendor, Vendor::Apple | Vendor::Qualcomm) => tiled([8, 8], [8, 8]),
+        _ => tiled([16, 8], [4, 8]),
     }
 }
 
 /// More rows share each load of a state, and take more registers, which leaves room for fewer threads.
-fn rows(vendor: Vendor, has_codes: bool, tokens: usize) -> usize {
-    match (vendor, has_codes, tokens) {
-        // Its registers are the fewest for a thread, and its loads are cheap.
-        (Vendor::Amd | Vendor::Qualcomm | Vendor::Intel, true, 1) => 2,
+fn rows(vendor: Vendor, decoder: Decoder, tokens: usize) -> usize {
+    match (vendor, decoder.format.code_span().is_some(), tokens) {
+        // Its compiler starts all the aligned loads of both rows at once, which takes over 48 registers.
+        (Vendor::Amd, true, 1) if decoder.format == Format::Q6_K && decoder.has_planes() => 1,
+        // Their registers are the fewest for a thread, and their loads are cheap.
+        (Vendor::Amd | Vendor::Intel, true, 1) | (Vendor::Qualcomm, true, _) => 2,
         (Vendor::Apple | Vendor::Nvidia, _, 1) => 8,
+        (Vendor::Qualcomm, false, _) => 4,
         (_, false, 2 | 4) => 8,
         _ => 4,
     }
