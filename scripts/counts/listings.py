@@ -123,7 +123,7 @@ def nvidia_instruction(name: str) -> Instruction:
     if load := re.match(r"ld(?:\.global|g|c).*\.[bui](\d+)$", name):
         return Instruction(loaded_bytes=0 if name.startswith("ldc") else int(load[1]) // 8)
     if matrices := re.match(r"([hi])mma\.m(\d+)n(\d+)k(\d+)", name):
-        # For each of 32 threads. With f32 sums, the RTX 3090's tensor cores do two in a lane's cycle, or eight of bytes.
+        # For each of 32 threads. The RTX 3090's tensor cores do two with f32 sums in a lane's cycle, or eight bytes.
         each = int(matrices[2]) * int(matrices[3]) * int(matrices[4]) / 32
         return Instruction(products=each, slots=each / (2 if matrices[1] == "h" else 8))
     kinds = {"idp4": 4, "hfma2": 2, "hmul2": 2, "ffma": 1, "fmul": 1}
