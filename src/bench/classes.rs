@@ -127,3 +127,19 @@ pub async fn check_tokens(engine: &Engine, sketch_bits: u32) -> Result<()> {
     }
     Ok(())
 }
+
+/// Checks the usual batches and the tokens on an engine's GPU, and names the projection kernels that it has checked.
+#[cfg(target_family = "wasm")]
+pub async fn check_all(engine: &Engine) -> Result<Vec<String>> {
+    ensure!(!engine.gpus.is_empty(), Device, "there is no GPU to check");
+    let (gpu, mut names) = (&engine.gpus[0].gpu, Vec::new());
+    for format in TUNED_FORMATS {
+        let kernels = check_defaults(gpu, format, &[1, 3, 67]).await?;
+        names.extend(kernels.iter().map(|kernel| format!("{format}, {kernel}")));
+    }
+    for (class, sketch_bits) in Class::SAMPLING {
+        let same_device = crate::gpu::open::adopt(gpu.device.clone(), gpu.queue.clone(), None).await?;
+        check_tokens(&class.engine_on(same_device)?, sketch_bits).await?;
+    }
+    Ok(names)
+}

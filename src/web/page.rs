@@ -7,11 +7,9 @@ use wasm_bindgen::prelude::*;
 use super::engine::RawEngine;
 use super::parsed;
 use crate::Format;
-use crate::bench::classes::{self, Class, TUNED_FORMATS};
 use crate::bench::costs::{PRESETS, cost};
 use crate::bench::{self, Host, Plan, Subject, System};
 use crate::error::{Result, error};
-use crate::gpu::open;
 use crate::table::Layout;
 
 /// What a tab can expect of wasm's 4 GiB.
@@ -58,17 +56,7 @@ pub async fn benchmark(engines: Vec<RawEngine>, request: String, progress: js_sy
 /// Runs the default shaders of every class of GPU on this one, and names the projection kernels that it has checked.
 #[wasm_bindgen(js_name = checkClasses)]
 pub async fn check_classes(engine: &RawEngine) -> Result<Vec<String>> {
-    let gpu = &engine.0.gpus.first().ok_or_else(|| error!(Device, "there is no GPU to check"))?.gpu;
-    let mut names = Vec::new();
-    for format in TUNED_FORMATS {
-        let kernels = classes::check_defaults(gpu, format, &[1, 3, 67]).await?;
-        names.extend(kernels.iter().map(|kernel| format!("{format}, {kernel}")));
-    }
-    for (class, sketch_bits) in Class::SAMPLING {
-        let same_device = open::adopt(gpu.device.clone(), gpu.queue.clone(), None).await?;
-        classes::check_tokens(&class.engine_on(same_device)?, sketch_bits).await?;
-    }
-    Ok(names)
+    bench::classes::check_all(&engine.0).await
 }
 
 #[wasm_bindgen]

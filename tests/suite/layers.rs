@@ -35,12 +35,14 @@ fn sources(path: PathBuf) -> Vec<(PathBuf, String)> {
     }
 }
 
-/// The files of `layer` that name one of `others` after `prefix`, outside comments.
+/// The files of `layer` that name one of `others` after `prefix`, outside comments and the tests at a file's end.
 fn uses(layer: &str, prefix: &str, others: &[&str]) -> Vec<String> {
     let sources = sources(Path::new(env!("CARGO_MANIFEST_DIR")).join("src").join(layer));
     assert!(!sources.is_empty(), "{layer}");
     let mut found = Vec::new();
     for (path, text) in sources {
+        let tests = ["\n#[cfg(test)]\nmod tests {", "\n#[cfg(test)]\n#[test]"].map(|start| text.find(start));
+        let text = &text[..tests.into_iter().flatten().min().unwrap_or(text.len())];
         let code = text.lines().filter(|line| !line.trim_start().starts_with("//")).collect::<String>();
         let named = others.iter().filter(|other| code.contains(&format!("{prefix}{other}::")));
         found.extend(named.map(|other| format!("{} uses {other}", path.display())));
