@@ -33,14 +33,24 @@ typedef enum BookendStatus {
   BOOKEND_STATUS_INTERNAL = 6,
 } BookendStatus;
 
+// An embedding, a head or both, to load.
+typedef struct BookendModel BookendModel;
+
 // How to load a model.
 typedef struct BookendOptions BookendOptions;
 
 // The settings and the state of one sequence.
 typedef struct BookendSampler BookendSampler;
 
+// Rows of weights in the caller's memory.
+typedef struct BookendTable BookendTable;
+
 // A model's two ends, ready to run.
 typedef struct BookendVocabulary BookendVocabulary;
+
+// Calls `work(task)` on up to `most` threads at once, and returns when all those calls have. Each call takes shares of
+// the work until none is left, so any number of them is right.
+typedef void (*BookendRunner)(void *context, size_t most, void (*work)(void *task), void *task);
 
 #ifdef __cplusplus
 extern "C" {
@@ -52,8 +62,95 @@ const char *bookend_last_error(void);
 // The library's version, such as "0.1.0".
 const char *bookend_version(void);
 
+// Makes a table of `rows` x `width` weights over `size` bytes of the caller's, at any alignment, with no copy. `format`
+// is a name such as "bf16" or "q6_k". On failure, `*table` is null.
+//
+// The bytes must stay as they are until the table, and every model and vocabulary made from it, has been freed. Then, or
+// at once if this call fails, `release` is called with `context`: once, and on any thread. It may be null.
+enum BookendStatus bookend_table_new(const void *bytes,
+                                     size_t size,
+                                     const char *format,
+                                     size_t rows,
+                                     size_t width,
+                                     void (*release)(void *context),
+                                     void *context,
+                                     struct BookendTable **table);
+
+// Gives an FP8 or MLX table its scales: a factor, and for MLX an offset, for each block of `block_rows` x
+// `block_width` weights. Those are tables of floats, and `offsets` may be null.
+enum BookendStatus bookend_table_set_scales(struct BookendTable *table,
+                                            const struct BookendTable *factors,
+                                            const struct BookendTable *offsets,
+                                            size_t block_rows,
+                                            size_t block_width);
+
+// Frees a table, or does nothing with null. What was made from it still works.
+void bookend_table_free(struct BookendTable *table);
+
+// Makes a model that has neither end yet. To tie its ends, give both the same table.
+struct BookendModel *bookend_model_new(void);
+
+// Frees a model, or does nothing with null. What was loaded from it still works.
+void bookend_model_free(struct BookendModel *model);
+
+// Sets the embedding. Its rows are multiplied by `scale`, so 1 leaves them as they are.
+enum BookendStatus bookend_model_set_embedding(struct BookendModel *model,
+                                               const struct BookendTable *table,
+                                               float scale);
+
+// Sets the head, whose logits are `soft_cap * tanh((scale * dot + bias) / soft_cap)`. `bias` is [rows], and is copied.
+// A scale of 1, a null bias and a soft-cap of 0 give the plain dot products.
+enum BookendStatus bookend_model_set_head(struct BookendModel *model,
+                                          const struct BookendTable *table,
+                                          float scale,
+                                          const float *bias,
+                                          float soft_cap);
+
+// Makes the default options.
+struct BookendOptions *bookend_options_new(void);
+
+// Frees options, or does nothing with null.
+void bookend_options_free(struct BookendOptions *options);
+
+// Sets an option by the name of the command's flag:
+//
+// - "device": auto, cpu, gpu, an index or part of a name
+// - "placement": auto, shared, device, host or sketch
+// - "compress": a format, such as q8_0
+// - "exact": true or false
+// - "threads", "batch", "token-count", "sketch-bits", and "gpu-budget" in bytes: a number
+enum BookendStatus bookend_options_set(struct BookendOptions *options, const char *name, const char *value);
+
+// Turns screening on, with a sketch that suits the settings that `usual` has now.
+enum BookendStatus bookend_options_screen(struct BookendOptions *options, const struct BookendSampler *usual);
+
+// Points `*value` at a fact of where the vocabulary runs now. The text lasts until the vocabulary is freed.
+//
+// - "device": the name of the device that runs the head, such as "cpu"
+// - "embedding", "head": that end's tier, such as "shared", or "device+host" if it is split; empty if it is missing
+// - "json": all of it, with the bytes and the reasons, as `placement` in `bookend inspect --json`
+enum BookendStatus bookend_placement(const struct BookendVocabulary *vocabulary, const char *name, const char **value);
+
+// Writes one count of the work that sampling has done since the load to `*value`.
+//
+// - "states": the hidden states
+// - "bytes_read": the bytes of the head and of its sketch
+// - "rows_rescored": the rows that screening scored exactly
+// - "fallbacks": with screening on, the states that took the full scan
+// - "violations": the fallbacks that came of a logit above its bound
+enum BookendStatus bookend_counter(const struct BookendVocabulary *vocabulary, const char *name, uint64_t *value);
+
 // Makes a sampler of temperature 1, with no filter or penalty.
 struct BookendSampler *bookend_sampler_new(uint64_t seed);
+
+// Makes a sampler that goes on just as this one would, to branch from or roll back to. Null gives null.
+struct BookendSampler *bookend_sampler_clone(const struct BookendSampler *sampler);
+
+// The step of the next draw, which chooses its noise, or 0 for null. Each draw adds one.
+uint64_t bookend_sampler_step(const struct BookendSampler *sampler);
+
+// Moves to a step, as to resume a sequence.
+enum BookendStatus bookend_sampler_set_step(struct BookendSampler *sampler, uint64_t step);
 
 // Frees a sampler, or does nothing with null.
 void bookend_sampler_free(struct BookendSampler *sampler);
@@ -90,6 +187,14 @@ enum BookendStatus bookend_sample(const struct BookendVocabulary *vocabulary,
                                   struct BookendSampler *sampler,
                                   uint32_t *token);
 
+// Draws a token for each of `count` states in `hidden`, which is [count][width], in one reading of the head. Each has its
+// own sampler, which moves on a step.
+enum BookendStatus bookend_sample_batch(const struct BookendVocabulary *vocabulary,
+                                        const float *hidden,
+                                        struct BookendSampler *const *samplers,
+                                        size_t count,
+                                        uint32_t *tokens);
+
 // Writes up to `count` of the likeliest tokens after `hidden`, which is [width], to `ids` and `log_probs`, best first,
 // and their number to `*found`. With a null sampler, the distribution is the model's own.
 enum BookendStatus bookend_candidates(const struct BookendVocabulary *vocabulary,
@@ -100,6 +205,15 @@ enum BookendStatus bookend_candidates(const struct BookendVocabulary *vocabulary
                                       float *log_probs,
                                       size_t *found);
 
+// Writes up to `count` of the largest logits after `hidden`, which is [width], to `logits` and their tokens to `ids`, best
+// first, and their number to `*found`. It is for apps that keep their own sampler. Up to 256 can be screened for.
+enum BookendStatus bookend_best(const struct BookendVocabulary *vocabulary,
+                                const float *hidden,
+                                size_t count,
+                                uint32_t *ids,
+                                float *logits,
+                                size_t *found);
+
 // Writes the log-probability of each of `count` tokens, after its state in `hidden`, which is [count][width].
 enum BookendStatus bookend_log_probs(const struct BookendVocabulary *vocabulary,
                                      const float *hidden,
@@ -107,27 +221,23 @@ enum BookendStatus bookend_log_probs(const struct BookendVocabulary *vocabulary,
                                      size_t count,
                                      float *log_probs);
 
-// Makes the default options.
-struct BookendOptions *bookend_options_new(void);
-
-// Frees options, or does nothing with null.
-void bookend_options_free(struct BookendOptions *options);
-
-// Sets an option by the name of the command's flag:
-//
-// - "device": auto, cpu, gpu, an index or part of a name
-// - "placement": auto, shared, device, host or sketch
-// - "compress": a format, such as q8_0
-// - "exact": true or false
-// - "threads", "token-count", "sketch-bits", and "gpu-budget" in bytes: a number
-enum BookendStatus bookend_options_set(struct BookendOptions *options, const char *name, const char *value);
-
-// Turns screening on, with a sketch that suits the settings that `usual` has now.
-enum BookendStatus bookend_options_screen(struct BookendOptions *options, const struct BookendSampler *usual);
+// Has the CPU's kernels run on up to `most` threads of the caller's, and start none. That suits an app whose own workers
+// spin between its tasks. `runner` may be called from any thread, and from several at once, until the vocabulary is
+// freed. The calling thread does any work that it leaves. Setting the option "threads" undoes this.
+enum BookendStatus bookend_options_lend_threads(struct BookendOptions *options,
+                                                size_t most,
+                                                BookendRunner runner,
+                                                void *context);
 
 // Opens a checkpoint, by path or by Hugging Face id, and loads it. `options` may be null. On failure, `*vocabulary`
 // is null.
 enum BookendStatus bookend_open(const char *model,
+                                const struct BookendOptions *options,
+                                struct BookendVocabulary **vocabulary);
+
+// Loads a model of the caller's own tables. The CPU, and a GPU on Metal, read them where they lie; other GPUs and the
+// option "compress" make a copy. `options` may be null. On failure, `*vocabulary` is null.
+enum BookendStatus bookend_load(const struct BookendModel *model,
                                 const struct BookendOptions *options,
                                 struct BookendVocabulary **vocabulary);
 

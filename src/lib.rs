@@ -76,7 +76,7 @@ pub use engine::backend::gpu::interop;
 #[cfg(not(target_family = "wasm"))]
 pub use engine::devices;
 pub use engine::{
-    Counters, Engine, Optimizer, Options, Precision, SparseGradient, TrainableTable, Vocabulary, devices_async,
+    Counters, Engine, Optimizer, Options, Precision, SparseGradient, States, TrainableTable, Vocabulary, devices_async,
 };
 pub use error::{Error, ErrorKind, Result};
 pub use format::Format;

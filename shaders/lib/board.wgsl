@@ -13,6 +13,8 @@ const SEEDED = 3u;
 // The best key, and the key of the token whose score was asked for.
 const BEST = 4u;
 const SCORED = 5u;
+// One more than the id of that token, if sample/aim.wgsl has named it.
+const AIM = 6u;
 // With a top-k of k, bucket b has the best key of the ids b, b + k and so on. So k tokens reach the least of them.
 const BUCKETS = 8u;
 const MOST_BUCKETS = 256u;

@@ -7,19 +7,12 @@
 #import lib/board
 #import lib/status
 #import sample/blocks
+#import sample/results
 
 const THREADS = 256u;
 const FOLD = 16u;
 // The blocks that a workgroup copies.
 const COPIED_BLOCKS = 32u;
-
-// The words of a result. Its entries are an id and a score each.
-const RESULT_COUNT = 0u;
-const RESULT_BEST = 1u;
-const RESULT_MASS = 2u;
-const RESULT_RESCORED = 3u;
-const RESULT_VIOLATED = 4u;
-const RESULT_ENTRIES = 5u;
 
 // A rank is a key, and then a word that is larger for a lower id. The larger rank comes first.
 const LAST_ID = 0x7FFFFFFFu;

@@ -42,6 +42,14 @@ fn bucket_count(state: u32) -> u32 {
     return select(0u, count, requests[state].depth > 0u && count <= MOST_BUCKETS);
 }
 
+// The token whose score is asked for, or NONE.
+fn scored_id(state: u32) -> u32 {
+    if requests[state].want == WANT_TOP {
+        return atomicLoad(&board[state * BOARD_WORDS + AIM]) - 1u;
+    }
+    return select(NONE, requests[state].count, requests[state].want == WANT_SCORE);
+}
+
 fn start_block(state: u32) {
     atomicStore(&best_key, NO_KEY);
     atomicStore(&best_row, NONE);
@@ -55,6 +63,7 @@ fn start_block(state: u32) {
 // Finds each row's key, the best of them, and what the board says.
 fn score_rows(state: u32, rows: u32, thread: u32) {
     var best = NO_KEY;
+    let scored = scored_id(state);
     for (var row = thread; row < rows; row += THREADS) {
         let id = block_id(row);
         let key = key_of(score_bits(state, id, block_logit(state, row)));
@@ -65,7 +74,7 @@ fn score_rows(state: u32, rows: u32, thread: u32) {
             noisy_keys[row] = noisy;
             atomicMax(&noisiest_key, noisy);
         }
-        if requests[state].want == WANT_SCORE && id == requests[state].count {
+        if id == scored {
             atomicStore(&board[state * BOARD_WORDS + SCORED], key);
         }
     }

@@ -3,7 +3,11 @@
 #![allow(clippy::missing_safety_doc, reason = "the header opens with the duties that all these functions share")]
 
 mod boundary;
+mod model;
+mod options;
+mod report;
 mod sampler;
+mod threads;
 mod vocabulary;
 
 #[cfg(test)]

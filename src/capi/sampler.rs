@@ -2,7 +2,8 @@
 
 use super::boundary::{BookendStatus, array, free, given, guarded, output};
 use super::vocabulary::BookendVocabulary;
-use crate::{Sampler, Sampling};
+use crate::error::{Result, ensure};
+use crate::{Candidate, Sampler, Sampling};
 
 /// The settings and the state of one sequence.
 pub struct BookendSampler(pub(super) Sampler);
@@ -11,6 +12,24 @@ pub struct BookendSampler(pub(super) Sampler);
 #[unsafe(no_mangle)]
 pub extern "C" fn bookend_sampler_new(seed: u64) -> Box<BookendSampler> {
     Box::new(BookendSampler(Sampler::new(Sampling::default().seed(seed)).unwrap_or_default()))
+}
+
+/// Makes a sampler that goes on just as this one would, to branch from or roll back to. Null gives null.
+#[unsafe(no_mangle)]
+pub extern "C" fn bookend_sampler_clone(sampler: Option<&BookendSampler>) -> Option<Box<BookendSampler>> {
+    sampler.map(|sampler| Box::new(BookendSampler(sampler.0.clone())))
+}
+
+/// The step of the next draw, which chooses its noise, or 0 for null. Each draw adds one.
+#[unsafe(no_mangle)]
+pub extern "C" fn bookend_sampler_step(sampler: Option<&BookendSampler>) -> u64 {
+    sampler.map_or(0, |sampler| sampler.0.step())
+}
+
+/// Moves to a step, as to resume a sequence.
+#[unsafe(no_mangle)]
+pub extern "C" fn bookend_sampler_set_step(sampler: Option<&mut BookendSampler>, step: u64) -> BookendStatus {
+    guarded(|| given("sampler", sampler).map(|sampler| sampler.0.set_step(step)))
 }
 
 /// Frees a sampler, or does nothing with null.
@@ -109,11 +128,43 @@ pub unsafe extern "C" fn bookend_sample(
     token: *mut u32,
 ) -> BookendStatus {
     guarded(|| {
-        let (vocab, sampler) = (&given("vocabulary", vocabulary)?.0, &mut given("sampler", sampler)?.0);
+        let (vocab, sampler) = (&given("vocabulary", vocabulary)?.vocab, &mut given("sampler", sampler)?.0);
         // SAFETY: the header's rules for arrays.
         let (hidden, token) =
             unsafe { (array("hidden", hidden, [1, vocab.model().width()])?, output("token", token, [1, 1])?) };
         vocab.sample(hidden, sampler).map(|drawn| token.write([drawn]))
+    })
+}
+
+/// Draws a token for each of `count` states in `hidden`, which is [count][width], in one reading of the head. Each has its
+/// own sampler, which moves on a step.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn bookend_sample_batch(
+    vocabulary: Option<&BookendVocabulary>,
+    hidden: *const f32,
+    samplers: *const *mut BookendSampler,
+    count: usize,
+    tokens: *mut u32,
+) -> BookendStatus {
+    guarded(|| {
+        let vocab = &given("vocabulary", vocabulary)?.vocab;
+        // SAFETY: the header's rules for arrays.
+        let (hidden, handles, tokens) = unsafe {
+            let hidden = array("hidden", hidden, [count, vocab.model().width()])?;
+            (hidden, array("samplers", samplers, [count, 1])?, output("tokens", tokens, [count, 1])?)
+        };
+        let mut seen = std::collections::HashSet::new();
+        let mut handles = Result::<Vec<_>>::from_iter(handles.iter().enumerate().map(|(state, &handle)| {
+            ensure!(!handle.is_null(), Input, "the sampler of state {state} is null");
+            ensure!(seen.insert(handle), Input, "the sampler of state {state} is also an earlier state's");
+            // SAFETY: the header's rules for handles, and this one has not come before.
+            Ok(unsafe { &mut *handle })
+        }))?;
+        let mut samplers = Vec::from_iter(handles.iter_mut().map(|handle| std::mem::take(&mut handle.0)));
+        let drawn =
+            std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| vocab.sample_batch(hidden, &mut samplers)));
+        handles.into_iter().zip(samplers).for_each(|(handle, sampler)| handle.0 = sampler);
+        drawn.unwrap_or_else(|panic| std::panic::resume_unwind(panic)).map(|drawn| tokens.write(drawn))
     })
 }
 
@@ -129,24 +180,67 @@ pub unsafe extern "C" fn bookend_candidates(
     log_probs: *mut f32,
     found: *mut usize,
 ) -> BookendStatus {
+    let plain = Sampler::default();
+    let sampler = sampler.map_or(&plain, |sampler| &sampler.0);
+    let list = List { count, ids, name: "log_probs", values: log_probs, found };
+    // SAFETY: the header's rules for arrays.
+    guarded(|| unsafe { list.fill(vocabulary, hidden, sampler, |candidate| candidate.log_prob) })
+}
+
+/// Writes up to `count` of the largest logits after `hidden`, which is [width], to `logits` and their tokens to `ids`, best
+/// first, and their number to `*found`. It is for apps that keep their own sampler. Up to 256 can be screened for.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn bookend_best(
+    vocabulary: Option<&BookendVocabulary>,
+    hidden: *const f32,
+    count: usize,
+    ids: *mut u32,
+    logits: *mut f32,
+    found: *mut usize,
+) -> BookendStatus {
     guarded(|| {
-        let (vocab, plain) = (&given("vocabulary", vocabulary)?.0, Sampler::default());
+        let sampler = Sampler::new(Sampling::default().top_k(count))?;
+        let list = List { count, ids, name: "logits", values: logits, found };
         // SAFETY: the header's rules for arrays.
-        let (hidden, ids, log_probs, found) = unsafe {
-            let hidden = array("hidden", hidden, [1, vocab.model().width()])?;
+        unsafe { list.fill(vocabulary, hidden, &sampler, |candidate| candidate.logit) }
+    })
+}
+
+/// The caller's room for candidates: an id and one value for each.
+struct List {
+    count: usize,
+    ids: *mut u32,
+    name: &'static str,
+    values: *mut f32,
+    found: *mut usize,
+}
+
+impl List {
+    /// # Safety
+    /// Its pointers and `hidden` keep the header's rules for arrays.
+    unsafe fn fill(
+        self,
+        vocabulary: Option<&BookendVocabulary>,
+        hidden: *const f32,
+        sampler: &Sampler,
+        value_of: fn(&Candidate) -> f32,
+    ) -> Result<()> {
+        let vocab = &given("vocabulary", vocabulary)?.vocab;
+        // SAFETY: the caller's duty.
+        let (hidden, ids, values, found) = unsafe {
             (
-                hidden,
-                output("ids", ids, [count, 1])?,
-                output("log_probs", log_probs, [count, 1])?,
-                output("found", found, [1, 1])?,
+                array("hidden", hidden, [1, vocab.model().width()])?,
+                output("ids", self.ids, [self.count, 1])?,
+                output(self.name, self.values, [self.count, 1])?,
+                output("found", self.found, [1, 1])?,
             )
         };
-        let candidates = vocab.candidates(hidden, sampler.map_or(&plain, |sampler| &sampler.0), count)?.concat();
+        let candidates = vocab.candidates(hidden, sampler, self.count)?.concat();
         ids.write(candidates.iter().map(|candidate| candidate.id));
-        log_probs.write(candidates.iter().map(|candidate| candidate.log_prob));
+        values.write(candidates.iter().map(value_of));
         found.write([candidates.len()]);
         Ok(())
-    })
+    }
 }
 
 /// Writes the log-probability of each of `count` tokens, after its state in `hidden`, which is [count][width].
@@ -159,7 +253,7 @@ pub unsafe extern "C" fn bookend_log_probs(
     log_probs: *mut f32,
 ) -> BookendStatus {
     guarded(|| {
-        let vocab = &given("vocabulary", vocabulary)?.0;
+        let vocab = &given("vocabulary", vocabulary)?.vocab;
         // SAFETY: the header's rules for arrays.
         let (hidden, tokens, out) = unsafe {
             let hidden = array("hidden", hidden, [count, vocab.model().width()])?;

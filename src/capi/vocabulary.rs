@@ -1,91 +1,27 @@
 //! Loading a model, the gather and the projection.
 
-use std::ffi::c_char;
+use std::ffi::{CString, c_char};
 use std::mem::MaybeUninit;
+use std::sync::Mutex;
 
 use super::boundary::{BookendStatus, array, free, given, guarded, output, text};
-use super::sampler::BookendSampler;
-use crate::error::error;
-use crate::{Device, Engine, Loader, Options, Precision, Tier, Vocabulary};
-
-/// How to load a model.
-#[derive(Clone, Default)]
-pub struct BookendOptions {
-    engine: Options,
-    loader: Loader,
-    tokens: Option<usize>,
-}
+use super::model::BookendModel;
+use super::options::BookendOptions;
+use crate::error::Result;
+use crate::{Engine, Model, Vocabulary};
 
 /// A model's two ends, ready to run.
-pub struct BookendVocabulary(pub(super) Vocabulary);
-
-/// Makes the default options.
-#[unsafe(no_mangle)]
-pub extern "C" fn bookend_options_new() -> Box<BookendOptions> {
-    Box::default()
+pub struct BookendVocabulary {
+    pub(super) vocab: Vocabulary,
+    /// Each distinct text that `bookend_placement` has given.
+    pub(super) texts: Mutex<Vec<CString>>,
 }
 
-/// Frees options, or does nothing with null.
-#[unsafe(no_mangle)]
-pub extern "C" fn bookend_options_free(options: Option<Box<BookendOptions>>) {
-    free(options);
-}
-
-/// Sets an option by the name of the command's flag:
-///
-/// - "device": auto, cpu, gpu, an index or part of a name
-/// - "placement": auto, shared, device, host or sketch
-/// - "compress": a format, such as q8_0
-/// - "exact": true or false
-/// - "threads", "token-count", "sketch-bits", and "gpu-budget" in bytes: a number
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn bookend_options_set(
-    options: Option<&mut BookendOptions>,
-    name: *const c_char,
-    value: *const c_char,
-) -> BookendStatus {
-    guarded(|| {
-        // SAFETY: the header's rules for text.
-        let (options, name, value) =
-            unsafe { (given("options", options)?, text("name", name)?, text("value", value)?) };
-        let wrong = |expected: &str| error!(Input, "the option {name:?} is {value:?}; expected {expected}");
-        let (engine, number) = (options.engine.clone(), || value.parse::<u64>().map_err(|_| wrong("a whole number")));
-        let count = || number().map(|number| usize::try_from(number).unwrap_or(usize::MAX));
-        match name {
-            "device" => options.engine = engine.device(value.parse().unwrap_or(Device::Auto)),
-            "placement" if value == "auto" => (options.engine.embedding, options.engine.head) = (None, None),
-            "placement" => {
-                let tier = [Tier::Shared, Tier::Device, Tier::Host, Tier::Sketch]
-                    .into_iter()
-                    .find(|tier| tier.to_string() == value);
-                options.engine = engine.placement(tier.ok_or_else(|| wrong("auto, shared, device, host or sketch"))?);
-            }
-            "compress" => options.loader = options.loader.clone().compress(value.parse()?),
-            "exact" => {
-                let exact = value.parse().map_err(|_| wrong("true or false"))?;
-                options.engine = engine.precision(if exact { Precision::Exact } else { Precision::Fast });
-            }
-            "threads" => options.engine = engine.threads(count()?),
-            "sketch-bits" => options.engine = engine.sketch_bits(value.parse().map_err(|_| wrong("2, 3 or 4"))?),
-            "token-count" => options.tokens = Some(count()?),
-            "gpu-budget" => options.engine = engine.gpu_budget(number()?),
-            _ => return Err(error!(Input, "there is no option {name:?}")),
-        }
-        Ok(())
-    })
-}
-
-/// Turns screening on, with a sketch that suits the settings that `usual` has now.
-#[unsafe(no_mangle)]
-pub extern "C" fn bookend_options_screen(
-    options: Option<&mut BookendOptions>,
-    usual: Option<&BookendSampler>,
-) -> BookendStatus {
-    guarded(|| {
-        let options = given("options", options)?;
-        options.engine = options.engine.clone().screen(given("usual", usual)?.0.sampling());
-        Ok(())
-    })
+fn load(mut model: Model, options: BookendOptions) -> Result<Box<BookendVocabulary>> {
+    if let Some(tokens) = options.tokens {
+        model = model.with_head(model.head()?.clone().with_tokens(tokens)?)?;
+    }
+    Ok(Box::new(BookendVocabulary { vocab: Engine::new(options.engine)?.load(&model)?, texts: Mutex::default() }))
 }
 
 /// Opens a checkpoint, by path or by Hugging Face id, and loads it. `options` may be null. On failure, `*vocabulary`
@@ -98,13 +34,28 @@ pub unsafe extern "C" fn bookend_open(
 ) -> BookendStatus {
     guarded(|| {
         let out = given("vocabulary", vocabulary)?.write(None);
-        let BookendOptions { engine, loader, tokens } = options.cloned().unwrap_or_default();
+        let options = options.cloned().unwrap_or_default();
         // SAFETY: the header's rules for text.
-        let mut model = loader.tokenizer(tokens.is_none()).open(unsafe { text("model", model) }?)?;
-        if let Some(tokens) = tokens {
-            model = model.with_head(model.head()?.clone().with_tokens(tokens)?)?;
-        }
-        *out = Some(Box::new(BookendVocabulary(Engine::new(engine)?.load(&model)?)));
+        let model =
+            options.loader.clone().tokenizer(options.tokens.is_none()).open(unsafe { text("model", model) }?)?;
+        *out = Some(load(model, options)?);
+        Ok(())
+    })
+}
+
+/// Loads a model of the caller's own tables. The CPU, and a GPU on Metal, read them where they lie; other GPUs and the
+/// option "compress" make a copy. `options` may be null. On failure, `*vocabulary` is null.
+#[unsafe(no_mangle)]
+pub extern "C" fn bookend_load(
+    model: Option<&BookendModel>,
+    options: Option<&BookendOptions>,
+    vocabulary: Option<&mut MaybeUninit<Option<Box<BookendVocabulary>>>>,
+) -> BookendStatus {
+    guarded(|| {
+        let out = given("vocabulary", vocabulary)?.write(None);
+        let (ends, options) = (given("model", model)?, options.cloned().unwrap_or_default());
+        let model = Model::from_tables(ends.embedding.clone(), ends.head.clone())?;
+        *out = Some(load(options.loader.compressed(model)?, options)?);
         Ok(())
     })
 }
@@ -118,19 +69,19 @@ pub extern "C" fn bookend_free(vocabulary: Option<Box<BookendVocabulary>>) {
 /// The width of a row and of a hidden state, or 0 for null.
 #[unsafe(no_mangle)]
 pub extern "C" fn bookend_width(vocabulary: Option<&BookendVocabulary>) -> usize {
-    vocabulary.map_or(0, |vocabulary| vocabulary.0.model().width())
+    vocabulary.map_or(0, |vocabulary| vocabulary.vocab.model().width())
 }
 
 /// The rows of the head, and so the logits of a state, or 0 for null.
 #[unsafe(no_mangle)]
 pub extern "C" fn bookend_rows(vocabulary: Option<&BookendVocabulary>) -> usize {
-    vocabulary.map_or(0, |vocabulary| vocabulary.0.model().rows())
+    vocabulary.map_or(0, |vocabulary| vocabulary.vocab.model().rows())
 }
 
 /// Fails, with the cause as the last error, if a GPU has failed and the CPU has taken over. Other calls still work.
 #[unsafe(no_mangle)]
 pub extern "C" fn bookend_fault(vocabulary: Option<&BookendVocabulary>) -> BookendStatus {
-    guarded(|| given("vocabulary", vocabulary)?.0.fault().cloned().map_or(Ok(()), Err))
+    guarded(|| given("vocabulary", vocabulary)?.vocab.fault().cloned().map_or(Ok(()), Err))
 }
 
 /// Writes the rows of `count` ids to `rows`, as [count][width].
@@ -142,7 +93,7 @@ pub unsafe extern "C" fn bookend_embed(
     rows: *mut f32,
 ) -> BookendStatus {
     guarded(|| {
-        let vocab = &given("vocabulary", vocabulary)?.0;
+        let vocab = &given("vocabulary", vocabulary)?.vocab;
         // SAFETY: the header's rules for arrays.
         let (ids, rows) =
             unsafe { (array("ids", ids, [count, 1])?, output("rows", rows, [count, vocab.model().width()])?) };
@@ -160,7 +111,7 @@ pub unsafe extern "C" fn bookend_project(
     logits: *mut f32,
 ) -> BookendStatus {
     guarded(|| {
-        let vocab = &given("vocabulary", vocabulary)?.0;
+        let vocab = &given("vocabulary", vocabulary)?.vocab;
         let (width, rows) = (vocab.model().width(), vocab.model().rows());
         // SAFETY: the header's rules for arrays.
         let (hidden, logits) =

@@ -19,6 +19,20 @@ pub(crate) enum Threads {
     Own(ThreadPool),
     /// As many as the app's pool has.
     App(Arc<ThreadPool>),
+    /// Up to this many that are not Rayon's.
+    Lent(usize, Lender),
+}
+
+/// Calls a function on up to some number of an app's threads, and waits for them.
+pub(crate) type Runner = dyn Fn(usize, &(dyn Fn() + Sync)) + Send + Sync + std::panic::RefUnwindSafe;
+
+#[derive(Clone)]
+pub(crate) struct Lender(pub Arc<Runner>);
+
+impl std::fmt::Debug for Lender {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Lender")
+    }
 }
 
 /// How to cut up a range of items.
@@ -30,11 +44,19 @@ pub(crate) struct Grain {
     pub most: usize,
 }
 
+fn checked(count: usize) -> Result<usize> {
+    ensure!((1..=MAX_THREADS).contains(&count), Input, "{count} threads were asked for; use 1 to {MAX_THREADS}");
+    Ok(count)
+}
+
 impl Threads {
+    pub fn lent(count: usize, lender: Lender) -> Result<Self> {
+        Ok(Threads::Lent(checked(count)?, lender))
+    }
+
     pub fn new(count: Option<usize>) -> Result<Self> {
         let Some(count) = count else { return Ok(Threads::Ambient) };
-        ensure!((1..=MAX_THREADS).contains(&count), Input, "{count} threads were asked for; use 1 to {MAX_THREADS}");
-        if count == 1 {
+        if checked(count)? == 1 {
             return Ok(Threads::Caller);
         }
         let pool = ThreadPoolBuilder::new().num_threads(count - 1).thread_name(|i| format!("bookend-{i}")).build();
@@ -47,6 +69,7 @@ impl Threads {
             Threads::Ambient => rayon::current_num_threads(),
             Threads::Own(pool) => pool.current_num_threads() + 1,
             Threads::App(pool) => pool.current_num_threads(),
+            Threads::Lent(count, _) => *count,
         }
     }
 
@@ -88,6 +111,11 @@ impl Threads {
             Threads::Ambient => rayon::in_place_scope(fan_out),
             Threads::Own(pool) => pool.in_place_scope(fan_out),
             Threads::App(pool) => pool.in_place_scope(fan_out),
+            Threads::Lent(_, Lender(run)) => {
+                run(threads, drain);
+                // It may have left some, or all.
+                drain();
+            }
         }
     }
 }

@@ -10,6 +10,7 @@ mod parts;
 mod sampling;
 pub(crate) mod screen;
 mod search;
+mod states;
 mod together;
 mod train;
 mod vocabulary;
@@ -22,11 +23,12 @@ pub use counters::Counters;
 use loading::Loaded;
 pub use options::{Options, Precision};
 use parts::{EmbeddingPart, HeadPart, Parts};
+pub use states::States;
 use together::Waiters;
 pub use train::{Optimizer, SparseGradient, TrainableTable};
 pub use vocabulary::Vocabulary;
 
-use crate::cpu::{Cpu, Threads};
+use crate::cpu::Cpu;
 use crate::device::{Device, DeviceInfo, DeviceKind};
 use crate::error::{ErrorKind, Result, ensure};
 use crate::model::Model;
@@ -146,10 +148,8 @@ impl Engine {
     /// It looks for no adapter.
     pub(crate) fn on_cpu(options: Options) -> Result<Self> {
         options.check()?;
-        let threads =
-            options.pool.clone().map_or_else(|| Threads::new(options.threads), |pool| Ok(Threads::App(pool)))?;
         Ok(Engine {
-            cpu: Arc::new(Cpu::new(Isa::best(), threads)),
+            cpu: Arc::new(Cpu::new(Isa::best(), options.start_threads()?)),
             waiters: Arc::default(),
             gpus: Vec::new(),
             options,

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::cpu::threads::{Lender, Runner, Threads};
 use crate::device::Device;
 use crate::error::{Result, ensure};
 use crate::placement::{Tier, Wishes};
@@ -35,6 +36,8 @@ pub struct Options {
     pub(crate) device: Device,
     pub(crate) threads: Option<usize>,
     pub(crate) pool: Option<Arc<rayon::ThreadPool>>,
+    /// If `threads` are the app's.
+    lender: Option<Lender>,
     pub(crate) precision: Precision,
     pub(crate) max_binding: Option<u64>,
     pub(crate) gpu_budget: Option<u64>,
@@ -64,7 +67,21 @@ impl Options {
     /// Runs CPU kernels on this many threads, from 1 to 1024, the caller's included. By default they run on Rayon's
     /// global pool, or on the pool that the caller is in. The count never changes a result.
     pub fn threads(self, threads: usize) -> Self {
-        Options { threads: Some(threads), pool: None, ..self }
+        Options { threads: Some(threads), pool: None, lender: None, ..self }
+    }
+
+    /// For the C ABI, whose callers have no Rayon pool to give.
+    #[cfg_attr(not(any(feature = "capi", test)), allow(dead_code))]
+    pub(crate) fn lent_threads(self, threads: usize, runner: Arc<Runner>) -> Self {
+        Options { lender: Some(Lender(runner)), ..self.threads(threads) }
+    }
+
+    pub(super) fn start_threads(&self) -> Result<Threads> {
+        match (self.pool.clone(), self.threads.zip(self.lender.clone())) {
+            (Some(pool), _) => Ok(Threads::App(pool)),
+            (None, Some((count, lender))) => Threads::lent(count, lender),
+            (None, None) => Threads::new(self.threads),
+        }
     }
 
     /// Runs CPU kernels on the app's own pool. The calling thread works too, in place of one of the pool's.

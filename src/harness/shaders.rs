@@ -8,7 +8,9 @@ use rayon::prelude::*;
 
 use crate::gpu::memory::{Decoder, ScaleEntry, ScaleLayout};
 use crate::gpu::ops::kernel::Kernel;
-use crate::gpu::ops::{candidates, defaults, gather, learn, measure, project, sample, screen, selection, stage, train};
+use crate::gpu::ops::{
+    candidates, defaults, gather, learn, measure, project, sample, scores, screen, selection, stage, train,
+};
 use crate::gpu::runtime::matrices::Matrices;
 use crate::gpu::runtime::{self, Abilities, Layout, Profile, Program, Vendor};
 use crate::lookup::Grid;
@@ -21,6 +23,7 @@ pub const BATCHES: [usize; 7] = [1, 2, 4, 8, 16, 32, 64];
 pub fn fixed_variants() -> Vec<Program> {
     let mut programs = vec![runtime::seal_program(), selection::pick_program(), selection::count_program()];
     programs.extend([sample::list_program(), sample::summarise_program()]);
+    programs.extend(scores::programs());
     programs.extend([train::transpose_program(), train::sum_program()]);
     programs.extend([false, true].map(train::update_program));
     programs.extend(runtime::trials().into_iter().chain(measure::programs()));
@@ -97,7 +100,7 @@ fn variants_on(profile: Profile, decoder: Decoder) -> Vec<Program> {
     programs
 }
 
-const LAYOUTS: [Layout; 13] = [
+const LAYOUTS: [Layout; 14] = [
     runtime::Sealing::LAYOUT,
     gather::Gathering::LAYOUT,
     stage::Staging::LAYOUT,
@@ -107,6 +110,7 @@ const LAYOUTS: [Layout; 13] = [
     selection::Counting::LAYOUT,
     sample::Listing::LAYOUT,
     sample::Summarising::LAYOUT,
+    scores::Scoring::LAYOUT,
     screen::Screening::LAYOUT,
     train::Transposing::LAYOUT,
     train::Summing::LAYOUT,

@@ -1,4 +1,4 @@
-//! The types that rows can be written as.
+//! The types that rows can be written as, and hidden states given in.
 
 use crate::format::Format;
 

@@ -20,6 +20,7 @@ const LEAST_TEMPERATURE: f32 = 1e-30;
 /// use bookend::{Sampler, Sampling};
 ///
 /// let sampler = Sampler::new(Sampling::default().temperature(0.8).top_k(40).top_p(0.95).seed(7))?;
+/// assert_eq!(sampler.sampling().get_top_k(), 40);
 /// assert!(Sampler::new(Sampling::default().top_p(1.5)).is_err());
 /// # Ok::<(), bookend::Error>(())
 /// ```
@@ -180,6 +181,56 @@ impl Sampling {
     /// Chooses the noise. At exact precision, one seed gives the same tokens on every device, near-ties aside.
     pub fn seed(self, seed: u64) -> Self {
         Sampling { seed, ..self }
+    }
+
+    /// The temperature. Zero is greedy.
+    pub fn get_temperature(&self) -> f32 {
+        self.filters.temperature
+    }
+
+    /// The top-k. Zero is off.
+    pub fn get_top_k(&self) -> usize {
+        self.filters.top_k
+    }
+
+    /// The top-p. One is off.
+    pub fn get_top_p(&self) -> f32 {
+        self.filters.top_p
+    }
+
+    /// The min-p. Zero is off.
+    pub fn get_min_p(&self) -> f32 {
+        self.filters.min_p
+    }
+
+    /// Each token that has a bias, and that bias, in order of id.
+    pub fn get_biases(&self) -> impl Iterator<Item = (u32, f32)> {
+        self.bias.iter().map(|(&id, &bias)| (id, bias))
+    }
+
+    /// The repetition penalty. One is off.
+    pub fn get_repetition_penalty(&self) -> f32 {
+        self.penalties.repetition
+    }
+
+    /// The frequency penalty. Zero is off.
+    pub fn get_frequency_penalty(&self) -> f32 {
+        self.penalties.frequency
+    }
+
+    /// The presence penalty. Zero is off.
+    pub fn get_presence_penalty(&self) -> f32 {
+        self.penalties.presence
+    }
+
+    /// How many of the latest tokens the penalties count, or `None` for all.
+    pub fn get_penalty_window(&self) -> Option<usize> {
+        self.window
+    }
+
+    /// The seed.
+    pub fn get_seed(&self) -> u64 {
+        self.seed
     }
 
     pub(super) fn check(&self) -> Result<()> {

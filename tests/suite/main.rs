@@ -28,5 +28,7 @@ mod released;
 mod row_cache;
 mod sampling;
 mod scaled;
+#[cfg(feature = "gpu")]
+mod scoring;
 mod support;
 mod training;

@@ -52,6 +52,20 @@ fn the_kept_tokens_are_those_of_transformers() {
     }
 }
 
+#[test]
+fn each_setting_can_be_read_back() {
+    let filters = Sampling::default().temperature(0.5).top_k(3).top_p(0.75).min_p(0.25);
+    let all = filters.repetition_penalty(1.5).frequency_penalty(2.0).presence_penalty(3.0).penalty_window(9);
+    let all = all.seed(7).bias(8, -1.0).bias(2, 4.0);
+    assert_eq!((all.get_temperature(), all.get_top_k(), all.get_top_p(), all.get_min_p()), (0.5, 3, 0.75, 0.25));
+    assert_eq!(
+        [all.get_repetition_penalty(), all.get_frequency_penalty(), all.get_presence_penalty()],
+        [1.5, 2.0, 3.0]
+    );
+    assert_eq!((all.get_penalty_window(), all.get_seed()), (Some(9), 7));
+    assert_eq!(Vec::from_iter(all.get_biases()), [(2, 4.0), (8, -1.0)]);
+}
+
 /// They come from the noise's definition in docs/sampling.md, worked out in Python.
 #[test]
 fn a_seed_keeps_its_tokens_from_release_to_release() {

@@ -9,6 +9,7 @@ pub(crate) mod learn;
 pub(crate) mod measure;
 pub(crate) mod project;
 pub(crate) mod sample;
+pub(crate) mod scores;
 pub(crate) mod screen;
 pub(crate) mod selection;
 pub(crate) mod stage;

@@ -83,12 +83,15 @@ impl GpuHead {
         let asked = Asked { ids: allowed.ids.clone(), requests, blocks, board_words: states * BOARD_WORDS, answers };
         let selecting = asked.record(recording);
         let staged = Stage { hidden, states: 0..states, decoder, kernel, clears_board: true }.record(recording);
+        let scores = if let Answers::Scores(scores) = answers { Some(scores) } else { None };
+        scores.inspect(|scores| scores.record_aim(recording, &selecting));
         let scan = Scan { head: self, staged, states, taken, selecting: &selecting };
         match kernel.ranking() {
             Some(kernel) => scan.rank_while_streaming(recording, kernel),
             None => scan.rank_afterwards(recording),
         }
         selecting.record_pick(recording);
+        scores.inspect(|scores| scores.record_reports(recording, &selecting));
     }
 }
 

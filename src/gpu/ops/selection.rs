@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use super::board;
 use super::project::SLAB_TOKENS;
-use crate::gpu::runtime::{Binding, Place, Program, Recording, Scratch, THREADS, parameters};
+use super::scores::Scores;
+use crate::gpu::runtime::{Binding, Place, Program, Recording, Scratch, THREADS, Window, parameters};
 use crate::sample::{Allowed, Entry, Found, Normaliser, Request, Want, keep_best};
 
 /// The most tokens that a workgroup ranks. As in `shaders/sample/blocks.wgsl`.
@@ -12,9 +13,10 @@ pub(crate) const BLOCK_ROWS: usize = 128;
 pub(super) const ENTRY_WORDS: usize = 4;
 /// As in `shaders/sample/pick.wgsl`.
 const COPIED_BLOCKS: usize = 32;
+/// As in `shaders/sample/results.wgsl`.
 const RESULT_HEADER: usize = 5;
 /// For more of the best tokens than this, all come back, which many workgroups can copy.
-const MOST_PICKED: usize = 1024;
+pub(crate) const MOST_PICKED: usize = 1024;
 const NONE: u32 = u32::MAX;
 
 parameters! {
@@ -72,14 +74,18 @@ pub(crate) enum Answers {
     Results,
     /// The drawn ids, from value `first` on. The ids of earlier steps lie before them, `step_stride` apart.
     Ids { ids: Place, first: usize, step_stride: usize },
+    /// Candidates and log-probabilities, by way of whole results in scratch memory.
+    Scores(Scores),
 }
 
 impl Answers {
     /// Those from some state on.
     pub fn skip_states(&self, states: usize) -> Answers {
         let mut answers = self.clone();
-        if let Answers::Ids { first, .. } = &mut answers {
-            *first += states;
+        match &mut answers {
+            Answers::Results => {}
+            Answers::Ids { first, .. } => *first += states,
+            Answers::Scores(scores) => scores.skip_states(states),
         }
         answers
     }
@@ -189,11 +195,12 @@ pub(super) struct Asked<'a> {
 /// Requests that are in a recording, between the ranking of their blocks and the pick.
 pub(super) struct Selecting {
     selection: (u32, Binding),
-    requests: (u32, Binding),
+    pub requests: (u32, Binding),
     arrays: (u32, Binding),
     pub board: (u32, Binding),
     blocks: (u32, Binding),
-    results: Binding,
+    pub results: Binding,
+    pub result_stride: usize,
     workgroups: [usize; 2],
 }
 
@@ -210,6 +217,10 @@ impl Asked<'_> {
             Answers::Results => {
                 let stride = result_stride(self.requests, self.blocks);
                 (recording.output(states * stride).window(0, (states * stride) as u64), stride)
+            }
+            Answers::Scores(_) => {
+                let stride = result_stride(self.requests, self.blocks);
+                (Window { binding: recording.scratch(Scratch::Results, 4 * states * stride), first: 0 }, stride)
             }
             Answers::Ids { ids, first, .. } => (ids.window(*first as u64, states as u64), 0),
         };
@@ -237,6 +248,7 @@ impl Asked<'_> {
                 recording.scratch(Scratch::Blocks, 4 * ENTRY_WORDS * states * self.blocks * (1 + block_entries)),
             ),
             results: results.binding,
+            result_stride,
             workgroups: [copiers, states],
         }
     }
@@ -301,16 +313,20 @@ impl Asked<'_> {
 }
 
 impl Selecting {
+    pub fn states(&self) -> usize {
+        self.workgroups[1]
+    }
+
     /// The bindings of `shaders/sample/ranking.wgsl`.
     pub fn ranking_bindings(&self) -> [(u32, Binding); 5] {
         [&self.selection, &self.requests, &self.arrays, &self.board, &self.blocks].map(Clone::clone)
     }
 
     /// From the blocks to the answers.
-    pub fn record_pick(self, recording: &mut Recording) {
-        let selection = self.selection.1.clone();
-        let bindings = [(3, self.results), self.selection, self.requests, self.board, self.blocks, recording.status()];
+    pub fn record_pick(&self, recording: &mut Recording) {
+        let mut bindings = vec![(3, self.results.clone()), recording.status()];
+        bindings.extend([&self.selection, &self.requests, &self.board, &self.blocks].map(Clone::clone));
         recording.dispatch(pick_program(), bindings, self.workgroups);
-        recording.offer_seal(&selection, std::mem::offset_of!(Selection, seal));
+        recording.offer_seal(&self.selection.1, std::mem::offset_of!(Selection, seal));
     }
 }

@@ -28,7 +28,7 @@ pub(crate) use parameters::Layout;
 pub(crate) use parameters::parameters;
 pub(crate) use profile::{Abilities, BINDING_ALIGNMENT, MAX_WORKGROUPS, Profile, THREADS, Vendor};
 pub(crate) use program::Program;
-pub(crate) use recording::{Binding, Place, Recording, Scratch};
+pub(crate) use recording::{Binding, Place, Recording, Scratch, Window};
 pub(crate) use timer::Timer;
 #[cfg(test)]
 pub(crate) use trial::trials;

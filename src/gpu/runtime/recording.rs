@@ -31,10 +31,12 @@ pub(crate) enum Scratch {
     RowList,
     Probe,
     Bounds,
+    Results,
 }
 
 impl Scratch {
-    pub(super) const LABELS: [&str; 7] = ["staged states", "values", "blocks", "board", "row list", "probe", "bounds"];
+    pub(super) const LABELS: [&str; 8] =
+        ["staged states", "values", "blocks", "board", "row list", "probe", "bounds", "results"];
 }
 
 /// Where an array of 4-byte values starts.

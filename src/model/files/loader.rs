@@ -128,7 +128,7 @@ impl Loader {
         self.with_checkpoint(model.as_ref(), |checkpoint| shape(checkpoint, &self.chosen))
     }
 
-    fn compressed(&self, mut model: Model) -> Result<Model> {
+    pub(crate) fn compressed(&self, mut model: Model) -> Result<Model> {
         let tables = [model.embedding().ok().map(Embedding::table), model.head().ok().map(Head::table)];
         let jobs =
             [0, 1].map(|end| tables[end].zip(self.compress[end]).filter(|(table, format)| table.format() != *format));

@@ -26,6 +26,7 @@
 //! ```
 
 mod record;
+mod scoring;
 pub(super) mod screened;
 mod slice;
 
@@ -33,6 +34,7 @@ use std::sync::atomic::Ordering;
 
 use record::link;
 pub use record::{record_embed, record_embed_ids, record_lookup, record_project, record_sample, row_cache_stats};
+pub use scoring::{Scoring, record_scores};
 pub use slice::Slice;
 pub use wgpu;
 
@@ -110,9 +112,9 @@ pub struct Workspace {
 }
 
 impl Workspace {
-    /// The bit of the status word that a gather sets for an id past the table's rows.
+    /// The bit of the status word that a gather or a log-probability sets for an id past the table's rows.
     pub const ID_OUT_OF_RANGE: u32 = 1;
-    /// The bit that a draw sets when a logit is NaN or plus infinity, or no token can be had.
+    /// The bit that a draw or a scoring sets when a logit is NaN or plus infinity, or no token can be had.
     pub const NO_TOKEN: u32 = 2;
     /// The bits that hold the [seal](Workspace::seal). They stay zero unless the workspace is [sealed](Workspace::sealed).
     pub const SEAL_BITS: u32 = runtime::SEAL_BITS;

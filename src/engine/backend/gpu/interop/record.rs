@@ -45,7 +45,7 @@ fn embedding(vocab: &Vocabulary) -> Result<&Gather> {
     on_gpu.map(|on_gpu| &on_gpu.rows).ok_or_else(|| error!(Device, "the embedding is not on the GPU"))
 }
 
-fn head(vocab: &Vocabulary) -> Result<(&HeadOnGpu, &GpuHead)> {
+pub(super) fn head(vocab: &Vocabulary) -> Result<(&HeadOnGpu, &GpuHead)> {
     vocab.model().head()?;
     const REMEDY: &str = "use the calls on host memory, or choose Options::head_placement";
     check_whole("head", &vocab.placement().head, REMEDY)?;
@@ -242,7 +242,7 @@ pub fn record_sample(
 }
 
 /// Gives the states that one scan can take, if the GPU can answer these requests at all.
-fn check_requests(head: &GpuHead, ids: std::ops::Range<usize>, requests: &[Request<'_>]) -> Result<usize> {
+pub(super) fn check_requests(head: &GpuHead, ids: std::ops::Range<usize>, requests: &[Request<'_>]) -> Result<usize> {
     let unseen = requests.iter().map(|request| request.unseen).max().unwrap_or(0);
     let most_unseen =
         (head.profile.window_values() / requests.len().max(1)).saturating_sub(1).min(MAX_WORKGROUPS * THREADS);

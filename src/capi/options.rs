@@ -1,0 +1,86 @@
+//! How to load a model.
+
+use std::ffi::c_char;
+
+use super::boundary::{BookendStatus, free, given, guarded, text};
+use super::sampler::BookendSampler;
+use crate::error::error;
+use crate::{Device, Loader, Options, Precision, Tier};
+
+/// How to load a model.
+#[derive(Clone, Default)]
+pub struct BookendOptions {
+    pub(super) engine: Options,
+    pub(super) loader: Loader,
+    pub(super) tokens: Option<usize>,
+}
+
+/// Makes the default options.
+#[unsafe(no_mangle)]
+pub extern "C" fn bookend_options_new() -> Box<BookendOptions> {
+    Box::default()
+}
+
+/// Frees options, or does nothing with null.
+#[unsafe(no_mangle)]
+pub extern "C" fn bookend_options_free(options: Option<Box<BookendOptions>>) {
+    free(options);
+}
+
+/// Sets an option by the name of the command's flag:
+///
+/// - "device": auto, cpu, gpu, an index or part of a name
+/// - "placement": auto, shared, device, host or sketch
+/// - "compress": a format, such as q8_0
+/// - "exact": true or false
+/// - "threads", "batch", "token-count", "sketch-bits", and "gpu-budget" in bytes: a number
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn bookend_options_set(
+    options: Option<&mut BookendOptions>,
+    name: *const c_char,
+    value: *const c_char,
+) -> BookendStatus {
+    guarded(|| {
+        // SAFETY: the header's rules for text.
+        let (options, name, value) =
+            unsafe { (given("options", options)?, text("name", name)?, text("value", value)?) };
+        let wrong = |expected: &str| error!(Input, "the option {name:?} is {value:?}; expected {expected}");
+        let (engine, number) = (options.engine.clone(), || value.parse::<u64>().map_err(|_| wrong("a whole number")));
+        let count = || number().map(|number| usize::try_from(number).unwrap_or(usize::MAX));
+        match name {
+            "device" => options.engine = engine.device(value.parse().unwrap_or(Device::Auto)),
+            "placement" if value == "auto" => (options.engine.embedding, options.engine.head) = (None, None),
+            "placement" => {
+                let tier = [Tier::Shared, Tier::Device, Tier::Host, Tier::Sketch]
+                    .into_iter()
+                    .find(|tier| tier.to_string() == value);
+                options.engine = engine.placement(tier.ok_or_else(|| wrong("auto, shared, device, host or sketch"))?);
+            }
+            "compress" => options.loader = options.loader.clone().compress(value.parse()?),
+            "exact" => {
+                let exact = value.parse().map_err(|_| wrong("true or false"))?;
+                options.engine = engine.precision(if exact { Precision::Exact } else { Precision::Fast });
+            }
+            "threads" => options.engine = engine.threads(count()?),
+            "sketch-bits" => options.engine = engine.sketch_bits(value.parse().map_err(|_| wrong("2, 3 or 4"))?),
+            "batch" => options.engine = engine.expected_batch(count()?),
+            "token-count" => options.tokens = Some(count()?),
+            "gpu-budget" => options.engine = engine.gpu_budget(number()?),
+            _ => return Err(error!(Input, "there is no option {name:?}")),
+        }
+        Ok(())
+    })
+}
+
+/// Turns screening on, with a sketch that suits the settings that `usual` has now.
+#[unsafe(no_mangle)]
+pub extern "C" fn bookend_options_screen(
+    options: Option<&mut BookendOptions>,
+    usual: Option<&BookendSampler>,
+) -> BookendStatus {
+    guarded(|| {
+        let options = given("options", options)?;
+        options.engine = options.engine.clone().screen(given("usual", usual)?.0.sampling());
+        Ok(())
+    })
+}
