@@ -2,24 +2,8 @@
 // `examples/c/run` builds it.
 
 #include <math.h>
-#include <stdio.h>
-#include <stdlib.h>
 
-#include "bookend.h"
-
-static void check(BookendStatus status) {
-    if (status != BOOKEND_STATUS_OK) {
-        fprintf(stderr, "error %d: %s\n", (int)status, bookend_last_error());
-        exit(1);
-    }
-}
-
-static void expect(bool holds, const char *claim) {
-    if (!holds) {
-        fprintf(stderr, "expected that %s\n", claim);
-        exit(1);
-    }
-}
+#include "check.h"
 
 int main(int argc, char **argv) {
     if (argc != 3) {
