@@ -1,0 +1,61 @@
+// bookend as a ggml backend, for apps that link it. Apps that load it through GGML_BACKEND_PATH need no header.
+
+#ifndef GGML_BOOKEND_H
+#define GGML_BOOKEND_H
+
+#include "bookend.h"
+#include "ggml-backend.h"
+#include "llama.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// Give this to ggml_backend_register before a model is loaded.
+GGML_BACKEND_API ggml_backend_reg_t ggml_backend_bookend_reg(void);
+
+// The two halves of bookend_llama_next, for an app that decodes in some other way. Between them, this thread decodes
+// one batch that has one output. `logits` are the `count` that llama.cpp then has for it; null ends the draw with no
+// token.
+GGML_BACKEND_API void ggml_bookend_begin_draw(void);
+GGML_BACKEND_API BookendStatus ggml_bookend_end_draw(const float *logits, size_t count, BookendSampler *sampler,
+                                                     uint32_t *token);
+
+// What bookend_llama_next can return, beside the codes of llama_decode.
+enum {
+    BOOKEND_LLAMA_NOT_ONE_OUTPUT = -100,
+    // bookend_last_error says why. The batch has been decoded.
+    BOOKEND_LLAMA_NO_TOKEN = -101,
+};
+
+// Decodes a batch that has one output, as llama_decode does, and draws the token after it. It returns 0 if all went
+// well.
+//
+// Where the backend has the head, and knows all that the graph does with its product, it screens: the token is that of
+// the exact logits, and llama.cpp's logits are left as NaN. Elsewhere, as with a LoRA on the head, it draws from those.
+static inline int32_t bookend_llama_next(struct llama_context *context, struct llama_batch batch,
+                                         BookendSampler *sampler, llama_token *token) {
+    int32_t outputs = batch.logits ? 0 : 1;
+    for (int32_t at = 0; batch.logits && at < batch.n_tokens; at++) {
+        outputs += batch.logits[at] != 0;
+    }
+    if (outputs != 1) {
+        return BOOKEND_LLAMA_NOT_ONE_OUTPUT;
+    }
+    ggml_bookend_begin_draw();
+    const int32_t code = llama_decode(context, batch);
+    const float *logits = code == 0 ? llama_get_logits_ith(context, -1) : NULL;
+    const size_t count = (size_t)llama_vocab_n_tokens(llama_model_get_vocab(llama_get_model(context)));
+    uint32_t drawn;
+    if (ggml_bookend_end_draw(logits, count, sampler, &drawn) != BOOKEND_STATUS_OK) {
+        return code == 0 ? BOOKEND_LLAMA_NO_TOKEN : code;
+    }
+    *token = (llama_token)drawn;
+    return 0;
+}
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,108 @@
+#include "backend.h"
+
+#include <algorithm>
+#include <cmath>
+#include <vector>
+
+#include "buffer.h"
+#include "draw.h"
+#include "ggml-backend-impl.h"
+#include "ggml-impl.h"
+#include "head.h"
+#include "workers.h"
+
+// The largest top-k that bookend screens for.
+constexpr int64_t MOST_SCREENED = 256;
+
+static Workers &workers_of(ggml_backend_t backend) {
+    return *static_cast<Workers *>(backend->context);
+}
+
+static const float *states_of(const ggml_tensor *product) {
+    return static_cast<const float *>(product->src[1]->data);
+}
+
+// Says whether bookend did it. It refuses a state with a NaN, for one, where the app expects ggml's NaN logits.
+static bool project(ggml_tensor *product) {
+    forget_kept_state();
+    const std::shared_ptr<Head> head = head_of(product->src[0]);
+    const BookendVocabulary *vocabulary = head->scanned({});
+    float *logits = static_cast<float *>(product->data);
+    return vocabulary && worked(bookend_project(vocabulary, states_of(product), product->ne[1], logits));
+}
+
+// Writes the `count` best logits, and minus infinity for the rest. Says whether screening could find them.
+static bool write_best(const Output &output, int64_t count) {
+    if (count < 1 || count > MOST_SCREENED) {
+        return false;
+    }
+    const Sampler usual(bookend_sampler_new(0));
+    bookend_sampler_set_filters(usual.get(), 1, count, 1, 0);
+    const std::shared_ptr<Head> head = head_of(output.logits.product->src[0]);
+    const BookendVocabulary *vocabulary = head->screened(output.logits.finishing, usual.get());
+    std::vector<uint32_t> ids(count);
+    std::vector<float> best(count);
+    size_t found = 0;
+    if (!vocabulary ||
+        !worked(bookend_best(vocabulary, states_of(output.logits.product), count, ids.data(), best.data(), &found))) {
+        return false;
+    }
+    float *logits = static_cast<float *>(output.node->data);
+    std::fill_n(logits, output.node->ne[0], -INFINITY);
+    for (size_t place = 0; place < found; place++) {
+        logits[ids[place]] = best[place];
+    }
+    return true;
+}
+
+// Deals with the first nodes of a graph without their full product, where nothing can tell. Gives how many those are.
+static int take_shortcut(ggml_cgraph *graph, Workers &workers) {
+    const std::optional<Output> output = single_output(graph);
+    if (!output) {
+        return 0;
+    }
+    const bool feeds_graph = ggml_node_get_use_count(graph, output->index) > 0;
+    if (!feeds_graph && keep_for_draw(*output, workers)) {
+        std::fill_n(static_cast<float *>(output->node->data), output->node->ne[0], NAN);
+        return output->index + 1;
+    }
+    return feeds_graph && write_best(*output, best_in_use(graph, *output)) ? output->index + 1 : 0;
+}
+
+// ggml computes whatever is not the product: the steps after it are ours only so that they can be seen.
+static ggml_status compute(ggml_backend_t backend, ggml_cgraph *graph) {
+    Workers &workers = workers_of(backend);
+    const Workers::Lease lease(workers);
+    for (int index = take_shortcut(graph, workers); index < graph->n_nodes; index++) {
+        ggml_tensor *node = graph->nodes[index];
+        const bool is_needed =
+            (node->flags & GGML_TENSOR_FLAG_COMPUTE) && !ggml_is_empty(node) && !ggml_op_is_empty(node->op);
+        if (!is_needed || (is_product(node) && project(node))) {
+            continue;
+        }
+        if (const ggml_status status = workers.compute(node); status != GGML_STATUS_SUCCESS) {
+            return status;
+        }
+    }
+    return GGML_STATUS_SUCCESS;
+}
+
+ggml_backend_t new_backend(ggml_backend_dev_t device) {
+    static ggml_guid guid = {0x5b, 0x0c, 0x9e, 0x71, 0x3a, 0xd4, 0x4f, 0x26,
+                             0x8e, 0x17, 0xc2, 0x69, 0xb0, 0x0c, 0xe4, 0xd1};
+    auto *backend = new ggml_backend{};
+    backend->guid = &guid;
+    backend->device = device;
+    backend->context = new Workers;
+    backend->iface.get_name = [](ggml_backend_t) { return "Bookend"; };
+    backend->iface.graph_compute = compute;
+    backend->iface.free = [](ggml_backend_t freed) {
+        delete &workers_of(freed);
+        delete freed;
+    };
+    return backend;
+}
+
+void set_threads(ggml_backend_t backend, int threads) {
+    workers_of(backend).set_count(threads);
+}

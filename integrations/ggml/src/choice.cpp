@@ -1,0 +1,126 @@
+#include "choice.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <mutex>
+#include <set>
+#include <string>
+#include <thread>
+
+#include "ggml-cpp.h"
+#include "ggml-impl.h"
+#include "workers.h"
+
+// Below this, a product takes less time than the change of backend.
+constexpr int64_t LEAST_WEIGHTS = 1 << 20;
+// bookend's own limit.
+constexpr unsigned MOST_THREADS = 1024;
+
+constexpr ggml_type TUNED_TYPES[] = {GGML_TYPE_F16,  GGML_TYPE_BF16, GGML_TYPE_Q8_0, GGML_TYPE_Q6_K,
+                                     GGML_TYPE_Q5_K, GGML_TYPE_Q4_K, GGML_TYPE_Q4_0};
+constexpr ggml_type OTHER_TYPES[] = {GGML_TYPE_F32,  GGML_TYPE_Q4_1,   GGML_TYPE_Q5_0,   GGML_TYPE_Q5_1, GGML_TYPE_Q2_K,
+                                     GGML_TYPE_Q3_K, GGML_TYPE_IQ4_NL, GGML_TYPE_IQ4_XS, GGML_TYPE_IQ3_S};
+
+static std::string variable(const char *name, const char *otherwise = "") {
+    const char *value = std::getenv(name);
+    return value && *value ? value : otherwise;
+}
+
+// Looking for a GPU loads its driver, which takes tens of megabytes, so that must be asked for.
+static std::string device() {
+    return variable("BOOKEND_DEVICE", "cpu");
+}
+
+// With a GPU or exact sums asked for, ggml's speed on the CPU is no reason to decline.
+static bool competes_with_cpu() {
+    return device() == "cpu" && variable("BOOKEND_EXACT") != "true";
+}
+
+bool is_table(const ggml_tensor *tensor) {
+    const std::string_view name = tensor->name;
+    const bool is_trained = tensor->flags & GGML_TENSOR_FLAG_PARAM;
+    return (name == "output.weight" || name == "token_embd.weight") && ggml_is_matrix(tensor) &&
+           ggml_is_contiguous(tensor) && !is_trained;
+}
+
+const char *why_slower(const ggml_tensor *table) {
+    const bool is_tuned = std::ranges::count(TUNED_TYPES, table->type) > 0;
+    if (!is_tuned && std::ranges::count(OTHER_TYPES, table->type) == 0) {
+        return "bookend does not read that format";
+    }
+    if (!is_tuned && competes_with_cpu()) {
+        return "bookend has no faster kernel for that format";
+    }
+    return ggml_nelements(table) < LEAST_WEIGHTS && competes_with_cpu() ? "it is too small to gain from" : nullptr;
+}
+
+// Whether ggml's CPU backend has a layout of its own for this table on this processor. It asks as llama.cpp does.
+static bool ggml_repacks(const ggml_tensor *table) {
+    ggml_backend_dev_t cpu = ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU);
+    void *lister =
+        ggml_backend_reg_get_proc_address(ggml_backend_dev_backend_reg(cpu), "ggml_backend_dev_get_extra_bufts");
+    ggml_backend_buffer_type_t *types =
+        lister ? reinterpret_cast<ggml_backend_dev_get_extra_bufts_t>(lister)(cpu) : nullptr;
+    const ggml_context_ptr context(ggml_init({3 * ggml_tensor_overhead(), nullptr, true}));
+    ggml_tensor *twin = ggml_dup_tensor(context.get(), table);
+    const ggml_tensor *product =
+        ggml_mul_mat(context.get(), twin, ggml_new_tensor_1d(context.get(), GGML_TYPE_F32, table->ne[0]));
+    for (; types && *types; types++) {
+        const ggml_backend_buffer_ptr buffer(ggml_backend_buft_alloc_buffer(*types, 0));
+        twin->buffer = buffer.get();
+        if (ggml_backend_dev_supports_op(cpu, product)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+// llama.cpp asks about a table again for each trial load.
+static void log_once(const std::string &line) {
+    static std::mutex mutex;
+    static std::set<std::string> logged;
+    if (const std::lock_guard lock(mutex); logged.insert(line).second) {
+        GGML_LOG_INFO("%s\n", line.c_str());
+    }
+}
+
+// The embedding is wanted too, though ggml gathers from it: with --no-mmap, a tied table in two types of buffer would
+// be loaded twice.
+bool wants_table_of(const ggml_tensor *node) {
+    const ggml_tensor *table = node->src[0];
+    if (!is_table(table)) {
+        return false;
+    }
+    const char *reason = why_slower(table);
+    if (!reason && competes_with_cpu() && ggml_repacks(table)) {
+        reason = "ggml repacks that format for this processor";
+    }
+    if (reason && node->op == GGML_OP_MUL_MAT) {
+        log_once(std::string("bookend: left ") + table->name + " in " + ggml_type_name(table->type) +
+                 " to ggml: " + reason);
+    }
+    return !reason;
+}
+
+bool may_screen() {
+    return variable("BOOKEND_SCREEN") != "false";
+}
+
+Options chosen_options(bool screens) {
+    Options options(bookend_options_new());
+    const size_t threads = std::clamp(std::thread::hardware_concurrency(), 1u, MOST_THREADS);
+    bool are_sound = worked(bookend_options_lend_threads(options.get(), threads, Workers::run, nullptr));
+    const std::pair<const char *, std::string> settings[] = {
+        {"device", device()},
+        {"placement", variable("BOOKEND_PLACEMENT")},
+        {"gpu-budget", variable("BOOKEND_GPU_BUDGET")},
+        {"batch", variable("BOOKEND_BATCH")},
+        {"exact", variable("BOOKEND_EXACT")},
+        {"threads", variable("BOOKEND_THREADS")},
+        {"sketch-bits", screens ? variable("BOOKEND_SKETCH_BITS") : ""},
+    };
+    for (const auto &[name, value] : settings) {
+        are_sound = are_sound && (value.empty() || worked(bookend_options_set(options.get(), name, value.c_str())));
+    }
+    return are_sound ? std::move(options) : nullptr;
+}

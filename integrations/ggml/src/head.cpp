@@ -1,0 +1,106 @@
+#include "head.h"
+
+#include <string_view>
+#include <vector>
+
+#if __has_include(<sys/mman.h>)
+#include <sys/mman.h>
+#include <unistd.h>
+#endif
+
+#include "choice.h"
+#include "ggml-impl.h"
+
+// A sketch learns from its first states, so its bytes are judged only after these many.
+constexpr uint64_t SETTLED_STATES = 64;
+// Rescoring is exact, and costs more for a byte than the full scan does.
+constexpr double MOST_SHARE_READ = 0.6;
+// Settings that need every score take the full scan from the start.
+constexpr uint64_t MOST_FIRST_FALLBACKS = 4;
+
+Vocabulary load_head(const void *bytes, ggml_type type, size_t rows, size_t width, const Finishing &finishing,
+                     const BookendOptions *options) {
+    BookendTable *made;
+    const size_t size = rows * ggml_row_size(type, width);
+    if (!worked(bookend_table_new(bytes, size, ggml_type_name(type), rows, width, nullptr, nullptr, &made))) {
+        return nullptr;
+    }
+    const Table table(made);
+    std::vector<float> bias(finishing.bias ? rows : 0);
+    for (size_t row = 0; row < bias.size(); row++) {
+        bias[row] = finishing.bias_scale * finishing.bias[row];
+    }
+    const Model model(bookend_model_new());
+    BookendVocabulary *loaded = nullptr;
+    const float *any_bias = bias.empty() ? nullptr : bias.data();
+    if (worked(bookend_model_set_head(model.get(), table.get(), finishing.scale, any_bias, finishing.cap))) {
+        bookend_load(model.get(), options, &loaded);
+    }
+    return Vocabulary(loaded);
+}
+
+// Where a GPU has a copy, the app's pages can leave memory. They read the same afterwards, mapped or not.
+static void page_out([[maybe_unused]] const ggml_tensor &table) {
+#ifdef MADV_PAGEOUT
+    const uintptr_t page = sysconf(_SC_PAGESIZE), address = reinterpret_cast<uintptr_t>(table.data);
+    const uintptr_t start = address / page * page;
+    madvise(reinterpret_cast<void *>(start), address - start + ggml_nbytes(&table), MADV_PAGEOUT);
+#endif
+}
+
+Vocabulary Head::load(const Finishing &finishing, const BookendSampler *screened_for) const {
+    const Options options = chosen_options(screened_for);
+    Vocabulary vocabulary;
+    if (options && (!screened_for || worked(bookend_options_screen(options.get(), screened_for)))) {
+        vocabulary = load_head(table.data, table.type, table.ne[1], table.ne[0], finishing, options.get());
+    }
+    const char *device, *tier;
+    if (!vocabulary || !worked(bookend_placement(vocabulary.get(), "device", &device)) ||
+        !worked(bookend_placement(vocabulary.get(), "head", &tier))) {
+        GGML_LOG_WARN("bookend: could not %s %s: %s\n", screened_for ? "screen" : "take", table.name,
+                      bookend_last_error());
+        return nullptr;
+    }
+    GGML_LOG_INFO("bookend: took %s, %zu x %zu in %s, on %s (%s%s)\n", table.name, size_t(table.ne[1]),
+                  size_t(table.ne[0]), ggml_type_name(table.type), device, tier, screened_for ? ", screened" : "");
+    if (tier == std::string_view("shared") || tier == std::string_view("device")) {
+        page_out(table);
+    }
+    return vocabulary;
+}
+
+const BookendVocabulary *Head::scanned(const Finishing &finishing) {
+    const std::lock_guard lock(mutex);
+    const auto [entry, is_new] = scanning.try_emplace(finishing);
+    if (is_new) {
+        entry->second = load(finishing, nullptr);
+    }
+    return entry->second.get();
+}
+
+bool Head::screening_pays(const BookendVocabulary *vocabulary) const {
+    uint64_t states = 0, fallbacks = 0, bytes = 0;
+    bookend_counter(vocabulary, "states", &states);
+    bookend_counter(vocabulary, "fallbacks", &fallbacks);
+    bookend_counter(vocabulary, "bytes_read", &bytes);
+    const bool never_screens = states >= MOST_FIRST_FALLBACKS && fallbacks == states;
+    return !never_screens && (states < SETTLED_STATES || bytes <= MOST_SHARE_READ * states * ggml_nbytes(&table));
+}
+
+const BookendVocabulary *Head::screened(const Finishing &finishing, const BookendSampler *usual) {
+    const std::lock_guard lock(mutex);
+    if (has_stopped_screening || !may_screen()) {
+        return nullptr;
+    }
+    const auto [entry, is_new] = screening.try_emplace(finishing);
+    if (is_new) {
+        entry->second = load(finishing, usual);
+    }
+    // The vocabulary stays, as another context may be using it.
+    if (entry->second && !screening_pays(entry->second.get())) {
+        GGML_LOG_INFO("bookend: stopped screening %s, which does not pay with these states and settings\n", table.name);
+        has_stopped_screening = true;
+        return nullptr;
+    }
+    return entry->second.get();
+}
