@@ -104,7 +104,7 @@ static void scale_an_fp8_table(void) {
     check(bookend_table_new(factors, sizeof factors, "f32", 2, 1, NULL, NULL, &scales));
     check(bookend_table_set_scales(table, scales, NULL, 1, 32));
     BookendVocabulary *vocabulary = load(table, "cpu", 1, NULL, 0);
-    float row[32];
+    float row[32] = {0};
     check(bookend_embed(vocabulary, &(uint32_t){1}, 1, row));
     expect(row[31] == 3, "a row has its factor");
     bookend_free(vocabulary);
