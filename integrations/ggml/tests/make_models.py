@@ -59,7 +59,7 @@ def noise(*size: int) -> Floats:
 
 def random_layer(family: str, shape: Shape) -> dict[str, Floats]:
     queries, keys, ones = shape.heads * shape.head_width, shape.kv_heads * shape.head_width, np.ones(shape.width, "f")
-    layer = {
+    layer: dict[str, Floats] = {
         "attn_norm.weight": ones,
         "attn_q.weight": noise(queries, shape.width),
         "attn_k.weight": noise(keys, shape.width),
@@ -120,7 +120,7 @@ def write_smollm2(path: Path, folder: Path) -> None:
     )
     gguf.SpecialVocab(folder, load_merges=True).add_to_gguf(writer)
     names, tensors = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, shape.layers), {}
-    for name, tensor in deserialize((folder / "model.safetensors").read_bytes()):
+    for name, tensor in deserialize((folder / "model.safetensors").read_bytes()):  # type: ignore[no-untyped-call]
         halves = np.frombuffer(tensor["data"], np.uint8).reshape(*tensor["shape"][:-1], -1)
         values = gguf.dequantize(halves, gguf.GGMLQuantizationType.BF16)
         if "q_proj" in name or "k_proj" in name:
