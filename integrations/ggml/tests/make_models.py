@@ -69,7 +69,7 @@ def random_layer(family: str, shape: Shape) -> dict[str, Floats]:
         "ffn_down.weight": noise(shape.width, shape.hidden),
     }
     if family == "phi2":
-        return layer | {name.replace("weight", "bias"): noise(len(values)) / 9 for name, values in layer.items()}
+        return layer | {name.replace("weight", "bias"): noise(len(values)) for name, values in layer.items()}
     layer |= {"ffn_norm.weight": ones, "ffn_gate.weight": noise(shape.hidden, shape.width)}
     if family.startswith("gemma"):
         layer |= {"post_attention_norm.weight": ones, "post_ffw_norm.weight": ones}
