@@ -37,7 +37,7 @@ pub struct Options {
     pub(crate) threads: Option<usize>,
     pub(crate) pool: Option<Arc<rayon::ThreadPool>>,
     /// If `threads` are the app's.
-    lender: Option<Lender>,
+    pub(crate) lender: Option<Lender>,
     pub(crate) precision: Precision,
     pub(crate) max_binding: Option<u64>,
     pub(crate) gpu_budget: Option<u64>,

@@ -17,15 +17,16 @@ GGML_BACKEND_API ggml_backend_reg_t ggml_backend_bookend_reg(void);
 // The two halves of bookend_llama_next, for an app that decodes in some other way. Between them, this thread decodes
 // one batch that has one output. `logits` are the `count` that llama.cpp then has for it; null ends the draw with no
 // token.
-GGML_BACKEND_API void ggml_bookend_begin_draw(void);
-GGML_BACKEND_API BookendStatus ggml_bookend_end_draw(const float *logits, size_t count, BookendSampler *sampler,
-                                                     uint32_t *token);
+GGML_BACKEND_API void ggml_bookend_begin_draw(BookendSampler *sampler);
+GGML_BACKEND_API BookendStatus ggml_bookend_end_draw(const float *logits, size_t count, uint32_t *token);
 
 // What bookend_llama_next can return, beside the codes of llama_decode.
 enum {
     BOOKEND_LLAMA_NOT_ONE_OUTPUT = -100,
     // bookend_last_error says why. The batch has been decoded.
     BOOKEND_LLAMA_NO_TOKEN = -101,
+    // The sequence has a sampler in llama.cpp's graph, which has filtered the logits. The batch has been decoded.
+    BOOKEND_LLAMA_SAMPLED_IN_GRAPH = -102,
 };
 
 // Decodes a batch that has one output, as llama_decode does, and draws the token after it. It returns 0 if all went
@@ -42,12 +43,15 @@ static inline int32_t bookend_llama_next(struct llama_context *context, struct l
     if (outputs != 1) {
         return BOOKEND_LLAMA_NOT_ONE_OUTPUT;
     }
-    ggml_bookend_begin_draw();
-    const int32_t code = llama_decode(context, batch);
+    ggml_bookend_begin_draw(sampler);
+    int32_t code = llama_decode(context, batch);
+    if (code == 0 && llama_get_sampled_logits_ith(context, -1)) {
+        code = BOOKEND_LLAMA_SAMPLED_IN_GRAPH;
+    }
     const float *logits = code == 0 ? llama_get_logits_ith(context, -1) : NULL;
     const size_t count = (size_t)llama_vocab_n_tokens(llama_model_get_vocab(llama_get_model(context)));
     uint32_t drawn;
-    if (ggml_bookend_end_draw(logits, count, sampler, &drawn) != BOOKEND_STATUS_OK) {
+    if (ggml_bookend_end_draw(logits, count, &drawn) != BOOKEND_STATUS_OK) {
         return code == 0 ? BOOKEND_LLAMA_NO_TOKEN : code;
     }
     *token = (llama_token)drawn;

@@ -110,9 +110,11 @@ Options chosen_options(bool screens) {
     Options options(bookend_options_new());
     const size_t threads = std::clamp(std::thread::hardware_concurrency(), 1u, MOST_THREADS);
     bool are_sound = worked(bookend_options_lend_threads(options.get(), threads, Workers::run, nullptr));
+    const std::string placement = variable("BOOKEND_PLACEMENT");
     const std::pair<const char *, std::string> settings[] = {
         {"device", device()},
-        {"placement", variable("BOOKEND_PLACEMENT")},
+        // The tier of a sketch has its rows on the host.
+        {"placement", placement == "sketch" && !screens ? "host" : placement},
         {"gpu-budget", variable("BOOKEND_GPU_BUDGET")},
         {"batch", variable("BOOKEND_BATCH")},
         {"exact", variable("BOOKEND_EXACT")},

@@ -10,14 +10,15 @@
 namespace {
 
 struct Kept {
+    // It owns the vocabulary.
     std::shared_ptr<Head> head;
-    Finishing finishing;
+    const BookendVocabulary *vocabulary;
     std::vector<float> state;
     Workers *workers;
 };
 
 // llama_decode computes its graphs on the thread that calls it.
-thread_local bool is_drawing = false;
+thread_local BookendSampler *drawing_sampler = nullptr;
 thread_local std::optional<Kept> kept;
 
 // Logits are a head one weight wide, whose state is a one.
@@ -33,17 +34,18 @@ BookendStatus draw_from_logits(const float *logits, size_t count, BookendSampler
 } // namespace
 
 bool keep_for_draw(const Output &output, Workers &workers) {
-    if (!is_drawing) {
+    if (!drawing_sampler) {
         return false;
     }
     const ggml_tensor *state = output.logits.product->src[1];
     const float *values = static_cast<const float *>(state->data);
     std::shared_ptr<Head> head = head_of(output.logits.product->src[0]);
-    // The logits can be skipped only if there is sure to be something to draw from.
-    if (!head->scanned(output.logits.finishing)) {
+    const BookendVocabulary *screened = head->screened(output.logits.finishing, drawing_sampler);
+    const BookendVocabulary *vocabulary = screened ? screened : head->scanned(output.logits.finishing);
+    if (!vocabulary) {
         return false;
     }
-    kept = Kept{std::move(head), output.logits.finishing, {values, values + state->ne[0]}, &workers};
+    kept = Kept{std::move(head), vocabulary, {values, values + state->ne[0]}, &workers};
     return true;
 }
 
@@ -51,19 +53,17 @@ void forget_kept_state() {
     kept.reset();
 }
 
-void ggml_bookend_begin_draw() {
-    is_drawing = true;
+void ggml_bookend_begin_draw(BookendSampler *sampler) {
+    drawing_sampler = sampler;
     kept.reset();
 }
 
-BookendStatus ggml_bookend_end_draw(const float *logits, size_t count, BookendSampler *sampler, uint32_t *token) {
-    is_drawing = false;
+BookendStatus ggml_bookend_end_draw(const float *logits, size_t count, uint32_t *token) {
+    BookendSampler *sampler = std::exchange(drawing_sampler, nullptr);
     const std::optional<Kept> draw = std::exchange(kept, std::nullopt);
-    if (!draw || !logits || !sampler) {
+    if (!draw || !logits) {
         return draw_from_logits(logits, count, sampler, token);
     }
     const Workers::Lease lease(*draw->workers);
-    const BookendVocabulary *screened = draw->head->screened(draw->finishing, sampler);
-    return bookend_sample(screened ? screened : draw->head->scanned(draw->finishing), draw->state.data(), sampler,
-                          token);
+    return bookend_sample(draw->vocabulary, draw->state.data(), sampler, token);
 }

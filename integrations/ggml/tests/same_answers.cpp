@@ -291,6 +291,21 @@ static void a_draw_needs_one_output() {
     expect(code == BOOKEND_LLAMA_NOT_ONE_OUTPUT && token == -1, "two are refused");
 }
 
+static void a_draw_refuses_logits_that_a_sampler_in_the_graph_has_filtered() {
+    const llama_sampler_ptr chain(llama_sampler_chain_init(llama_sampler_chain_default_params()));
+    llama_sampler_chain_add(chain.get(), llama_sampler_init_top_k(8));
+    llama_sampler_seq_config in_graph{0, chain.get()};
+    llama_context_params settings = running();
+    settings.samplers = &in_graph;
+    settings.n_samplers = 1;
+    const Session session = open("llama", settings);
+    const Sampler sampler = new_sampler(0, 0, 1, 0);
+    llama_token token = 5;
+    const int32_t code =
+        bookend_llama_next(session.context.get(), llama_batch_get_one(&token, 1), sampler.get(), &token);
+    expect(code == BOOKEND_LLAMA_SAMPLED_IN_GRAPH && bookend_sampler_step(sampler.get()) == 0, "it is refused");
+}
+
 int main(int argc, char **argv) {
     if (argc != 3) {
         std::fputs("usage: same_answers MODELS BACKEND\n", stderr);
@@ -315,6 +330,7 @@ int main(int argc, char **argv) {
         TEST(a_lora_on_the_head_counts_in_logits_and_in_draws_from_when_it_is_set),
         TEST(a_top_k_in_the_graph_is_screened_only_where_the_app_sees_no_other_logits),
         TEST(a_draw_needs_one_output),
+        TEST(a_draw_refuses_logits_that_a_sampler_in_the_graph_has_filtered),
     };
     for (const auto &[name, test] : tests) {
         std::printf("%s\n", name);

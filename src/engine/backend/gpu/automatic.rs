@@ -33,8 +33,12 @@ pub(crate) async fn load(engine: &Engine, model: &Model) -> Result<Loading> {
         let (engine, model) = (engine.clone(), model.clone());
         move || load_in_background(&engine, &model)
     };
-    // Another thread could not use the pool that the caller is in.
-    let needs_callers_pool = matches!(engine.cpu.threads, Threads::Ambient) && rayon::current_thread_index().is_some();
+    // Another thread could not use the pool that the caller is in, and may not be able to use lent threads.
+    let needs_callers_pool = match engine.cpu.threads {
+        Threads::Ambient => rayon::current_thread_index().is_some(),
+        Threads::Lent(..) => true,
+        _ => false,
+    };
     let Some(later) = (!needs_callers_pool).then(|| Background::start(work)).flatten() else {
         return Ok(Loading { first: carry_out(engine, model, race(engine, model)).await?, later: None, for_recording });
     };

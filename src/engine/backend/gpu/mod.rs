@@ -79,7 +79,8 @@ impl OpenGpu {
     fn with(gpu: Gpu, winners: Vec<Winner>, options: &Options) -> Self {
         OpenGpu {
             #[cfg(not(target_family = "wasm"))]
-            races: crate::gpu::stored::races::path(&gpu.info).filter(|_| !options.untuned),
+            // How many lent threads take part is not known, so their times say nothing of a later load.
+            races: crate::gpu::stored::races::path(&gpu.info).filter(|_| !options.untuned && options.lender.is_none()),
             gpu: Arc::new(gpu),
             winners,
         }
