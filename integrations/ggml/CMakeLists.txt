@@ -5,7 +5,6 @@ project(ggml-bookend CXX)
 set(LLAMA_CPP "" CACHE PATH "The sources of the llama.cpp that will load the backend")
 set(LLAMA_LIBRARIES "" CACHE PATH "The folder of its shared libraries, to build the example, the tests and the benchmark")
 option(BOOKEND_INSTALLED "Link an installed bookend, and do not run cargo" OFF)
-option(BOOKEND_GPU "Build bookend with its shaders" ON)
 
 if(NOT EXISTS "${LLAMA_CPP}/ggml/src/ggml-backend-impl.h")
     message(FATAL_ERROR "LLAMA_CPP is \"${LLAMA_CPP}\", which has no ggml/src/ggml-backend-impl.h. "

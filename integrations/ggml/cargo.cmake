@@ -3,18 +3,15 @@
 get_filename_component(root "${CMAKE_CURRENT_LIST_DIR}/../.." ABSOLUTE)
 set(BOOKEND_TARGET_DIR "${CMAKE_BINARY_DIR}/cargo" CACHE PATH "Where cargo builds")
 set(BOOKEND_PROFILE release CACHE STRING "cargo's profile: release, or dev, which builds sooner")
+set(BOOKEND_FEATURES capi,gpu CACHE STRING "bookend's features; capi alone leaves the shaders out")
 find_program(CARGO cargo REQUIRED)
 find_package(Threads REQUIRED)
 
-set(features capi)
-if(BOOKEND_GPU)
-    set(features capi,gpu)
-endif()
 string(REPLACE dev debug folder ${BOOKEND_PROFILE})
 set(archive "${BOOKEND_TARGET_DIR}/${folder}/libbookend.a")
 add_custom_target(bookend-cargo
     COMMAND "${CARGO}" rustc --locked --profile ${BOOKEND_PROFILE} --lib --crate-type staticlib
-        --no-default-features --features ${features} --manifest-path "${root}/Cargo.toml"
+        --no-default-features --features ${BOOKEND_FEATURES} --manifest-path "${root}/Cargo.toml"
         --target-dir "${BOOKEND_TARGET_DIR}"
     BYPRODUCTS "${archive}" USES_TERMINAL)
 

@@ -8,6 +8,8 @@ use rayon::{Scope, ThreadPool, ThreadPoolBuilder};
 use crate::error::{Result, ensure, error};
 
 const MAX_THREADS: usize = 1024;
+/// The npm package has one thread. Saying so keeps Rayon out of its wasm.
+const IS_ALONE: bool = cfg!(all(feature = "web", target_family = "wasm"));
 
 /// The threads that a call may use. The caller's is always one of them: it starts at once, so a helper's wake-up
 /// costs nothing but the helper's share, and nothing of ours spins.
@@ -56,7 +58,7 @@ impl Threads {
 
     pub fn new(count: Option<usize>) -> Result<Self> {
         let Some(count) = count else { return Ok(Threads::Ambient) };
-        if checked(count)? == 1 {
+        if checked(count)? == 1 || IS_ALONE {
             return Ok(Threads::Caller);
         }
         let pool = ThreadPoolBuilder::new().num_threads(count - 1).thread_name(|i| format!("bookend-{i}")).build();
@@ -65,6 +67,7 @@ impl Threads {
 
     pub fn count(&self) -> usize {
         match self {
+            _ if IS_ALONE => 1,
             Threads::Caller => 1,
             Threads::Ambient => rayon::current_num_threads(),
             Threads::Own(pool) => pool.current_num_threads() + 1,
@@ -107,6 +110,7 @@ impl Threads {
             drain();
         };
         match self {
+            _ if IS_ALONE => drain(),
             Threads::Caller => drain(),
             Threads::Ambient => rayon::in_place_scope(fan_out),
             Threads::Own(pool) => pool.in_place_scope(fan_out),

@@ -120,7 +120,11 @@ impl Job<'_> {
             }
             None
         };
-        let failure = (0..WORKERS).into_par_iter().filter_map(work).min_by_key(|(index, _)| *index);
+        // The npm package has one thread, and this keeps Rayon out of its wasm.
+        let failure = match cfg!(all(feature = "web", target_family = "wasm")) {
+            true => work(0),
+            false => (0..WORKERS).into_par_iter().filter_map(work).min_by_key(|(index, _)| *index),
+        };
         self.source.release(0..rows);
         failure.map_or(Ok(f32::from_bits(self.peak.load(Ordering::Relaxed))), |(_, error)| Err(error))
     }
