@@ -158,6 +158,8 @@ fn the_apps_own_pool_does_the_work() {
     impl AsRef<[u8]> for Watched {
         fn as_ref(&self) -> &[u8] {
             self.1.fetch_or(std::thread::current().name() == Some("app"), Ordering::SeqCst);
+            // On a busy machine, the caller could otherwise finish every call before a helper gets a core.
+            std::thread::sleep(std::time::Duration::from_millis(1));
             &self.0
         }
     }
@@ -166,7 +168,7 @@ fn the_apps_own_pool_does_the_work() {
     let pool = rayon::ThreadPoolBuilder::new().num_threads(3).thread_name(|_| "app".into()).build().unwrap();
     let engine = Engine::new(Options::default().device(Device::Cpu).thread_pool(Arc::new(pool))).unwrap();
     let vocab = engine.load(&tied(table)).unwrap();
-    for _ in (0..10_000).take_while(|_| !seen.load(Ordering::SeqCst)) {
+    for _ in (0..1000).take_while(|_| !seen.load(Ordering::SeqCst)) {
         vocab.sample(&[1.0; 256], &mut Sampler::default()).unwrap();
     }
     assert!(seen.load(Ordering::SeqCst));
