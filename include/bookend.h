@@ -118,11 +118,14 @@ void bookend_options_free(struct BookendOptions *options);
 // - "placement": auto, shared, device, host or sketch
 // - "compress": a format, such as q8_0
 // - "exact": true or false
+// - "screen": auto, which screens wherever that is faster and leaves "exact" as it is, or false
 // - "threads", "batch", "token-count", "sketch-bits", and "gpu-budget" in bytes: a number
 enum BookendStatus bookend_options_set(struct BookendOptions *options, const char *name, const char *value);
 
-// Turns screening on, with a sketch that suits the settings that `usual` has now.
-enum BookendStatus bookend_options_screen(struct BookendOptions *options, const struct BookendSampler *usual);
+// Turns screening on, with a sketch that suits the settings that `usual` has now. Tokens are then exact. With the option
+// "screen" at auto, this only sizes the sketch.
+enum BookendStatus bookend_options_screen(struct BookendOptions *options,
+                                          const struct BookendSampler *usual);
 
 // Points `*value` at a fact of where the vocabulary runs now. The text lasts until the vocabulary is freed.
 //
@@ -206,13 +209,26 @@ enum BookendStatus bookend_candidates(const struct BookendVocabulary *vocabulary
                                       size_t *found);
 
 // Writes up to `count` of the largest logits after `hidden`, which is [width], to `logits` and their tokens to `ids`, best
-// first, and their number to `*found`. It is for apps that keep their own sampler. Up to 256 can be screened for.
+// first, and their number to `*found`. It is for apps that keep their own sampler, and can be screened.
 enum BookendStatus bookend_best(const struct BookendVocabulary *vocabulary,
                                 const float *hidden,
                                 size_t count,
                                 uint32_t *ids,
                                 float *logits,
                                 size_t *found);
+
+// Draws as bookend_sample does, and gives log-probabilities from the same reading of the head. `ids` and `log_probs` have
+// room for 1 + `count`: the drawn token comes first, and then up to `count` of the likeliest, best first. `*found` counts
+// them all. The distribution is the sampler's before top-k, top-p and min-p. With screening, all the log-probabilities
+// may be too high by up to `error`, which is from 0 to 1.
+enum BookendStatus bookend_sample_with_log_probs(const struct BookendVocabulary *vocabulary,
+                                                 const float *hidden,
+                                                 struct BookendSampler *sampler,
+                                                 size_t count,
+                                                 float error,
+                                                 uint32_t *ids,
+                                                 float *log_probs,
+                                                 size_t *found);
 
 // Writes the log-probability of each of `count` tokens, after its state in `hidden`, which is [count][width].
 enum BookendStatus bookend_log_probs(const struct BookendVocabulary *vocabulary,

@@ -67,6 +67,7 @@ mod sample;
 mod screen;
 mod simd;
 mod table;
+mod threads;
 #[cfg(all(feature = "web", target_family = "wasm"))]
 mod web;
 
@@ -87,7 +88,7 @@ pub use model::Loader;
 pub use model::Model;
 pub use placement::{Part, Placement, Race, Tier, TierBytes};
 pub use progress::Progress;
-pub use sample::{Candidate, Partial, Query, Sampler, Sampling};
+pub use sample::{Candidate, Drawn, Partial, Query, Sampler, Sampling};
 pub use table::{Embedding, Head, Table};
 
 #[cfg(doctest)]

@@ -18,6 +18,7 @@ int main(int argc, char **argv) {
     check(bookend_options_set(options, "placement", "auto"));
     BookendSampler *sampler = bookend_sampler_new(7);
     check(bookend_sampler_set_filters(sampler, 0.0f, 0, 1.0f, 0.0f));
+    check(bookend_options_set(options, "screen", "auto"));
     check(bookend_options_screen(options, sampler));
     check(bookend_open(argv[1], options, &vocabulary));
     bookend_options_free(options);

@@ -174,6 +174,17 @@ fn top_k_floor(state: u32, least: u32, best: vec2u, count: u32) -> vec2u {
     return low;
 }
 
+// Asks for the full scan if the rows that screening left out could change a draw: one of them could outrank the token or
+// beat it with noise, or they could bring top-p's edge past a token that was only `excess` beyond it.
+fn doubt_draw(state: u32, drawn: vec2u, excess: f32) {
+    let own = state * BOARD_WORDS;
+    let could_outrank = atomicLoad(&board[own + LEFT_OUT_BEST]) >= drawn.x;
+    let could_win = atomicLoad(&board[own + LEFT_OUT_NOISY]) >= noisy_key(state, drawn.x, LAST_ID - drawn.y);
+    if could_outrank || could_win || excess < bitcast<f32>(atomicLoad(&board[own + LEFT_OUT_MASS])) {
+        atomicOr(&board[own + DOUBTS], UNDECIDED);
+    }
+}
+
 // The rank of the drawn token. `everything` tallies all tokens, and `floor` is where top-k ends.
 fn draw(state: u32, everything: Tally, floor: vec2u) -> vec2u {
     let best = everything.best;
@@ -182,6 +193,7 @@ fn draw(state: u32, everything: Tally, floor: vec2u) -> vec2u {
     let kept = sweep(state, floor, best.x);
     let kept_mass = select(kept.mass, everything.mass, requests[state].weighs_all != 0u);
     var drawn = vec2(kept.drawn_key, kept.drawn.y);
+    var excess = 1.0;
     for (var round = 0u; round < selection.ids; round++) {
         let passes_min_p = drawn.x >= least;
         if all(drawn == best) || (passes_min_p && top_p >= 1.0) {
@@ -191,7 +203,11 @@ fn draw(state: u32, everything: Tally, floor: vec2u) -> vec2u {
         if passes_min_p && ahead.mass < top_p * kept_mass {
             break;
         }
+        excess = select(excess, min(excess, ahead.mass - top_p * kept_mass), passes_min_p);
         drawn = vec2(ahead.drawn_key, ahead.drawn.y);
+    }
+    if thread == 0u {
+        doubt_draw(state, drawn, excess);
     }
     return drawn;
 }
@@ -230,7 +246,7 @@ fn put_result_header(state: u32, result: u32, entries: u32, best: u32, mass: f32
     results[result + RESULT_BEST] = bits_of(best);
     results[result + RESULT_MASS] = bitcast<u32>(mass);
     results[result + RESULT_RESCORED] = atomicLoad(&board[state * BOARD_WORDS + RESCORED]);
-    results[result + RESULT_VIOLATED] = atomicLoad(&board[state * BOARD_WORDS + VIOLATED]);
+    results[result + RESULT_DOUBTS] = atomicLoad(&board[state * BOARD_WORDS + DOUBTS]);
 }
 
 @compute @workgroup_size(THREADS)

@@ -4,5 +4,5 @@ const RESULT_COUNT = 0u;
 const RESULT_BEST = 1u;
 const RESULT_MASS = 2u;
 const RESULT_RESCORED = 3u;
-const RESULT_VIOLATED = 4u;
+const RESULT_DOUBTS = 4u;
 const RESULT_ENTRIES = 5u;

@@ -1,8 +1,8 @@
-// Makes a state ready for scan.wgsl and rescore.wgsl, and starts its board. One workgroup does it all.
+// Makes a state ready for scan.wgsl and rescore.wgsl, and starts its board. A workgroup takes one state.
 // src/screen/probe.rs and rotation.rs are the twins.
 //
-// Bindings 1 and 2: lib/states.wgsl. 3: stage_*.wgsl. 8: the rotation. 9: the directions, the table's first.
-// 10: the probe, and then room to rotate in. 13: lib/board.wgsl.
+// Bindings 1 and 2: lib/states.wgsl. 3: stage_*.wgsl. 7: screening.wgsl. 8: the rotation. 9: the directions, the
+// table's first. 10: the probes. 13: lib/board.wgsl.
 
 #import lib/board
 #import lib/states
@@ -27,8 +27,12 @@ const SQUARES = vec2(0x0DA24260u, 0x7149F2CAu);
 var<workgroup> shares: array<f32, THREADS * DIRECTIONS>;
 var<workgroup> amounts: array<f32, DIRECTIONS>;
 
+var<private> state: u32;
+// Where its probe starts.
+var<private> start: u32;
+
 fn state_value(column: u32) -> f32 {
-    return value(staging.first_value + column);
+    return value(staging.first_value + state * WIDTH + column);
 }
 
 // The sum of every thread's x, and the largest y.
@@ -50,7 +54,7 @@ fn take_out_directions(thread: u32) -> f32 {
     var squares = 0.0;
     for (var column = thread; column < WIDTH; column += THREADS) {
         let each = state_value(column);
-        atomicStore(&board[STATE + column], bitcast<u32>(each));
+        atomicStore(&board[screening.states * (BOARD_WORDS + SEED_SLOTS) + state * WIDTH + column], bitcast<u32>(each));
         squares += each * each;
         for (var direction = 0u; direction < DIRECTIONS; direction++) {
             own[direction] += each * directions[direction * WIDTH + column];
@@ -66,7 +70,7 @@ fn take_out_directions(thread: u32) -> f32 {
             amount += shares[other * DIRECTIONS + thread];
         }
         amounts[thread] = amount;
-        probe[AMOUNTS + thread] = bitcast<u32>(amount / UNITS);
+        probe[start + AMOUNTS + thread] = bitcast<u32>(amount / UNITS);
     }
     workgroupBarrier();
     for (var column = thread; column < COLUMNS; column += THREADS) {
@@ -77,7 +81,7 @@ fn take_out_directions(thread: u32) -> f32 {
                 rest -= amounts[direction] * directions[direction * WIDTH + column];
             }
         }
-        probe[WORK + column] = bitcast<u32>(rest);
+        probe[start + WORK + column] = bitcast<u32>(rest);
     }
     return gathered(thread, vec2(squares, 0.0)).x;
 }
@@ -88,7 +92,7 @@ fn transform(first: u32) {
     for (var quad = 0u; quad < 8u; quad++) {
         let at = first + 4u * quad;
         let words = vec4(rotation[at], rotation[at + 1u], rotation[at + 2u], rotation[at + 3u]);
-        let places = WORK + (words & vec4(0xFFFFu));
+        let places = start + WORK + (words & vec4(0xFFFFu));
         let bits = vec4(probe[places.x], probe[places.y], probe[places.z], probe[places.w]);
         let values = bitcast<vec4f>(bits ^ (words & vec4(0x80000000u))) * inverseSqrt(32.0);
         let pairs = values.xxzz + values.yyww * vec4(1.0, -1.0, 1.0, -1.0);
@@ -105,10 +109,10 @@ fn transform(first: u32) {
     for (var quad = 0u; quad < 8u; quad++) {
         let at = first + 4u * quad;
         let bits = bitcast<vec4u>(quads[quad]);
-        probe[WORK + (rotation[at] & 0xFFFFu)] = bits.x;
-        probe[WORK + (rotation[at + 1u] & 0xFFFFu)] = bits.y;
-        probe[WORK + (rotation[at + 2u] & 0xFFFFu)] = bits.z;
-        probe[WORK + (rotation[at + 3u] & 0xFFFFu)] = bits.w;
+        probe[start + WORK + (rotation[at] & 0xFFFFu)] = bits.x;
+        probe[start + WORK + (rotation[at + 1u] & 0xFFFFu)] = bits.y;
+        probe[start + WORK + (rotation[at + 2u] & 0xFFFFu)] = bits.z;
+        probe[start + WORK + (rotation[at + 3u] & 0xFFFFu)] = bits.w;
     }
 }
 
@@ -120,21 +124,27 @@ fn round_to_levels(thread: u32, step: f32) -> f32 {
         for (var byte = 0u; byte < 4u; byte++) {
             let column = 4u * quad + byte;
             let dither = (f32((rotation[column] >> 16u) & 0x7FFFu) + 0.5) / 32768.0;
-            let level = clamp(floor(bitcast<f32>(probe[WORK + column]) / step + dither), -LARGEST_LEVEL, LARGEST_LEVEL);
+            let rotated = bitcast<f32>(probe[start + WORK + column]);
+            let level = clamp(floor(rotated / step + dither), -LARGEST_LEVEL, LARGEST_LEVEL);
             word |= (bitcast<u32>(i32(level)) & 0xFFu) << (8u * byte);
             sum += level;
         }
-        probe[LEVELS + quad] = word;
+        probe[start + LEVELS + quad] = word;
     }
     return gathered(thread, vec2(sum, 0.0)).x;
 }
 
 @compute @workgroup_size(THREADS)
-fn main(@builtin(local_invocation_index) thread: u32) {
-    for (var at = thread; at < STATE; at += THREADS) {
-        atomicStore(&board[at], 0u);
+fn main(@builtin(workgroup_id) workgroup: vec3u, @builtin(local_invocation_index) thread: u32) {
+    state = workgroup.x;
+    start = state * (LEVELS + GROUPS * GROUP_WORDS);
+    for (var at = thread; at < BOARD_WORDS; at += THREADS) {
+        atomicStore(&board[state * BOARD_WORDS + at], 0u);
     }
-    stage_state(thread);
+    for (var at = thread; at < SEED_SLOTS; at += THREADS) {
+        atomicStore(&board[screening.states * BOARD_WORDS + state * SEED_SLOTS + at], 0u);
+    }
+    stage_state(state, thread);
     let squares = take_out_directions(thread);
     for (var round = 0u; round < ROUNDS; round++) {
         storageBarrier();
@@ -146,7 +156,7 @@ fn main(@builtin(local_invocation_index) thread: u32) {
 
     var own = vec2f();
     for (var column = thread; column < COLUMNS; column += THREADS) {
-        let each = bitcast<f32>(probe[WORK + column]);
+        let each = bitcast<f32>(probe[start + WORK + column]);
         own = vec2(own.x + each * each, max(own.y, abs(each)));
     }
     let rest = gathered(thread, own);
@@ -159,9 +169,9 @@ fn main(@builtin(local_invocation_index) thread: u32) {
             along += abs(amounts[direction]);
         }
         let is_bounded = bitcast<u32>(squares) >= SQUARES.x && bitcast<u32>(squares) < SQUARES.y;
-        probe[FACTORS] = select(0u, bitcast<u32>(step), is_bounded);
-        probe[FACTORS + 1u] = bitcast<u32>(centre);
-        probe[FACTORS + 2u] = bitcast<u32>(DEVIATIONS * step * (LARGEST_LEVEL / CLIP));
-        probe[FACTORS + 3u] = bitcast<u32>(along / UNITS + ROUNDING * norm);
+        probe[start + FACTORS] = select(0u, bitcast<u32>(step), is_bounded);
+        probe[start + FACTORS + 1u] = bitcast<u32>(centre);
+        probe[start + FACTORS + 2u] = bitcast<u32>(DEVIATIONS * step * (LARGEST_LEVEL / CLIP));
+        probe[start + FACTORS + 3u] = bitcast<u32>(along / UNITS + ROUNDING * norm);
     }
 }

@@ -1,13 +1,14 @@
-// From a sketch to the bounds. A workgroup takes one block: eight adjacent threads load a line, four rows each, and
-// SHARES such teams take adjacent groups. Then a thread finishes each row. src/cpu/scan.rs is the twin.
+// From a sketch to the bounds. A workgroup takes one block for STATES states: eight adjacent threads load a line, four
+// rows each, and SHARES such teams take adjacent groups. Then a thread finishes each row. The workgroups of one block are
+// adjacent, along x, so that a batch reads it from memory once. src/cpu/scan.rs is the twin.
 //
-// Binding 0: a piece of the sketch. 1: its learnt lines. 2: the probe. 3: the mask, a word for each block. 6: the bounds.
+// Binding 0: a piece of the sketch. 1: its learnt lines. 2: the probes. 3: the mask, a word for each block. 6: the bounds.
 
 #import lib/keys
 #import lib/soft_cap
 #import screen/screening
 #import {products}
-#constant BITS GROUPS LINES HAS_BIAS
+#constant BITS GROUPS LINES HAS_BIAS STATES
 
 const SHARES = 8u;
 const ROUNDING = 2e-6;
@@ -18,36 +19,55 @@ const ROUNDING = 2e-6;
 @group(0) @binding(3) var<storage, read> mask: array<u32>;
 @group(0) @binding(6) var<storage, read_write> bounds: array<vec2u>;
 
-var<workgroup> partials: array<i32, SHARES * BLOCK>;
+var<workgroup> partials: array<i32, STATES * SHARES * BLOCK>;
+
+var<private> sums: array<Sums, STATES>;
+
+// Where a state's probe starts. Past the last state, it is the last one's again.
+fn probe_of(state: u32) -> u32 {
+    return min(state, screening.states - 1u) * ((LEVELS + GROUPS * GROUP_WORDS) / 4u);
+}
 
 fn field(words: vec4u, shift: u32, bits: u32) -> vec4u {
     return (words >> vec4(shift)) & vec4(((1u << bits) - 1u) * 0x01010101u);
 }
 
-// Adds the two fields of a line from bit `shift` on.
-fn add_two(sums: Sums, words: vec4u, shift: u32, levels: vec2u) -> Sums {
-    let first = add_products(sums, field(words, shift, BITS), levels.x);
-    return add_products(first, field(words, shift + BITS, BITS), levels.y);
-}
-
-// `at` is this thread's place in the group's first line.
-fn add_group(before: Sums, at: u32, low: vec4u, high: vec4u) -> Sums {
+// The codes of each quad of a group. `at` is this thread's place in the group's first line.
+fn group_codes(at: u32) -> array<vec4u, 8> {
     let a = sketch[at];
     let b = sketch[at + 8u];
-    var sums = add_two(before, a, 0u, low.xy);
     if BITS == 2u {
-        sums = add_two(sums, a, 4u, low.zw);
-        sums = add_two(sums, b, 0u, high.xy);
-        return add_two(sums, b, 4u, high.zw);
+        return array(
+            field(a, 0u, 2u), field(a, 2u, 2u), field(a, 4u, 2u), field(a, 6u, 2u),
+            field(b, 0u, 2u), field(b, 2u, 2u), field(b, 4u, 2u), field(b, 6u, 2u),
+        );
     }
     let c = sketch[at + 16u];
-    sums = add_two(sums, b, 0u, low.zw);
-    sums = add_two(sums, c, 0u, high.xy);
+    var seventh = field(a, 6u, 2u) | (field(c, 6u, 1u) << vec4(2u));
+    var eighth = field(b, 6u, 2u) | (field(c, 7u, 1u) << vec4(2u));
     if BITS == 4u {
-        return add_two(sums, sketch[at + 24u], 0u, high.zw);
+        seventh = field(sketch[at + 24u], 0u, 4u);
+        eighth = field(sketch[at + 24u], 4u, 4u);
     }
-    sums = add_products(sums, field(a, 6u, 2u) | (field(c, 6u, 1u) << vec4(2u)), high.z);
-    return add_products(sums, field(b, 6u, 2u) | (field(c, 7u, 1u) << vec4(2u)), high.w);
+    return array(
+        field(a, 0u, BITS), field(a, BITS, BITS), field(b, 0u, BITS), field(b, BITS, BITS),
+        field(c, 0u, BITS), field(c, BITS, BITS), seventh, eighth,
+    );
+}
+
+fn add_two(before: Sums, first: vec4u, second: vec4u, levels: vec2u) -> Sums {
+    return add_products(add_products(before, first, levels.x), second, levels.y);
+}
+
+// `levels` is the group's place in a probe.
+fn add_group(own: u32, first_state: u32, codes: array<vec4u, 8>, levels: u32) {
+    if own >= STATES {
+        return;
+    }
+    let low = probe[probe_of(first_state + own) + levels];
+    let high = probe[probe_of(first_state + own) + levels + 1u];
+    let halfway = add_two(add_two(sums[own], codes[0], codes[1], low.xy), codes[2], codes[3], low.zw);
+    sums[own] = add_two(add_two(halfway, codes[4], codes[5], high.xy), codes[6], codes[7], high.zw);
 }
 
 fn side_word(block: u32, line: u32, row: u32) -> u32 {
@@ -55,25 +75,25 @@ fn side_word(block: u32, line: u32, row: u32) -> u32 {
 }
 
 // A word of coefficients, times the amounts of its two directions.
-fn along(word: u32, pair: u32) -> f32 {
-    let amounts = bitcast<vec4f>(probe[AMOUNTS / 4u + pair / 2u]);
+fn along(state: u32, word: u32, pair: u32) -> f32 {
+    let amounts = bitcast<vec4f>(probe[probe_of(state) + AMOUNTS / 4u + pair / 2u]);
     let coefficients = vec2f(bitcast<vec2i>(vec2(word << 16u, word)) >> vec2(16u));
     return dot(coefficients, select(amounts.xy, amounts.zw, pair % 2u == 1u));
 }
 
-fn guess_and_bound(block: u32, row: u32, sum: i32) -> vec2u {
-    let factors = bitcast<vec4f>(probe[FACTORS / 4u]);
+fn guess_and_bound(state: u32, block: u32, row: u32, sum: i32) -> vec2u {
+    let factors = bitcast<vec4f>(probe[probe_of(state) + FACTORS / 4u]);
     let deviation = bitcast<f32>(side_word(block, DEVIATION_LINE, row));
-    if probe[FACTORS / 4u].x == 0u || deviation < 0.0 {
+    if probe[probe_of(state) + FACTORS / 4u].x == 0u || deviation < 0.0 {
         return vec2(0u, PLUS_INFINITY);
     }
     var exact = 0.0;
     for (var pair = 0u; pair < TABLE_DIRECTIONS / 2u; pair++) {
-        exact += along(side_word(block, COEFFICIENT_LINES + pair, row), pair);
+        exact += along(state, side_word(block, COEFFICIENT_LINES + pair, row), pair);
     }
     let pairs = (screening.learnt + 1u) / 2u;
     for (var pair = 0u; pair < pairs; pair++) {
-        exact += along(learnt[(block * pairs + pair) * BLOCK + row], TABLE_DIRECTIONS / 2u + pair);
+        exact += along(state, learnt[(block * pairs + pair) * BLOCK + row], TABLE_DIRECTIONS / 2u + pair);
     }
     let norm = bitcast<f32>(side_word(block, NORM_LINE, row));
     let product = bitcast<f32>(side_word(block, SCALE_LINE, row)) * factors.x * (f32(sum) - factors.y) + norm * exact;
@@ -89,37 +109,46 @@ fn guess_and_bound(block: u32, row: u32, sum: i32) -> vec2u {
 
 @compute @workgroup_size(8u * SHARES)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
-    let block = group.x;
+    let block = group.y;
+    let first_state = group.x * STATES;
     var allowed = 0xFFFFFFFFu;
     if screening.has_mask != 0u {
         allowed = mask[screening.piece_start / BLOCK + block];
     }
-    var own = Sums();
     if allowed != 0u {
         for (var columns = thread / 8u; columns < GROUPS; columns += SHARES) {
+            let codes = group_codes((block * LINES + columns * BITS) * 8u + thread % 8u);
             let levels = LEVELS / 4u + 2u * columns;
-            let at = (block * LINES + columns * BITS) * 8u + thread % 8u;
-            own = add_group(own, at, probe[levels], probe[levels + 1u]);
+            // Unrolled by hand, so that the sums stay in registers.
+            add_group(0u, first_state, codes, levels);
+            add_group(1u, first_state, codes, levels);
+            add_group(2u, first_state, codes, levels);
+            add_group(3u, first_state, codes, levels);
         }
     }
-    let sums = as_integers(own);
-    partials[4u * thread] = sums.x;
-    partials[4u * thread + 1u] = sums.y;
-    partials[4u * thread + 2u] = sums.z;
-    partials[4u * thread + 3u] = sums.w;
+    for (var own = 0u; own < STATES; own++) {
+        let totals = as_integers(sums[own]);
+        let at = own * SHARES * BLOCK + 4u * thread;
+        partials[at] = totals.x;
+        partials[at + 1u] = totals.y;
+        partials[at + 2u] = totals.z;
+        partials[at + 3u] = totals.w;
+    }
     workgroupBarrier();
 
-    let row = screening.piece_start + block * BLOCK + thread;
-    if thread >= BLOCK || row >= screening.rows {
+    let row = screening.piece_start + block * BLOCK + thread % BLOCK;
+    if row >= screening.rows {
         return;
     }
-    var both = vec2(MINUS_INFINITY);
-    if ((allowed >> thread) & 1u) != 0u {
-        var sum = 0;
-        for (var share = 0u; share < SHARES; share++) {
-            sum += partials[share * BLOCK + thread];
+    for (var own = thread / BLOCK; own < min(STATES, screening.states - first_state); own += 8u * SHARES / BLOCK) {
+        var both = vec2(MINUS_INFINITY);
+        if ((allowed >> (thread % BLOCK)) & 1u) != 0u {
+            var sum = 0;
+            for (var share = 0u; share < SHARES; share++) {
+                sum += partials[(own * SHARES + share) * BLOCK + thread % BLOCK];
+            }
+            both = guess_and_bound(first_state + own, block, thread % BLOCK, sum);
         }
-        both = guess_and_bound(block, thread, sum);
+        bounds[(first_state + own) * screening.rows + row] = both;
     }
-    bounds[row] = both;
 }

@@ -1,28 +1,26 @@
-// What the screening shaders share. They run in this order for one state:
+// What the screening shaders share. They run in this order, each for all the states of a batch:
 //
 //     probe, scan, rescore (SEED), rescore (SIFT), sample/pick
 //
-// Where no host can ask for the full scan after a row has passed its bound, rescore (REDO) comes before the pick.
+// Where no host can ask for the full scan of a state that is in doubt, rescore (REDO) comes before the pick, and after a
+// first pick if that can raise a doubt.
 //
 // Binding 7: Screening. src/screen/mod.rs has the layout of a sketch.
 //
-// The bounds are two words for each row: a guess at its logit, and an upper bound. A bound of minus infinity is a row
-// that cannot be had.
+// The bounds are two words for each state and row: a guess at its logit, and an upper bound. A bound of minus infinity
+// is a row that cannot be had.
 
 struct Screening {
     // The rows of this dispatch's piece, and of the whole sketch.
     piece_start: u32,
     piece_rows: u32,
     rows: u32,
+    states: u32,
     // The learnt directions.
     learnt: u32,
     has_mask: u32,
     scale: f32,
     soft_cap: f32,
-    // The goal, as in src/sample/goal.rs. Zero and a negative reach are off.
-    kept: u32,
-    reach: f32,
-    has_noise: u32,
     // For rescore.wgsl: which pass this is, the workgroups of this dispatch, and those of all pieces.
     stage: u32,
     groups: u32,
@@ -38,6 +36,8 @@ const AMOUNTS = 0u;
 // The step, the centre, the reach and the slack.
 const FACTORS = 16u;
 const LEVELS = 20u;
+// After those, each group of columns has 8 words of levels, and 32 to rotate in.
+const GROUP_WORDS = 40u;
 
 const BLOCK = 32u;
 const UNITS = 32767.0;

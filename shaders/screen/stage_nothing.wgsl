@@ -1,3 +1,3 @@
 // Where the host rescores, probe.wgsl stages nothing.
 
-fn stage_state(thread: u32) {}
+fn stage_state(state: u32, thread: u32) {}

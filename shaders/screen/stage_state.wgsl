@@ -3,8 +3,8 @@
 #import {staging}
 #constant THREADS
 
-fn stage_state(thread: u32) {
+fn stage_state(state: u32, thread: u32) {
     for (var part = thread; part < STAGED_PARTS; part += THREADS) {
-        stage_part(0u, part);
+        stage_part(state, part);
     }
 }

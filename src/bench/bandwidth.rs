@@ -7,9 +7,9 @@ use web_time::Instant;
 
 use super::clock::ms_since;
 use crate::cpu::Cpu;
-use crate::cpu::threads::Grain;
 use crate::error::Result;
 use crate::simd::{Simd, vectorised, with_simd};
+use crate::threads::Grain;
 use crate::{Engine, Format};
 
 /// Well past any cache. A phone's browser has less to give.

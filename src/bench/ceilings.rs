@@ -9,9 +9,9 @@ use super::clock::{Samples, ms_since};
 use super::record::{Bound, Ceilings};
 use crate::Engine;
 use crate::cpu::Cpu;
-use crate::cpu::threads::Grain;
 use crate::error::Result;
 use crate::simd::{LINE, Line, Registers, Simd, vectorised, with_registers};
+use crate::threads::Grain;
 
 /// The time for each ceiling.
 const PROBE_MS: f64 = 150.0;

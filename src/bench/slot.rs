@@ -202,7 +202,7 @@ impl<'a> Slot<'a> {
     }
 
     async fn screen(&mut self, states: Option<&[f32]>, ms: f64) -> Result<()> {
-        let engine = self.engine.with_options(|options| options.screen(&Sampling::greedy()));
+        let engine = self.engine.with_options(|options| options.always_screening(&Sampling::greedy()));
         let plan = engine.plan(&self.models[0])?;
         ensure!(plan.sketch_bits.is_some(), Unsupported, "{}", plan.reasons.last().map_or("", |why| why));
         self.measure(&Loaded::new(&engine, self.models).await?, Op::Screen, 1, states, ms).await

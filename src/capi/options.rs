@@ -5,14 +5,22 @@ use std::ffi::c_char;
 use super::boundary::{BookendStatus, free, given, guarded, text};
 use super::sampler::BookendSampler;
 use crate::error::error;
+use crate::threads::default_count;
 use crate::{Device, Loader, Options, Precision, Tier};
 
 /// How to load a model.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct BookendOptions {
     pub(super) engine: Options,
     pub(super) loader: Loader,
     pub(super) tokens: Option<usize>,
+}
+
+impl Default for BookendOptions {
+    /// A C app has no Rayon pool to ask for a number of threads.
+    fn default() -> Self {
+        BookendOptions { engine: Options::default().threads(default_count()), loader: Loader::new(), tokens: None }
+    }
 }
 
 /// Makes the default options.
@@ -33,6 +41,7 @@ pub extern "C" fn bookend_options_free(options: Option<Box<BookendOptions>>) {
 /// - "placement": auto, shared, device, host or sketch
 /// - "compress": a format, such as q8_0
 /// - "exact": true or false
+/// - "screen": auto, which screens wherever that is faster and leaves "exact" as it is, or false
 /// - "threads", "batch", "token-count", "sketch-bits", and "gpu-budget" in bytes: a number
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn bookend_options_set(
@@ -61,6 +70,9 @@ pub unsafe extern "C" fn bookend_options_set(
                 let exact = value.parse().map_err(|_| wrong("true or false"))?;
                 options.engine = engine.precision(if exact { Precision::Exact } else { Precision::Fast });
             }
+            "screen" if value == "auto" => options.engine = engine.screen_auto(),
+            "screen" if value == "false" => options.engine = engine.without_sketch(),
+            "screen" => return Err(wrong("auto or false")),
             "threads" => options.engine = engine.threads(count()?),
             "sketch-bits" => options.engine = engine.sketch_bits(value.parse().map_err(|_| wrong("2, 3 or 4"))?),
             "batch" => options.engine = engine.expected_batch(count()?),
@@ -72,7 +84,8 @@ pub unsafe extern "C" fn bookend_options_set(
     })
 }
 
-/// Turns screening on, with a sketch that suits the settings that `usual` has now.
+/// Turns screening on, with a sketch that suits the settings that `usual` has now. Tokens are then exact. With the option
+/// "screen" at auto, this only sizes the sketch.
 #[unsafe(no_mangle)]
 pub extern "C" fn bookend_options_screen(
     options: Option<&mut BookendOptions>,

@@ -1,9 +1,9 @@
 //! Sampling.
 
-use super::boundary::{BookendStatus, array, free, given, guarded, output};
+use super::boundary::{BookendStatus, Output, array, free, given, guarded, output};
 use super::vocabulary::BookendVocabulary;
 use crate::error::{Result, ensure};
-use crate::{Candidate, Sampler, Sampling};
+use crate::{Sampler, Sampling};
 
 /// The settings and the state of one sequence.
 pub struct BookendSampler(pub(super) Sampler);
@@ -180,15 +180,23 @@ pub unsafe extern "C" fn bookend_candidates(
     log_probs: *mut f32,
     found: *mut usize,
 ) -> BookendStatus {
-    let plain = Sampler::default();
-    let sampler = sampler.map_or(&plain, |sampler| &sampler.0);
-    let list = List { count, ids, name: "log_probs", values: log_probs, found };
-    // SAFETY: the header's rules for arrays.
-    guarded(|| unsafe { list.fill(vocabulary, hidden, sampler, |candidate| candidate.log_prob) })
+    guarded(|| {
+        let (vocab, plain) = (&given("vocabulary", vocabulary)?.vocab, Sampler::default());
+        // SAFETY: the header's rules for arrays.
+        let (hidden, list) = unsafe {
+            (
+                array("hidden", hidden, [1, vocab.model().width()])?,
+                List::new(count, ids, ("log_probs", log_probs), found)?,
+            )
+        };
+        let candidates = vocab.candidates(hidden, sampler.map_or(&plain, |sampler| &sampler.0), count)?;
+        list.write(candidates[0].iter().map(|each| (each.id, each.log_prob)).collect());
+        Ok(())
+    })
 }
 
 /// Writes up to `count` of the largest logits after `hidden`, which is [width], to `logits` and their tokens to `ids`, best
-/// first, and their number to `*found`. It is for apps that keep their own sampler. Up to 256 can be screened for.
+/// first, and their number to `*found`. It is for apps that keep their own sampler, and can be screened.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn bookend_best(
     vocabulary: Option<&BookendVocabulary>,
@@ -199,47 +207,65 @@ pub unsafe extern "C" fn bookend_best(
     found: *mut usize,
 ) -> BookendStatus {
     guarded(|| {
-        let sampler = Sampler::new(Sampling::default().top_k(count))?;
-        let list = List { count, ids, name: "logits", values: logits, found };
+        let vocab = &given("vocabulary", vocabulary)?.vocab;
         // SAFETY: the header's rules for arrays.
-        unsafe { list.fill(vocabulary, hidden, &sampler, |candidate| candidate.logit) }
+        let (hidden, list) = unsafe {
+            (array("hidden", hidden, [1, vocab.model().width()])?, List::new(count, ids, ("logits", logits), found)?)
+        };
+        vocab.best(hidden, &Sampler::default(), count).map(|mut best| list.write(best.remove(0)))
     })
 }
 
-/// The caller's room for candidates: an id and one value for each.
-struct List {
+/// Draws as bookend_sample does, and gives log-probabilities from the same reading of the head. `ids` and `log_probs` have
+/// room for 1 + `count`: the drawn token comes first, and then up to `count` of the likeliest, best first. `*found` counts
+/// them all. The distribution is the sampler's before top-k, top-p and min-p. With screening, all the log-probabilities
+/// may be too high by up to `error`, which is from 0 to 1.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn bookend_sample_with_log_probs(
+    vocabulary: Option<&BookendVocabulary>,
+    hidden: *const f32,
+    sampler: Option<&mut BookendSampler>,
     count: usize,
+    error: f32,
     ids: *mut u32,
-    name: &'static str,
-    values: *mut f32,
+    log_probs: *mut f32,
     found: *mut usize,
+) -> BookendStatus {
+    guarded(|| {
+        let (vocab, sampler) = (&given("vocabulary", vocabulary)?.vocab, &mut given("sampler", sampler)?.0);
+        // SAFETY: the header's rules for arrays.
+        let (hidden, list) = unsafe {
+            let list = List::new(count.saturating_add(1), ids, ("log_probs", log_probs), found)?;
+            (array("hidden", hidden, [1, vocab.model().width()])?, list)
+        };
+        let drawn = vocab.sample_with_log_probs(hidden, sampler, count, error)?;
+        list.write([&drawn.token].into_iter().chain(&drawn.best).map(|each| (each.id, each.log_prob)).collect());
+        Ok(())
+    })
 }
 
-impl List {
+/// The caller's room for some tokens: an id and one value for each, and their number.
+struct List<'a> {
+    ids: Output<'a, u32>,
+    values: Output<'a, f32>,
+    found: Output<'a, usize>,
+}
+
+impl List<'_> {
     /// # Safety
-    /// Its pointers and `hidden` keep the header's rules for arrays.
-    unsafe fn fill(
-        self,
-        vocabulary: Option<&BookendVocabulary>,
-        hidden: *const f32,
-        sampler: &Sampler,
-        value_of: fn(&Candidate) -> f32,
-    ) -> Result<()> {
-        let vocab = &given("vocabulary", vocabulary)?.vocab;
+    /// The pointers keep the header's rules for arrays.
+    unsafe fn new(count: usize, ids: *mut u32, (name, values): (&str, *mut f32), found: *mut usize) -> Result<Self> {
         // SAFETY: the caller's duty.
-        let (hidden, ids, values, found) = unsafe {
-            (
-                array("hidden", hidden, [1, vocab.model().width()])?,
-                output("ids", self.ids, [self.count, 1])?,
-                output(self.name, self.values, [self.count, 1])?,
-                output("found", self.found, [1, 1])?,
-            )
-        };
-        let candidates = vocab.candidates(hidden, sampler, self.count)?.concat();
-        ids.write(candidates.iter().map(|candidate| candidate.id));
-        values.write(candidates.iter().map(value_of));
-        found.write([candidates.len()]);
-        Ok(())
+        unsafe {
+            let (ids, values) = (output("ids", ids, [count, 1])?, output(name, values, [count, 1])?);
+            Ok(List { ids, values, found: output("found", found, [1, 1])? })
+        }
+    }
+
+    fn write(self, tokens: Vec<(u32, f32)>) {
+        self.ids.write(tokens.iter().map(|token| token.0));
+        self.values.write(tokens.iter().map(|token| token.1));
+        self.found.write([tokens.len()]);
     }
 }
 

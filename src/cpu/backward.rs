@@ -7,10 +7,10 @@ use std::ops::Range;
 use super::Cpu;
 use super::dot::CACHE_LINE;
 use super::gather::{SIDE_BY_SIDE, TASK_WEIGHTS};
-use super::threads::{Grain, take};
 use crate::lookup::{SKIPPED, Terms};
 use crate::ranges::cut;
 use crate::simd::{GROUP, LANES, Simd, unroll, vectorised, with_simd};
+use crate::threads::{Grain, take};
 
 impl Cpu {
     /// Adds each term to its row of `sums`.

@@ -9,7 +9,7 @@ use bytemuck::{Zeroable, must_cast};
 
 use super::dot::{Ahead, Dot, Prefetch, parts, reduce};
 use super::dot_integers::{Rounds, SmallDot};
-use super::rounding::{short_step, to_shorts};
+use super::rounding::{most_change, short_step, to_shorts};
 use super::terms::is_signed;
 use crate::format::SmallBlocks;
 use crate::simd::avx512::{Avx512, Zmm};
@@ -66,7 +66,8 @@ impl<F: SmallBlocks> Rounds<Avx512> for BundleDot<F> {
         short_step(peak)
     }
 
-    fn pack(s: Avx512, states: &[(&[f32], f32)]) -> Vec<Line> {
+    fn pack(s: Avx512, states: &[(&[f32], f32)], changes: &mut Vec<f32>) -> Vec<Line> {
+        changes.extend(states.iter().map(most_change));
         let bundles = states[0].0.len().div_ceil(Self::BLOCKS * GROUP);
         let mut packed = vec![Line::zeroed(); bundles * states.len() * Self::LINES];
         for (at, lines) in packed.chunks_exact_mut(Self::LINES).enumerate() {

@@ -6,7 +6,7 @@ use std::ops::Range;
 use bytemuck::{Pod, Zeroable};
 
 use super::dot::{Ahead, Dot, Prefetch, parts, reduce};
-use super::rounding::{Rounded, offsets, short_step, to_shorts};
+use super::rounding::{Rounded, most_change, offsets, short_step, to_shorts};
 use crate::format::{LargeBlocks, SmallBlocks};
 use crate::simd::{
     GROUP, LANES, Lanes, Line, Packed, Registers, Simd, Vectors, in_memory, keep_order, unroll, vectorised,
@@ -17,8 +17,8 @@ use crate::table::Rows;
 pub(super) trait Rounds<S: Simd>: Dot<S> {
     /// The unit for a state whose largest magnitude is `peak`.
     fn unit(peak: f32) -> f32;
-    /// Packs states, each given with its unit.
-    fn pack(s: S, states: &[(&[f32], f32)]) -> Self::Hidden;
+    /// Packs states, each given with its unit. Adds to `changes` a bound on the norm of each one's rounding.
+    fn pack(s: S, states: &[(&[f32], f32)], changes: &mut Vec<f32>) -> Self::Hidden;
 }
 
 /// Blocks of 32, with 16-bit levels. With a scale to convert for each group, bytes would be no faster.
@@ -45,7 +45,8 @@ impl<S: Simd, F: SmallBlocks> Rounds<S> for ShortDot<F> {
         short_step(peak)
     }
 
-    fn pack(s: S, states: &[(&[f32], f32)]) -> Shorts {
+    fn pack(s: S, states: &[(&[f32], f32)], changes: &mut Vec<f32>) -> Shorts {
+        changes.extend(states.iter().map(most_change));
         let count = states[0].0.len() / GROUP * states.len();
         let mut packed = Shorts { levels: vec![Packed::zeroed(); count], zeros: vec![Lanes::zeroed(); count] };
         vectorised!(s, {
@@ -148,9 +149,10 @@ impl<S: Simd, F: LargeBlocks, W: Registers<S>> Rounds<S> for ByteDot<F, W> {
         peak / (112.0 * 32_000.0)
     }
 
-    fn pack(s: S, states: &[(&[f32], f32)]) -> Vec<ByteBlock> {
+    fn pack(s: S, states: &[(&[f32], f32)], changes: &mut Vec<f32>) -> Vec<ByteBlock> {
         let mut blocks = vec![ByteBlock::zeroed(); states[0].0.len() / (LANES * GROUP) * states.len()];
         for (token, &(state, unit)) in states.iter().enumerate() {
+            let mut change = 0.0;
             for (group, values) in state.as_chunks().0.iter().enumerate() {
                 let (block, i) = (&mut blocks[group / LANES * states.len() + token], group % LANES);
                 let rounded = Rounded::new(s, values, Some(unit));
@@ -159,7 +161,9 @@ impl<S: Simd, F: LargeBlocks, W: Registers<S>> Rounds<S> for ByteDot<F, W> {
                 block.factors[i / 2].halves_mut()[i % 2] = s.pack_factor(factor);
                 block.offsets[i / 2].halves_mut()[i % 2] = vectorised!(s, offsets(s, F::ZERO, [levels]));
                 block.negated_sums.0[i] = -f32::from(factor) * rounded.level_sum();
+                change = rounded.with_change(change);
             }
+            changes.push(change);
         }
         blocks
     }

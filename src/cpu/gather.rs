@@ -3,13 +3,13 @@
 use std::ops::Range;
 
 use super::dot::CACHE_LINE;
-use super::threads::{Grain, Threads, take};
 use super::turn::turn;
 use crate::format::Format;
 use crate::lookup::{Bags, Grid};
 use crate::ranges::cut;
 use crate::simd::{GROUP, LANES, Simd, to_bf16, vectorised};
 use crate::table::{Embedding, Rows};
+use crate::threads::{Grain, Threads, take};
 
 /// Weights in the smallest task, about 20 microseconds. It is more than half of the widest row, so a single token
 /// wakes no thread.

@@ -1,4 +1,4 @@
-//! The CPU path: Rayon scheduling over kernels written once for every instruction set.
+//! The CPU path: kernels written once for every instruction set, and shared among threads.
 #![allow(clippy::needless_range_loop, reason = "a register tile is several arrays under one index")]
 
 mod backward;
@@ -10,7 +10,9 @@ mod dot_halves;
 mod dot_integers;
 mod finish;
 mod gather;
+pub(crate) mod lesson;
 mod project;
+mod rounded;
 mod rounding;
 mod sample;
 mod scan;
@@ -19,7 +21,6 @@ mod sift;
 pub(crate) mod sketch;
 mod stream;
 mod terms;
-pub(crate) mod threads;
 mod tile;
 mod tile_bytes;
 mod tile_floats;
@@ -29,11 +30,11 @@ mod update;
 pub(crate) use gather::Source;
 pub(crate) use sample::states_at_once;
 pub(crate) use sift::{Sift, Sifted};
-pub(crate) use threads::Threads;
 
 use crate::lookup::{Bags, Grid};
 use crate::simd::{Isa, with_simd};
 use crate::table::Head;
+use crate::threads::Threads;
 
 /// An instruction set and the threads to run it on.
 pub(crate) struct Cpu {
@@ -46,6 +47,11 @@ pub(crate) struct Cpu {
 impl Cpu {
     pub fn new(isa: Isa, threads: Threads) -> Self {
         Cpu { isa, threads, idle: Default::default() }
+    }
+
+    /// The same instruction set on the caller's thread, for work inside a task.
+    pub fn alone(&self) -> Cpu {
+        Cpu::new(self.isa, Threads::Caller)
     }
 
     /// Writes each token's vector to its place in `out`, which is the bytes of the array that `grid` describes.

@@ -11,13 +11,13 @@ use super::finish::finish;
 use super::rounding::safe_peak;
 use super::stream;
 use super::terms::{Terms, is_signed};
-use super::threads::{Grain, Threads, take};
 use super::tile::{self, Tile};
 use super::tile_bytes::ByteTile;
 use super::tile_floats::{self, FloatTile};
-use crate::format::{Blocks, Elements, LargeBlocks, SmallBlocks, Tuned};
+use crate::format::{Blocks, Elements, Format, LargeBlocks, SmallBlocks, Tuned};
 use crate::simd::{LANES, LINE, Line, Simd, Vectors, vectorised, with_registers};
 use crate::table::Head;
+use crate::threads::{Grain, Threads, take};
 
 /// The most tokens for one reading of the table. It bounds the packed states, and reading costs little by then.
 pub(super) const SLAB: usize = 128;
@@ -30,23 +30,50 @@ const JOINS_VECTORS: usize = 3;
 /// Products in the smallest task, about 30 microseconds at batch 1, and in the largest.
 const TASK_PRODUCTS: [usize; 2] = [1 << 18, 1 << 23];
 
+/// Whether a format has kernels that round states.
+pub(crate) fn rounds(format: Format) -> bool {
+    struct HasBlocks;
+    impl Tuned for HasBlocks {
+        type Output = bool;
+
+        fn generic(self) -> bool {
+            false
+        }
+
+        fn elements<F: Elements>(self) -> bool {
+            false
+        }
+
+        fn small_blocks<F: SmallBlocks>(self) -> bool {
+            true
+        }
+
+        fn large_blocks<F: LargeBlocks>(self) -> bool {
+            true
+        }
+    }
+    format.tuned(HasBlocks)
+}
+
 impl Cpu {
-    /// Fills each of `logits`: from the head's first row on, or for the ids in the list.
+    /// Fills each of `logits`: from the head's first row on, or for the ids in the list. Gives for each state a bound on
+    /// the norm of what rounding changed in it.
     pub(super) fn project_rows(
         &self,
         (head, list): (&Head, Option<&[u32]>),
         hidden: &[f32],
         logits: &mut [&mut [f32]],
         exact: bool,
-    ) {
-        let (table, threads) = (head.table(), &self.threads);
+    ) -> Vec<f32> {
+        let (table, threads, mut errors) = (head.table(), &self.threads, Vec::new());
         let states: Vec<_> = hidden.chunks_exact(table.width()).collect();
         for (states, logits) in states.chunks(SLAB).zip(logits.chunks_mut(SLAB)) {
             let logits = logits.iter_mut().map(|logits| &mut **logits).collect();
-            with_registers!(self.isa, s, W => {
+            errors.extend(with_registers!(self.isa, s, W => {
                 table.format().tuned(Slab { s, registers: PhantomData::<W>, threads, head, list, states, logits, exact })
-            });
+            }));
         }
+        errors
     }
 }
 
@@ -62,13 +89,14 @@ struct Slab<'a, S, W> {
 }
 
 impl<S: Simd, W: SmallDot<S>> Tuned for Slab<'_, S, W> {
-    type Output = ();
+    /// The bound on each state's rounding.
+    type Output = Vec<f32>;
 
-    fn generic(self) {
-        self.in_floats::<DecodedDot<W>>([1.0; 2], |position| position);
+    fn generic(self) -> Vec<f32> {
+        self.in_floats::<DecodedDot<W>>([1.0; 2], |position| position)
     }
 
-    fn elements<F: Elements>(self) {
+    fn elements<F: Elements>(self) -> Vec<f32> {
         if self.head.table().scales_along_rows() {
             self.generic()
         } else if const { F::IS_F16 && !S::CONVERTS_F16 } {
@@ -84,12 +112,12 @@ impl<S: Simd, W: SmallDot<S>> Tuned for Slab<'_, S, W> {
         }
     }
 
-    fn small_blocks<F: SmallBlocks>(self) {
-        self.in_integers::<F, W::Of<F>>();
+    fn small_blocks<F: SmallBlocks>(self) -> Vec<f32> {
+        self.in_integers::<F, W::Of<F>>()
     }
 
-    fn large_blocks<F: LargeBlocks>(self) {
-        self.in_integers::<F, ByteDot<F, W>>();
+    fn large_blocks<F: LargeBlocks>(self) -> Vec<f32> {
+        self.in_integers::<F, ByteDot<F, W>>()
     }
 }
 
@@ -101,14 +129,19 @@ fn split<T>(states: &[T], size: usize, enough: usize) -> (&[T], &[T]) {
 
 impl<S: Simd, W: SmallDot<S>> Slab<'_, S, W> {
     /// `D` takes states times `scale`, in the order of `column` within a group, and leaves out a factor of `unit`.
-    fn in_floats<D: Dot<S, Hidden = Vec<Line>>>(self, [scale, unit]: [f32; 2], column: impl Fn(usize) -> usize) {
+    fn in_floats<D: Dot<S, Hidden = Vec<Line>>>(
+        self,
+        [scale, unit]: [f32; 2],
+        column: impl Fn(usize) -> usize,
+    ) -> Vec<f32> {
         let (tiled, streamed) = split(self.states, LINE, FILLS_A_LINE);
         let tiles = tile_floats::pack::<S, W>(tiled);
         let passes = stream::passes::<S, D, _>(streamed, |states| dot_floats::pack(states, scale, &column));
         self.run::<FloatTile<W>, D>(tiled.len(), &tiles, &passes, |token| if token < tiled.len() { 1.0 } else { unit });
+        vec![0.0; tiled.len() + streamed.len()]
     }
 
-    fn in_integers<F: Blocks, D: Rounds<S>>(self) {
+    fn in_integers<F: Blocks, D: Rounds<S>>(self) -> Vec<f32> {
         let s = self.s;
         let (size, enough) = match (is_signed::<F>() && !S::SIGNED_BYTE_DOT, W::PARTS) {
             // Where signed bytes are slow to multiply, a tile only pays with two registers.
@@ -123,15 +156,16 @@ impl<S: Simd, W: SmallDot<S>> Slab<'_, S, W> {
         let Some(streamed) = (!self.exact).then(|| units.collect::<Option<Vec<_>>>()).flatten() else {
             return self.generic();
         };
-        let passes = stream::passes::<S, D, _>(&streamed, |states| D::pack(s, states));
+        let mut errors = vec![0.0; tiled.len()];
+        let passes = stream::passes::<S, D, _>(&streamed, |states| D::pack(s, states, &mut errors));
         let unit = |token: usize| token.checked_sub(tiled.len()).map_or(1.0, |token| streamed[token].1);
         if const { is_signed::<F>() && W::PARTS == 1 } {
-            return self.run::<FloatTile<W>, D>(tiled.len(), &tile_floats::pack::<S, W>(tiled), &passes, unit);
+            self.run::<FloatTile<W>, D>(tiled.len(), &tile_floats::pack::<S, W>(tiled), &passes, unit);
+        } else {
+            let Some(terms) = Terms::new::<S, F, W>(s, tiled, &mut errors) else { return self.generic() };
+            self.run::<ByteTile<F, W>, D>(tiled.len(), &terms, &passes, unit);
         }
-        match Terms::new::<S, F, W>(s, tiled) {
-            Some(terms) => self.run::<ByteTile<F, W>, D>(tiled.len(), &terms, &passes, unit),
-            None => self.generic(),
-        }
+        errors
     }
 
     /// The first `tiled` tokens are in `tiles`, and the rest in `passes`. `step` gives the unit of a token's values.

@@ -46,6 +46,11 @@ pub(super) fn short_step(peak: f32) -> f32 {
     peak / MAX_LEVEL
 }
 
+/// A bound on the norm of what rounding to steps of one size changes in a state.
+pub(super) fn most_change(&(state, step): &(&[f32], f32)) -> f32 {
+    step / 2.0 * (state.len() as f32).sqrt()
+}
+
 #[inline(always)]
 pub(super) fn to_shorts(values: &[f32; GROUP], step: f32) -> [i16; GROUP] {
     let (mut levels, per_step) = ([0; GROUP], 1.0 / step);
@@ -103,6 +108,11 @@ impl Rounded {
     /// Rounds what this leaves over of `values`.
     pub fn remainder<S: Simd>(&self, s: S, values: &[f32; GROUP]) -> Self {
         Rounded::new(s, &std::array::from_fn(|i| values[i] - self.step * f32::from(self.levels[i])), None)
+    }
+
+    /// The norm of what rounding changed in this group and in others, for which that was `change`.
+    pub fn with_change(&self, change: f32) -> f32 {
+        (f64::from(change).powi(2) + f64::from(self.error) * f64::from(self.step).powi(2)).sqrt() as f32
     }
 
     pub fn level_sum(&self) -> f32 {

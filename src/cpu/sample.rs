@@ -1,11 +1,11 @@
 //! Answering sampling requests: a projection of the allowed rows into scratch memory, and the selection there.
 
 use super::scratch::at_least;
-use super::threads::{Grain, take};
 use super::{Cpu, project};
-use crate::sample::{Allowed, Found, Request, Scores};
+use crate::sample::{Adjustment, Allowed, Found, Request, Scores};
 use crate::simd::with_simd;
 use crate::table::Head;
+use crate::threads::{Grain, take};
 
 /// The most scores that are held at once, unless one state has more: 32 MiB.
 const SLAB_SCORES: usize = 8 << 20;
@@ -33,8 +33,25 @@ impl Cpu {
         let scores = at_least(&mut scratch.values, requests.len() * allowed.count);
         let mut scores: Vec<_> = scores.chunks_exact_mut(allowed.count).collect();
         let list = allowed.mask.is_some().then_some(&scratch.ids[..]);
-        self.project_rows((head, list), hidden, &mut scores, exact);
+        self.project_distinct((head, list), hidden, &mut scores, exact);
         self.select(&scratch.ids, &mut scores, requests, requests.len() == 1)
+    }
+
+    /// As [`Cpu::project_rows`], but one state that has several requests is multiplied once.
+    pub(super) fn project_distinct(
+        &self,
+        rows: (&Head, Option<&[u32]>),
+        hidden: &[f32],
+        logits: &mut [&mut [f32]],
+        exact: bool,
+    ) -> Vec<f32> {
+        let (width, states) = (rows.0.table().width(), logits.len());
+        let hidden = distinct(hidden, width);
+        let (logits, repeats) = logits.split_at_mut(hidden.len() / width);
+        let mut errors = self.project_rows(rows, hidden, logits, exact);
+        repeats.iter_mut().for_each(|repeat| repeat.copy_from_slice(logits[0]));
+        errors.resize(states, errors[0]);
+        errors
     }
 
     /// Answers requests from the logits of `ids`, which it changes. If `masked`, they are all allowed.
@@ -58,14 +75,27 @@ impl Cpu {
     }
 }
 
+/// The first of some states if all are the same, and otherwise all.
+pub(super) fn distinct(hidden: &[f32], width: usize) -> &[f32] {
+    if hidden[width..] == hidden[..hidden.len() - width] { &hidden[..width] } else { hidden }
+}
+
 /// From logits to scores. `shaders/sample/scores.wgsl` is the twin.
 pub(super) fn adjust(ids: &[u32], scores: &mut [f32], request: &Request<'_>, masked: bool) {
     let (Some(&first), Some(&last)) = (ids.first(), ids.last()) else { return };
-    for each in request.adjustments_in(first as usize..last as usize + 1) {
-        if let Some(score) =
-            ids.binary_search(&each.id).ok().map(|at| &mut scores[at]).filter(|score| score.is_finite())
-        {
-            *score = request.penalties.apply(*score + each.bias, each.count);
+    let adjustments = request.adjustments_in(first as usize..last as usize + 1);
+    let mut apply = |at: usize, each: &Adjustment| {
+        if scores[at].is_finite() {
+            scores[at] = request.penalties.apply(scores[at] + each.bias, each.count);
+        }
+    };
+    if (last - first) as usize == ids.len() - 1 {
+        adjustments.iter().for_each(|each| apply((each.id - first) as usize, each));
+    } else if adjustments.len() < ids.len() {
+        adjustments.iter().for_each(|each| _ = ids.binary_search(&each.id).map(|at| apply(at, each)));
+    } else {
+        for (at, id) in ids.iter().enumerate() {
+            _ = adjustments.binary_search_by_key(id, |each| each.id).map(|found| apply(at, &adjustments[found]));
         }
     }
     if !masked && request.mask.is_some() {

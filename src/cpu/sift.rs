@@ -1,23 +1,24 @@
-//! Answering a request from bounds on the logits, by scoring exactly only the rows that could matter.
-//! `shaders/screen/rescore.wgsl` is the twin.
+//! Answering requests from a sketch's bounds on the logits. `shaders/screen/rescore.wgsl` does the same on a GPU.
 
 use std::ops::Range;
 
-use super::Cpu;
-use super::sample::adjust;
+use super::sample::{adjust, distinct};
 use super::scratch::{Scratch, at_least};
-use super::threads::{Grain, take};
-use crate::sample::{Allowed, Found, Goal, Request, Scores};
+use super::{Cpu, project};
+use crate::sample::{Allowed, Brackets, EXACT_COST, Found, Goal, Request, Scores, Stop, seeds_for};
 use crate::screen::BLOCK;
 use crate::simd::{Simd, vectorised, with_simd};
 use crate::table::Head;
+use crate::threads::{Grain, take};
 
-/// Rows that are scored for the threshold, beyond two for each that is kept.
-const SPARE_SEEDS: usize = 6;
 /// Weights in the smallest task of a scan, and in the largest.
 const TASK_WEIGHTS: [usize; 2] = [1 << 20, 1 << 25];
 
+/// For one state, a guess and an upper bound for each logit of some blocks.
+pub(crate) type Bounds<'a> = [&'a mut [[f32; BLOCK]]; 2];
+
 /// What came of screening a state.
+#[derive(Clone, Default)]
 pub(crate) struct Sifted {
     /// `None` if it needs the full scan: too many rows were left, or one passed its bound.
     pub found: Option<Found>,
@@ -25,115 +26,130 @@ pub(crate) struct Sifted {
     pub violated: bool,
 }
 
-/// One state's request to a head, of which `allowed` has all the ids.
+/// Some states' requests to a head, of which `allowed` has all the ids. Each has a [`Goal`].
+#[derive(Clone, Copy)]
 pub(crate) struct Sift<'a> {
     pub head: &'a Head,
+    /// Of each of its rows. With none, no row is multiplied by a rounded state.
+    pub norms: &'a [f32],
     pub allowed: &'a Allowed,
-    pub state: &'a [f32],
-    pub request: &'a Request<'a>,
-    pub goal: Goal,
+    pub hidden: &'a [f32],
+    pub requests: &'a [Request<'a>],
+}
+
+/// One state's tokens, with bounds on their scores.
+pub(super) struct Bounded<'a> {
+    pub ids: &'a [u32],
+    /// Lower bounds if `is_two_sided`, and otherwise mere guesses.
+    pub lower: &'a mut [f32],
+    pub upper: &'a mut [f32],
+    pub is_two_sided: bool,
+    /// As for [`Brackets`].
+    pub budget: usize,
+}
+
+impl<'a> Sift<'a> {
+    /// Only one, if all are the same.
+    pub fn distinct_states(&self) -> &'a [f32] {
+        distinct(self.hidden, self.head.table().width())
+    }
+
+    pub fn can_round(&self) -> bool {
+        !self.norms.is_empty() && project::rounds(self.head.table().format())
+    }
+
+    /// Scores as few rows as it can, on `cpu`.
+    pub(super) fn answer(&self, cpu: &Cpu, state: usize, bounded: Bounded<'_>) -> Sifted {
+        let Bounded { ids, lower, upper, is_two_sided, budget } = bounded;
+        let (request, width) = (&self.requests[state], self.head.table().width());
+        let Some(goal) = Goal::of(request) else { return Sifted::default() };
+        let score = |ids: &[u32]| {
+            let mut scores = vec![0.0; ids.len()];
+            cpu.project_rows((self.head, Some(ids)), &self.hidden[state * width..][..width], &mut [&mut scores], true);
+            adjust(ids, &mut scores, request, true);
+            scores
+        };
+        let narrow = |ids: &[u32]| self.narrow(cpu, state, ids);
+        let narrow = (!is_two_sided && self.can_round()).then_some(&narrow as _);
+        with_simd!(cpu.isa, s => {
+            let seeds = Scores { ids, scores: lower }.top(s, seeds_for(request, goal).min(budget / (2 * EXACT_COST)));
+            let seeds = seeds.iter().map(|seed| ids.partition_point(|&id| id < seed.id)).collect();
+            if !is_two_sided {
+                lower.fill(f32::NEG_INFINITY);
+            }
+            let mut brackets = Brackets { s, request, ids, lower, upper, score: &score, narrow, budget, scored: Vec::new() };
+            let found = brackets.find(goal, seeds);
+            Sifted { violated: found == Err(Stop::Violated), found: found.ok(), rescored: brackets.scored.len() }
+        })
+    }
 }
 
 impl Cpu {
-    /// `fill` gives a guess and a bound for each logit of some blocks, or at least for those that are allowed.
-    pub fn sift(&self, sift: &Sift<'_>, fill: impl Fn(Range<usize>, [&mut [[f32; BLOCK]]; 2]) + Sync) -> Sifted {
+    /// `fill` gives the bounds of some blocks for each of the distinct states, or at least those of the allowed rows.
+    pub fn sift(&self, sift: &Sift<'_>, fill: &(dyn Fn(Range<usize>, &mut [Bounds<'_>]) + Sync)) -> Vec<Sifted> {
         let Scratch { ids, values } = &mut self.scratch().memory;
-        let (all, blocks) = (&sift.allowed.ids, sift.allowed.ids.len().div_ceil(BLOCK));
+        let (all, width) = (&sift.allowed.ids, sift.head.table().width());
         if (ids.first(), ids.last(), ids.len()) != (Some(&(all.start as u32)), Some(&(all.end as u32 - 1)), all.len()) {
             ids.clear();
             ids.extend(all.start as u32..all.end as u32);
         }
-        let (guesses, bounds) = at_least(values, 2 * blocks * BLOCK).as_chunks_mut().0.split_at_mut(blocks);
+        let (blocks, filled) = (all.len().div_ceil(BLOCK), sift.distinct_states().len() / width);
+        let values = at_least(values, 2 * sift.requests.len() * blocks * BLOCK).as_chunks_mut::<BLOCK>().0;
+        let masks = Vec::from_iter(sift.requests.chunks(1).map(|own| Allowed::new(all.clone(), own).mask));
 
-        let mut rest = [&mut *guesses, &mut *bounds];
-        let [least, most] = TASK_WEIGHTS.map(|weights| weights.div_ceil(BLOCK * sift.state.len()));
-        let claim = |len| rest.each_mut().map(|rest| take(rest, len));
-        self.threads.share(blocks, Grain { least, most }, claim, |blocks, [guesses, bounds]| {
-            fill(blocks.clone(), [guesses, bounds]);
-            if let Some(mask) = &sift.allowed.mask {
-                with_simd!(self.isa, s => forbid(s, &mask[blocks.clone()], [guesses, bounds]));
+        let mut rest = Vec::from_iter(values.chunks_exact_mut(blocks));
+        let [least, most] = TASK_WEIGHTS.map(|weights| weights.div_ceil(BLOCK * width));
+        let claim = |len| Vec::from_iter(rest.iter_mut().map(|rest| take(rest, len)));
+        self.threads.share(blocks, Grain { least, most }, claim, |blocks, mut arrays| {
+            let (bounds, repeats) = arrays.as_chunks_mut().0.split_at_mut(filled);
+            fill(blocks.clone(), bounds);
+            for repeat in repeats {
+                repeat.iter_mut().zip(&bounds[0]).for_each(|(copy, first)| copy.copy_from_slice(first));
             }
             let ids = &ids[blocks.start * BLOCK..ids.len().min(blocks.end * BLOCK)];
-            let logits = [guesses, bounds].map(|logits| &mut logits.as_flattened_mut()[..ids.len()]);
-            with_simd!(self.isa, s => sift.to_scores(s, ids, logits));
+            for (at, logits) in arrays.into_iter().enumerate() {
+                if let Some(mask) = &masks[at / 2] {
+                    with_simd!(self.isa, s => forbid(s, &mask[blocks.clone()], logits));
+                }
+                // Neither a bias nor a penalty changes the order of two values for one token.
+                adjust(ids, &mut logits.as_flattened_mut()[..ids.len()], &sift.requests[at / 2], true);
+            }
         });
-        let [guesses, bounds] = [guesses, bounds].map(|scores| &scores.as_flattened()[..ids.len()]);
-        with_simd!(self.isa, s => sift.rescore(s, self, Scores { ids, scores: guesses }, bounds))
+
+        // Past this, listed rows cost about as much as the full scan would. A float's scan is as exact as they are.
+        let is_in_blocks = project::rounds(sift.head.table().format());
+        let budget = sift.allowed.count * if is_in_blocks { 2 } else { 2 * EXACT_COST } / 3;
+        self.each_state(Vec::from_iter(values.chunks_exact_mut(2 * blocks)), &|cpu, state, arrays| {
+            let (guesses, bounds) = arrays.as_flattened_mut().split_at_mut(blocks * BLOCK);
+            let (lower, upper) = (&mut guesses[..ids.len()], &mut bounds[..ids.len()]);
+            sift.answer(cpu, state, Bounded { ids, lower, upper, is_two_sided: false, budget })
+        })
+    }
+
+    /// One state has all the threads to score its rows on, and each of several has one.
+    pub(super) fn each_state<T: Send>(
+        &self,
+        inputs: Vec<T>,
+        answer: &(dyn Fn(&Cpu, usize, T) -> Sifted + Sync),
+    ) -> Vec<Sifted> {
+        let (mut sifted, alone) = (vec![Sifted::default(); inputs.len()], self.alone());
+        let (states, mut rest) = (inputs.len(), inputs.into_iter().zip(&mut sifted));
+        let claim = |len| Vec::from_iter(rest.by_ref().take(len));
+        self.threads.share(states, Grain { least: 1, most: 1 }, claim, |range, claimed| {
+            for (state, (input, sifted)) in range.zip(claimed) {
+                *sifted = answer(if states == 1 { self } else { &alone }, state, input);
+            }
+        });
+        sifted
     }
 }
 
-fn forbid<S: Simd>(s: S, mask: &[u32], logits: [&mut [[f32; BLOCK]]; 2]) {
+fn forbid<S: Simd>(s: S, mask: &[u32], logits: &mut [[f32; BLOCK]]) {
     vectorised!(s, {
-        for (block, word) in logits.into_iter().flat_map(|blocks| blocks.iter_mut().zip(mask)) {
+        for (block, word) in logits.iter_mut().zip(mask) {
             for (bit, logit) in block.iter_mut().enumerate() {
                 *logit = if word & 1 << bit == 0 { f32::NEG_INFINITY } else { *logit };
             }
         }
     });
-}
-
-impl Sift<'_> {
-    /// Applies the bias, the penalties and the noise. None of them changes the order of two values for one token.
-    fn to_scores<S: Simd>(&self, s: S, ids: &[u32], [first, second]: [&mut [f32]; 2]) {
-        adjust(ids, first, self.request, true);
-        adjust(ids, second, self.request, true);
-        if self.goal.temperature > 0.0 {
-            vectorised!(s, {
-                let (temperature, noise) = (self.goal.temperature, self.request.noise);
-                for ((first, second), &id) in first.iter_mut().zip(second).zip(ids) {
-                    let noise = temperature * noise.at(id);
-                    (*first, *second) = (*first + noise, *second + noise);
-                }
-            });
-        }
-    }
-
-    fn rescore<S: Simd>(&self, s: S, cpu: &Cpu, guesses: Scores<'_>, bounds: &[f32]) -> Sifted {
-        // The logits and the scores of some tokens, unless one passes its bound.
-        let score = |ids: &[u32]| {
-            let mut logits = vec![0.0; ids.len()];
-            if !ids.is_empty() {
-                cpu.project_rows((self.head, Some(ids)), self.state, &mut [&mut logits], true);
-            }
-            let mut scores = logits.clone();
-            self.to_scores(s, ids, [&mut scores, &mut logits.clone()]);
-            let bound = |id: u32| bounds[id as usize - self.allowed.ids.start];
-            let holds = |(&id, &score): (&u32, &f32)| score <= bound(id) || !bound(id).is_finite();
-            ids.iter().zip(&scores).all(holds).then_some((logits, scores))
-        };
-        let seeds = guesses.top(s, 2 * self.goal.kept.unwrap_or(1) + SPARE_SEEDS);
-        let seeds: Vec<_> = seeds.iter().map(|seed| seed.id).collect();
-        let Some((_, scores)) = score(&seeds) else {
-            return Sifted { found: None, rescored: seeds.len(), violated: true };
-        };
-        let threshold = self.goal.threshold(scores).max(f32::MIN);
-        let Some(ids) = reaching(s, Scores { scores: bounds, ..guesses }, threshold, self.allowed.count / 2) else {
-            return Sifted { found: None, rescored: seeds.len(), violated: false };
-        };
-        let found = score(&ids).map(|(mut logits, _)| {
-            adjust(&ids, &mut logits, self.request, true);
-            Scores { ids: &ids, scores: &logits }.find(s, self.request)
-        });
-        Sifted { violated: found.is_none(), found, rescored: seeds.len() + ids.len() }
-    }
-}
-
-/// The tokens whose bound is NaN or reaches the threshold, unless there are more than `most`.
-fn reaching<S: Simd>(s: S, bounds: Scores<'_>, threshold: f32, most: usize) -> Option<Vec<u32>> {
-    let mut found = Vec::new();
-    vectorised!(s, {
-        for (ids, bounds) in bounds.ids.chunks(BLOCK).zip(bounds.scores.chunks(BLOCK)) {
-            let short =
-                bounds.iter().zip(0..).fold(0u32, |bits, (&bound, bit)| bits | u32::from(bound < threshold) << bit);
-            let mut bits = !short & u32::MAX >> (BLOCK - ids.len());
-            while bits != 0 {
-                found.push(ids[bits.trailing_zeros() as usize]);
-                bits &= bits - 1;
-            }
-            if found.len() > most {
-                return None;
-            }
-        }
-        Some(found)
-    })
 }

@@ -25,7 +25,7 @@ const ROOMY_BUDGET: usize = 20 << 10;
 /// Cuts `tokens` into passes for `D`, and packs each.
 pub(super) fn passes<S: Simd, D: Dot<S>, T>(
     mut tokens: &[T],
-    pack: impl Fn(&[T]) -> D::Hidden,
+    mut pack: impl FnMut(&[T]) -> D::Hidden,
 ) -> Vec<(usize, D::Hidden)> {
     let mut passes = Vec::new();
     // A kernel for two would add a twentieth to the size of the wasm.

@@ -57,8 +57,8 @@ pub(super) struct Terms {
 }
 
 impl Terms {
-    /// `None` if a state is too extreme to round.
-    pub fn new<S: Simd, F: Blocks, W: Registers<S>>(s: S, states: &[&[f32]]) -> Option<Self> {
+    /// `None` if a state is too extreme to round. `changes` start as zeros, and get the norm of each state's rounding.
+    pub fn new<S: Simd, F: Blocks, W: Registers<S>>(s: S, states: &[&[f32]], changes: &mut [f32]) -> Option<Self> {
         let Some(first) = states.first() else { return Some(Terms::default()) };
         let count = first.len() / GROUP;
         let mut errors = vec![0.0; count];
@@ -76,7 +76,7 @@ impl Terms {
             .flat_map(|group| std::iter::repeat_n(group, if errors[group] > COARSE * median { 2 } else { 1 }))
             .collect();
 
-        let pack = |(states, rounded): (&[&[f32]], &[Rounded])| {
+        let pack = |((states, rounded), changes): ((&[&[f32]], &[Rounded]), &mut [f32])| {
             let (lines, each) = (states.len().div_ceil(LINE), lanes_each::<S, W>(states.len()));
             let mut terms = vec![Term::zeroed(); groups.len() * lines];
             for (token, state) in states.iter().enumerate() {
@@ -85,13 +85,17 @@ impl Terms {
                     let is_second = index > 0 && groups[index - 1] == group;
                     let rounding = if is_second { &first.remainder(s, &state.as_chunks().0[group]) } else { first };
                     terms[index * lines + token / LINE].put(token % LINE * each, each, rounding);
+                    if groups.get(index + 1) != Some(&group) {
+                        changes[token] = rounding.with_change(changes[token]);
+                    }
                 }
             }
             terms.iter_mut().for_each(|term| term.offset::<S, F>(s, each));
             terms
         };
         let band = band_of::<S, W>();
-        let bands = states.chunks(band).zip(rounded.chunks(band * count)).map(pack).collect();
+        let bands =
+            states.chunks(band).zip(rounded.chunks(band * count)).zip(changes.chunks_mut(band)).map(pack).collect();
         Some(Terms { groups, bands })
     }
 

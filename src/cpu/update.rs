@@ -2,9 +2,9 @@
 
 use super::Cpu;
 use super::gather::TASK_WEIGHTS;
-use super::threads::{Grain, take};
 use crate::lookup::Step;
 use crate::simd::{Simd, vectorised, with_simd};
+use crate::threads::{Grain, take};
 
 impl Cpu {
     /// Each of `rows` is its weights and, for Adam, its two moments one after the other.

@@ -1,11 +1,14 @@
 //! Work on a thread of its own, which a caller may stop waiting for.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use crate::threads::Threads;
+
 /// How often a waiting caller looks.
-const TICK: Duration = Duration::from_millis(1);
+pub(super) const TICK: Duration = Duration::from_millis(1);
 
 /// Dropping it waits for the work: a thread that is inside a driver when the process exits can crash it.
 pub(crate) struct Background<T> {
@@ -59,5 +62,32 @@ impl<T> Drop for Background<T> {
             // Its panic has been reported where it happened.
             _ = self.thread.take().map(|thread| thread.0.join());
         }
+    }
+}
+
+/// Background work that nothing depends on. Dropping it tells the work to stop.
+pub(crate) struct Errand<T> {
+    is_wanted: Arc<AtomicBool>,
+    pub work: Background<T>,
+}
+
+impl<T: Send + Sync + 'static> Errand<T> {
+    /// `work` is given a test of whether it is still wanted. `None` if `threads` leave no room for another.
+    pub fn start(threads: &Threads, work: impl FnOnce(&dyn Fn() -> bool) -> T + Send + 'static) -> Option<Self> {
+        #[cfg(not(target_family = "wasm"))]
+        if threads.allow_background() && threads.count() > 1 {
+            let is_wanted = Arc::new(AtomicBool::new(true));
+            let seen = is_wanted.clone();
+            let work = Background::start(move || work(&|| seen.load(Ordering::Relaxed)))?;
+            return Some(Errand { is_wanted, work });
+        }
+        _ = (threads, work);
+        None
+    }
+}
+
+impl<T> Drop for Errand<T> {
+    fn drop(&mut self) {
+        self.is_wanted.store(false, Ordering::Relaxed);
     }
 }

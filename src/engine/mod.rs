@@ -2,6 +2,7 @@
 
 pub(crate) mod backend;
 mod background;
+mod building;
 mod counters;
 mod gather;
 mod loading;
@@ -10,6 +11,7 @@ mod parts;
 mod sampling;
 pub(crate) mod screen;
 mod search;
+mod search_on_host;
 mod states;
 mod together;
 mod train;
@@ -194,10 +196,22 @@ impl Engine {
     }
 
     fn plan_on(&self, offers: &[Offer], model: &Model, race: Option<Race>) -> Result<Placement> {
-        let tables = Tables::new(model.embedding().ok(), model.head().ok(), self.options.screening());
         let can_screen = self.gpus.first().zip(model.head().ok()).is_some_and(|(gpu, head)| gpu.can_screen(head));
-        let plan =
-            placement::plan(&cpu_info(self.cpu.isa), offers, &tables, Wishes { can_screen, race, ..self.wishes() })?;
+        let plan_with = |bits: Option<u32>| {
+            let tables =
+                Tables::new(model.embedding().ok(), model.head().ok(), bits, self.options.screens_where_it_pays);
+            placement::plan(&cpu_info(self.cpu.isa), offers, &tables, Wishes { can_screen, race, ..self.wishes() })
+        };
+        let [on_host, on_gpu] = [false, true].map(|on_gpu| self.options.sketch_bits_on(on_gpu));
+        let mut plan = plan_with(on_host)?;
+        let has_rows_on_gpu =
+            |plan: &Placement| plan.head.iter().any(|part| matches!(part.tier, Tier::Shared | Tier::Device));
+        if on_gpu != on_host && has_rows_on_gpu(&plan) {
+            plan = plan_with(on_gpu)
+                .ok()
+                .filter(|larger| larger.sketch_bits.is_some() && has_rows_on_gpu(larger))
+                .unwrap_or(plan);
+        }
         Ok(Placement {
             reasons: [self.reasons.clone(), plan.reasons].concat(),
             setbacks: self.setbacks.clone(),
@@ -241,7 +255,7 @@ impl Engine {
             head: Vec::new(),
             links: Links::default(),
             counters: Default::default(),
-            screens: self.options.screening().is_some(),
+            screens: self.options.screens(),
         }
     }
 
@@ -249,7 +263,7 @@ impl Engine {
         let (mut parts, plan) = (self.no_parts(), self.plan_on(&[], model, None)?);
         parts.embedding.extend(model.embedding().cloned().map(EmbeddingPart::on_cpu));
         parts.head.extend(model.head().cloned().map(HeadPart::on_cpu));
-        parts.sketch_on_host(plan.sketch_bits)?;
+        parts.sketch_on_host(&self.options, plan.sketch_bits)?;
         Ok(Loaded { model: model.clone(), parts: Arc::new(parts), placement: Arc::new(plan) })
     }
 }

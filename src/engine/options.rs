@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use crate::cpu::threads::{Lender, Runner, Threads};
 use crate::device::Device;
 use crate::error::{Result, ensure};
 use crate::placement::{Tier, Wishes};
 use crate::sample::{Goal, Sampling};
+use crate::threads::{Lender, Runner, Threads};
 
 const ROW_CACHE: u64 = 16 << 20;
 
@@ -53,7 +53,10 @@ pub struct Options {
     pub(crate) tunes: bool,
     batch: usize,
     row_cache: Option<u64>,
-    /// The bits that suit the settings that were given, and those that were chosen.
+    pub(crate) screens_where_it_pays: bool,
+    /// Whether every head is screened as a small one is, with no regard to time. That is for measuring the sketch itself.
+    pub(crate) always_screens: bool,
+    /// The bits that suit a GPU's draws with the settings that were given, and those that were chosen.
     suited_bits: Option<u32>,
     chosen_bits: Option<u32>,
 }
@@ -64,8 +67,8 @@ impl Options {
         Options { device, ..self }
     }
 
-    /// Runs CPU kernels on this many threads, from 1 to 1024, the caller's included. By default they run on Rayon's
-    /// global pool, or on the pool that the caller is in. The count never changes a result.
+    /// Runs CPU kernels on this many threads, from 1 to 1024, the caller's included. By default they run on the
+    /// Rayon pool that the caller is in, or else on as many as Rayon's global pool has. The count never changes a result.
     pub fn threads(self, threads: usize) -> Self {
         Options { threads: Some(threads), pool: None, lender: None, ..self }
     }
@@ -94,12 +97,12 @@ impl Options {
         Options { precision, ..self }
     }
 
-    /// Screens the head: sampling scans a small sketch, which is built at load, and scores exactly only the rows that
-    /// could still win. It implies [`Precision::Exact`], and gives the full scan's token unless an error passes 7.5
-    /// deviations. `docs/screening.md` says what of that is proven, and what is measured.
+    /// Screens the head: sampling scans a small sketch, and scores exactly only the rows that could still win. It implies
+    /// [`Precision::Exact`], and gives the full scan's token unless an error passes 7.5 deviations. `docs/screening.md`
+    /// says what of that is proven, and what is measured.
     ///
-    /// `usual` are the settings to size the sketch for. Any others work too; those that need every row's score, such as
-    /// top-p with no top-k, take the full scan.
+    /// `usual` are the settings to size the sketch for. Any others work too. A large head's sketch is built after the
+    /// load, and tokens take the full scan meanwhile.
     ///
     /// ```
     /// # use bookend::*;
@@ -114,7 +117,16 @@ impl Options {
     /// # Ok::<(), bookend::Error>(())
     /// ```
     pub fn screen(self, usual: &Sampling) -> Self {
-        Options { suited_bits: Some(Goal::bits_for(usual.filters)), ..self }
+        Options { suited_bits: Some(Goal::bits_on_gpu(usual.filters)), ..self }
+    }
+
+    /// Screens the head wherever that is measured to be faster than the scan that it would have with no screening.
+    ///
+    /// It leaves the [`Precision`] as it is. So under [`Precision::Fast`], a token is the exact one unless that would
+    /// cost more, and one seed's tokens can then differ from run to run by the fast kernels' rounding. With this,
+    /// [`Options::screen`] and [`Options::sketch_bits`] only size the sketch.
+    pub fn screen_auto(self) -> Self {
+        Options { screens_where_it_pays: true, ..self }
     }
 
     /// Screens the head with a sketch of 2, 3 or 4 bits a weight, whatever [`Options::screen`] would choose.
@@ -180,25 +192,39 @@ impl Options {
     }
 
     pub(crate) fn check(&self) -> Result<()> {
-        let bits = self.screening().unwrap_or(2);
+        let bits = self.chosen_bits.unwrap_or(2);
         ensure!((2..=4).contains(&bits), Input, "a sketch of {bits} bits was asked for; use 2, 3 or 4");
         Ok(())
     }
 
     /// Whether states must stay f32.
     pub(crate) fn is_exact(&self) -> bool {
-        self.precision == Precision::Exact || self.screening().is_some()
+        self.precision == Precision::Exact || self.screens() && !self.screens_where_it_pays
     }
 
-    /// The sketch's bits, if the head is to be screened.
-    pub(crate) fn screening(&self) -> Option<u32> {
-        self.chosen_bits.or(self.suited_bits)
+    pub(crate) fn screens(&self) -> bool {
+        self.screens_where_it_pays || self.chosen_bits.or(self.suited_bits).is_some()
+    }
+
+    /// The sketch's bits, if the head is to be screened. The host's draws read least with two, whatever their settings.
+    pub(crate) fn sketch_bits_on(&self, gpu: bool) -> Option<u32> {
+        let suited = if gpu { self.suited_bits.unwrap_or(3) } else { 2 };
+        self.screens().then_some(self.chosen_bits.unwrap_or(suited))
+    }
+
+    /// With a sketch that is built by the load and judged by its bytes.
+    pub(crate) fn always_screening(self, usual: &Sampling) -> Self {
+        Options { always_screens: true, ..self.screen(usual) }
     }
 
     /// The same, with no sketch and the precision that one implies.
     pub(crate) fn unscreened(self) -> Self {
         let precision = if self.is_exact() { Precision::Exact } else { self.precision };
-        Options { suited_bits: None, chosen_bits: None, precision, ..self }
+        Options { precision, ..self.without_sketch() }
+    }
+
+    pub(crate) fn without_sketch(self) -> Self {
+        Options { suited_bits: None, chosen_bits: None, screens_where_it_pays: false, ..self }
     }
 
     pub(crate) fn wishes(&self) -> Wishes {

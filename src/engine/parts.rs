@@ -3,10 +3,10 @@
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::Counters;
 use super::backend::{Backend, EmbeddingOnGpu, HeadOnGpu, Links};
 use super::screen::Screen;
 use super::together::{Job, Waiters};
+use super::{Counters, Options};
 use crate::cpu::Cpu;
 use crate::error::Result;
 use crate::table::{Embedding, Head, Table};
@@ -61,6 +61,11 @@ impl HeadPart {
         token_ids(&self.end)
     }
 
+    pub(super) fn finish_sketch(&self, cpu: &Cpu) {
+        self.screen.iter().flat_map(|screen| &screen.on_host).for_each(|building| building.finish(cpu));
+        self.backend.gpu().into_iter().for_each(HeadOnGpu::finish_sketch);
+    }
+
     /// Its GPU, unless that has failed.
     pub(super) fn working_gpu(&self) -> Option<&HeadOnGpu> {
         self.backend.gpu().filter(|gpu| gpu.works())
@@ -112,10 +117,10 @@ impl Parts {
     }
 
     /// Gives each part of the head that no GPU has a share in a sketch on the host.
-    pub(super) fn sketch_on_host(&mut self, bits: Option<u32>) -> Result<()> {
+    pub(super) fn sketch_on_host(&mut self, options: &Options, bits: Option<u32>) -> Result<()> {
         let Some(bits) = bits else { return Ok(()) };
         for part in self.head.iter_mut().filter(|part| part.backend.gpu().is_none()) {
-            part.screen = Screen::on_host(&self.cpu, &part.end, bits as usize)?;
+            part.screen = Screen::on_host(&self.cpu, options, &part.end, bits as usize)?;
         }
         Ok(())
     }

@@ -4,10 +4,36 @@ use super::parts::HeadPart;
 use super::{Counters, Precision, Vocabulary};
 use crate::error::{Error, Result, ensure};
 use crate::lookup::check_ids;
-use crate::sample::{Candidate, Found, Partial, Query, Sampler, Want, plan};
+use crate::sample::{Candidate, Drawn, Filters, Found, Partial, Query, Request, Sampler, Want, plan};
 
 /// The most states whose results are held at once.
 const STATES_AT_ONCE: usize = 256;
+
+/// The part of the error of log-probabilities that is kept for the rounding of f32 logits and sums.
+const ROUNDING_ERROR: f32 = 1e-4;
+
+/// What one state is asked.
+#[derive(Clone, Copy)]
+struct Ask<'a> {
+    sampler: &'a Sampler,
+    query: Query,
+    /// In place of the sampler's own.
+    filters: Filters,
+    /// As [`Request::slack`].
+    slack: f32,
+}
+
+impl<'a> Ask<'a> {
+    fn new(sampler: &'a Sampler, query: Query) -> Self {
+        Ask { sampler, query, filters: sampler.filters(), slack: 0.0 }
+    }
+
+    /// For the best tokens, with none of the sampler's top-k, top-p and min-p.
+    fn unfiltered(sampler: &'a Sampler, count: usize) -> Self {
+        let filters = Filters { temperature: sampler.filters().temperature, ..Filters::default() };
+        Ask { filters, ..Ask::new(sampler, Query::Candidates(count)) }
+    }
+}
 
 /// Defines the blocking form of each call, over the async one.
 macro_rules! blocking {
@@ -58,6 +84,34 @@ impl Vocabulary {
         /// As for [`Vocabulary::sample`].
         candidates = candidates_async(hidden: &[f32], sampler: &Sampler, count: usize) -> Vec<Vec<Candidate>>;
 
+        /// For each state, the ids and the logits of the `count` best tokens, best first, for an app that keeps its own
+        /// sampler. `sampler` gives only its bias, penalties and mask. Unlike probabilities, these can be screened for.
+        ///
+        /// # Errors
+        /// As for [`Vocabulary::sample`].
+        best = best_async(hidden: &[f32], sampler: &Sampler, count: usize) -> Vec<Vec<(u32, f32)>>;
+
+        /// Draws a token as [`Vocabulary::sample`] does, and gives its log-probability and the `count` likeliest tokens
+        /// from the same reading of the head. The distribution is the sampler's before top-k, top-p and min-p, and a
+        /// greedy sampler counts as one of temperature 1.
+        ///
+        /// With screening, the log-probabilities may all be too high by up to `error`, which is what lets it skip the
+        /// tail. With an `error` of zero they take the full scan.
+        ///
+        /// ```
+        /// # use bookend::*;
+        /// let model = Model::from_tables(None, Some(Head::new(Table::from_f32([0.0, 3f32.ln()], 2, 1)?)))?;
+        /// let vocab = Engine::new(Options::default())?.load(&model)?;
+        /// let drawn = vocab.sample_with_log_probs(&[1.0], &mut Sampler::new(Sampling::greedy())?, 2, 0.01)?;
+        /// assert!(drawn.token.id == 1 && (drawn.token.log_prob - 0.75f32.ln()).abs() <= 0.01);
+        /// assert_eq!(drawn.best[1].id, 0);
+        /// # Ok::<(), bookend::Error>(())
+        /// ```
+        ///
+        /// # Errors
+        /// As for [`Vocabulary::sample`], or if `error` is not from 0 to 1.
+        sample_with_log_probs = sample_with_log_probs_async(hidden: &[f32], sampler: &mut Sampler, count: usize, error: f32) -> Drawn;
+
         /// The log-probability of each token after its state, in the model's own distribution, which leaves out padding
         /// rows. The logits of only a few states are held at once, however many there are.
         ///
@@ -88,7 +142,7 @@ impl Vocabulary {
     pub async fn sample_batch_async(&self, hidden: &[f32], samplers: &mut [Sampler]) -> Result<Vec<u32>> {
         self.check_states(hidden, samplers.len(), "samplers")?;
         let tokens =
-            self.answer(hidden, false, |state| (&samplers[state], Query::Token), |whole| whole.token()).await?;
+            self.answer(hidden, false, |state| Ask::new(&samplers[state], Query::Token), |whole| whole.token()).await?;
         samplers.iter_mut().zip(&tokens).for_each(|(sampler, &token)| sampler.advance(Some(token)));
         Ok(tokens)
     }
@@ -104,7 +158,45 @@ impl Vocabulary {
         count: usize,
     ) -> Result<Vec<Vec<Candidate>>> {
         self.check_hidden(hidden)?;
-        self.answer(hidden, false, |_| (sampler, Query::Candidates(count)), |whole| whole.candidates()).await
+        self.answer(hidden, false, |_| Ask::new(sampler, Query::Candidates(count)), |whole| whole.candidates()).await
+    }
+
+    /// Finds the best logits where a caller cannot block.
+    ///
+    /// # Errors
+    /// As for `Vocabulary::best`.
+    pub async fn best_async(&self, hidden: &[f32], sampler: &Sampler, count: usize) -> Result<Vec<Vec<(u32, f32)>>> {
+        self.check_hidden(hidden)?;
+        let mut ask = Ask::unfiltered(sampler, count);
+        ask.filters.top_k = count.max(1);
+        let best = |whole: Partial| Ok(whole.candidates()?.into_iter().map(|each| (each.id, each.logit)).collect());
+        self.answer(hidden, false, |_| ask, best).await
+    }
+
+    /// Draws a token with log-probabilities where a caller cannot block.
+    ///
+    /// # Errors
+    /// As for `Vocabulary::sample_with_log_probs`.
+    pub async fn sample_with_log_probs_async(
+        &self,
+        hidden: &[f32],
+        sampler: &mut Sampler,
+        count: usize,
+        error: f32,
+    ) -> Result<Drawn> {
+        self.check_states(hidden, 1, "samplers")?;
+        ensure!(
+            (0.0..=1.0).contains(&error),
+            Input,
+            "the error of log-probabilities is {error}; it must be from 0 to 1"
+        );
+        // A normaliser that is short by this share makes logarithms too high by less.
+        let slack = (error - ROUNDING_ERROR).max(0.0);
+        let asks = [Ask::new(sampler, Query::Token), Ask { slack, ..Ask::unfiltered(sampler, count) }];
+        let wholes = self.answer(&hidden.repeat(2), false, |at| asks[at], Ok).await?;
+        let drawn = wholes[0].drawn_among(&wholes[1])?;
+        sampler.advance(Some(drawn.token.id));
+        Ok(drawn)
     }
 
     /// Scores tokens where a caller cannot block.
@@ -115,7 +207,8 @@ impl Vocabulary {
         self.check_states(hidden, tokens.len(), "tokens")?;
         self.check_targets(tokens)?;
         let plain = Sampler::default();
-        self.answer(hidden, false, |state| (&plain, Query::LogProb(tokens[state])), |whole| whole.log_prob()).await
+        self.answer(hidden, false, |state| Ask::new(&plain, Query::LogProb(tokens[state])), |whole| whole.log_prob())
+            .await
     }
 
     /// Finds a slice's share where a caller cannot block.
@@ -127,7 +220,13 @@ impl Vocabulary {
         if let Query::LogProb(id) = query {
             self.check_targets(&[id])?;
         }
-        Ok(self.answer(hidden, true, |_| (sampler, query), Ok).await?.remove(0).signed_by(sampler))
+        Ok(self.answer(hidden, true, |_| Ask::new(sampler, query), Ok).await?.remove(0).signed_by(sampler))
+    }
+
+    /// Finishes the head's sketch, if that is still being built, and returns when it is in use. It is for timing:
+    /// sampling never needs it.
+    pub fn finish_sketch(&self) {
+        self.parts().head.iter().for_each(|part| part.finish_sketch(&self.parts().cpu));
     }
 
     /// The work so far.
@@ -151,14 +250,14 @@ impl Vocabulary {
         &self,
         hidden: &[f32],
         for_ranks: bool,
-        ask: impl Fn(usize) -> (&'a Sampler, Query),
+        ask: impl Fn(usize) -> Ask<'a>,
         finish: impl Fn(Partial) -> Result<T>,
     ) -> Result<Vec<T>> {
         let (head, parts) = (self.model().head()?, self.parts());
         let (width, size) = (head.table().width(), [head.all_rows(), head.tokens()]);
         let all = if for_ranks { 0..head.tokens() } else { head.ids() };
         let is_whole = !for_ranks && parts.head.len() == 1;
-        let want = |&(sampler, query): &(&Sampler, Query)| plan::want(query, sampler.filters(), is_whole);
+        let want = |ask: &Ask<'_>| plan::want(ask.query, ask.filters, is_whole);
         let (states, mut answers) = (hidden.len() / width, Vec::new());
         while answers.len() < states {
             let mut asked: Vec<_> = (answers.len()..states).take(STATES_AT_ONCE).map(&ask).collect();
@@ -166,13 +265,15 @@ impl Vocabulary {
             if asked.iter().any(|asked| matches!(want(asked), Want::Top(1025..))) {
                 asked.truncate(crate::cpu::states_at_once(4 * head.table().rows()));
             }
-            let requests = asked.iter().map(|asked| asked.0.request(want(asked), size, 0));
+            let requests = asked.iter().map(|ask| {
+                Ok(Request { filters: ask.filters, slack: ask.slack, ..ask.sampler.request(want(ask), size, 0)? })
+            });
             let requests = requests.collect::<Result<Vec<_>>>()?;
             let hidden = &hidden[answers.len() * width..][..asked.len() * width];
             let mut found = parts.search(hidden, &requests, self.precision == Precision::Exact).await?;
-            for (sampler, query) in asked {
+            for (ask, request) in asked.iter().zip(&requests) {
                 let partial = |(part, found): (&HeadPart, &mut std::vec::IntoIter<Found>)| {
-                    Partial::new(part.end.ids(), all.clone(), sampler, query, found.next().unwrap_or_default())
+                    Partial::new(part.end.ids(), all.clone(), request, ask.query, found.next().unwrap_or_default())
                 };
                 let answer = Partial::merge(parts.head.iter().zip(&mut found).map(partial)).and_then(&finish);
                 let state = answers.len();

@@ -1,35 +1,78 @@
-//! One part's screening, wherever its sketch is: what its calls cost, and when it learns.
+//! One part's screening, wherever its sketch is: whether it pays, what its calls cost, and when it learns.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use super::Counters;
+use super::building::Building;
 use super::parts::{bytes_of_rows, token_ids};
-use crate::cpu::sketch::HostSketch;
+use super::search::Batch;
+use super::{Counters, Options};
+use crate::cpu::lesson::{Learnt, Lesson};
 use crate::cpu::{Cpu, Sift, Sifted};
 use crate::error::Result;
-use crate::sample::plan::{FullScan, Plan, Scope};
+use crate::sample::plan::{Pause, Plan, Scope, SketchScope};
 use crate::sample::{Allowed, Request};
-use crate::screen::{Basis, LEARNT_DIRECTIONS, Learner};
+use crate::screen::{Basis, Learner, Ledger};
 use crate::simd::with_simd;
 use crate::table::Head;
+
+/// A head of up to this many weights has its sketch built by the load, which takes about 10 ms, and its scan is too
+/// short to time well.
+const SMALL_HEAD: usize = 1 << 23;
+
+/// How a sketch is built and judged.
+#[derive(Clone, Copy)]
+pub(crate) struct Manner {
+    pub builds_at_load: bool,
+    /// By time, and not by bytes.
+    pub is_timed: bool,
+}
+
+impl Manner {
+    pub(super) fn new(options: &Options, head: &Head) -> Self {
+        let is_small = options.always_screens || head.table().rows().saturating_mul(head.table().width()) <= SMALL_HEAD;
+        Manner { builds_at_load: is_small, is_timed: options.screens_where_it_pays || !is_small }
+    }
+}
 
 pub(crate) struct Screen {
     /// The part's rows that are no padding.
     pub head: Head,
-    pub basis: Basis,
-    learner: Mutex<Learner>,
+    pub basis: Arc<Basis>,
+    pub manner: Manner,
+    /// Each row's, if the host rescores.
+    pub norms: Vec<f32>,
     /// `None` where the part's GPU has the sketch.
-    pub on_host: Option<HostSketch>,
+    pub on_host: Option<Building>,
+    learner: Mutex<Learner>,
+    ledger: Mutex<Ledger>,
+    /// New directions, while the host reads the head for them.
+    lesson: Mutex<Option<Lesson>>,
 }
 
-/// What screening a state took.
+/// What screening a batch took, beside the rows that each state had rescored.
 #[derive(Clone, Copy)]
 pub(super) struct Cost {
-    pub sketch_bytes: u64,
-    /// The rows that were read in all, those of a full scan too.
-    pub rows: usize,
-    pub violated: bool,
-    pub full_scan: FullScan,
+    /// The rows that its full scan would read.
+    pub allowed_rows: usize,
+    /// The bytes of the sketch, and of any rows that were read for all its states or for those that fell back.
+    pub bytes: u64,
+    /// `None` for a recorded call.
+    pub seconds: Option<f64>,
+}
+
+pub(super) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A sketch, as one call can use it.
+#[derive(Clone, Copy)]
+pub(super) struct Offered<'a> {
+    pub screen: &'a Screen,
+    pub scope: SketchScope,
+    /// Enough of it is built.
+    pub is_ready: bool,
+    /// The call's time will be known.
+    pub can_time: bool,
 }
 
 /// How a part's `ids` answer some requests, on a device that scans this many states at once and has that sketch.
@@ -37,12 +80,17 @@ pub(super) fn plan(
     head: &Head,
     ids: std::ops::Range<usize>,
     states_at_once: usize,
-    screen: Option<&Screen>,
+    offered: Option<Offered<'_>>,
     requests: &[Request<'_>],
 ) -> Plan {
-    let sketch_row_bytes = screen.map(|screen| screen.basis.shape.row_bytes(LEARNT_DIRECTIONS));
-    let scope = Scope { bytes: bytes_of_rows(head, ids.len()), ids, states_at_once, sketch_row_bytes };
-    scope.plan(requests, || screen.is_some_and(|screen| screen.learner().rests(requests.len())))
+    let sketch = offered.map(|offered| offered.scope);
+    Scope { bytes: bytes_of_rows(head, ids.len()), ids, states_at_once, sketch }.plan(requests, || {
+        let Offered { screen, is_ready, can_time, .. } = offered?;
+        match is_ready {
+            true => locked(&screen.ledger).pause(requests.len(), can_time && screen.manner.is_timed),
+            false => Some(Pause::NotYet),
+        }
+    })
 }
 
 impl Screen {
@@ -51,20 +99,22 @@ impl Screen {
         Some(token_ids(head)).filter(|ids| !ids.is_empty()).map(|ids| head.slice(ids))
     }
 
-    pub(super) fn new(head: Head, basis: Basis, on_host: Option<HostSketch>) -> Screen {
-        Screen { head, basis, learner: Mutex::default(), on_host }
+    pub(super) fn new(head: Head, basis: Arc<Basis>, manner: Manner, norms: Vec<f32>) -> Screen {
+        let (learner, ledger, lesson) = Default::default();
+        Screen { head, basis, manner, norms, on_host: None, learner, ledger, lesson }
     }
 
     /// `None` for a head that is all padding.
-    pub(super) fn on_host(cpu: &Cpu, head: &Head, bits: usize) -> Result<Option<Screen>> {
+    pub(super) fn on_host(cpu: &Arc<Cpu>, options: &Options, head: &Head, bits: usize) -> Result<Option<Screen>> {
         let Some(head) = Screen::tokens_of(head) else { return Ok(None) };
-        let basis = with_simd!(cpu.isa, s => Basis::new(s, &head, head.table(), bits));
-        let sketch = HostSketch::new(cpu, &basis, &head)?;
-        Ok(Some(Screen::new(head, basis, Some(sketch))))
+        let (manner, norms) = (Manner::new(options, &head), cpu.norms(head.table()));
+        let basis = Arc::new(with_simd!(cpu.isa, s => Basis::new(s, &head, head.table(), bits)));
+        let on_host = Some(Building::start(cpu, &head, basis.clone(), manner.builds_at_load)?);
+        Ok(Some(Screen { on_host, ..Screen::new(head, basis, manner, norms) }))
     }
 
-    fn learner(&self) -> MutexGuard<'_, Learner> {
-        self.learner.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(super) fn sift<'a>(&'a self, Batch { hidden, requests }: Batch<'a>, allowed: &'a Allowed) -> Sift<'a> {
+        Sift { head: &self.head, norms: &self.norms, allowed, hidden, requests }
     }
 
     /// The bytes of the sketch that a scan reads, with these learnt directions.
@@ -72,55 +122,71 @@ impl Screen {
         allowed.rows_of_words_in_use() as u64 * self.basis.shape.row_bytes(learnt.len() / self.basis.shape.width)
     }
 
-    /// Notes states that took the full scan while the sketch rested.
-    pub(super) fn observe_resting(&self, hidden: &[f32]) {
-        hidden.chunks_exact(self.basis.shape.width).for_each(|state| self.learner().observe(state, 1.0));
+    /// Notes states that took the full scan, though the sketch could have served them.
+    pub(super) fn observe_passed_over(&self, hidden: &[f32], pause: Pause) {
+        let share = if pause == Pause::Rest { 1.0 } else { 0.0 };
+        hidden.chunks_exact(self.basis.shape.width).for_each(|state| locked(&self.learner).observe(state, share));
     }
 
-    /// Notes what a state cost.
-    pub(super) fn settle(&self, state: &[f32], Cost { sketch_bytes, rows, violated, full_scan }: Cost) -> Counters {
-        let bytes_read = sketch_bytes + bytes_of_rows(&self.head, rows);
-        let mut learner = self.learner();
-        learner.observe(state, rows as f64 / self.head.table().rows() as f64);
-        learner.charge(bytes_read as f64 / full_scan.bytes.max(1) as f64);
-        let fell_back = violated || rows >= full_scan.rows.max(1);
-        let rows_rescored = if fell_back { 0 } else { rows as u64 };
-        Counters { states: 1, bytes_read, rows_rescored, fallbacks: fell_back.into(), violations: violated.into() }
+    /// Notes the time of a full scan of this many rows.
+    pub(super) fn time_scan(&self, states: usize, rows: usize, seconds: f64) {
+        if self.manner.is_timed {
+            locked(&self.ledger).time_scan(states, rows, seconds);
+        }
     }
 
-    /// The same for a state that was sifted with these learnt directions, and the full scan that it may need.
-    pub(super) fn settle_sifted(
-        &self,
-        sift: &Sift<'_>,
-        learnt: &[f32],
-        sifted: &Sifted,
-        full_scan: FullScan,
-    ) -> Counters {
-        let rows = sifted.rescored + if sifted.found.is_none() { sift.allowed.count } else { 0 };
-        let sketch_bytes = self.sketch_bytes(sift.allowed, learnt);
-        self.settle(sift.state, Cost { sketch_bytes, rows, violated: sifted.violated, full_scan })
+    /// The time of a full scan of all rows, if that is known.
+    pub(super) fn scan_seconds(&self, states: usize) -> Option<f64> {
+        locked(&self.ledger).scan_seconds(states, self.head.table().rows())
     }
 
-    /// Screens a state on the CPU. `None` if it cannot be bounded.
-    pub(super) fn sift(&self, cpu: &Cpu, sift: &Sift<'_>, full_scan: FullScan) -> Option<(Sifted, Counters)> {
-        let sketch = self.on_host.as_ref()?;
-        let learnt = sketch.learnt();
-        let probe = with_simd!(cpu.isa, s => self.basis.probe(s, &learnt.directions, sift.state))?;
-        let (head, mask) = (&self.head, sift.allowed.mask.as_deref());
-        let sifted = cpu.sift(sift, |blocks, out| sketch.scan((cpu, head), (&learnt, &probe), (blocks, mask), out));
-        let work = self.settle_sifted(sift, &learnt.directions, &sifted, full_scan);
-        Some((sifted, work))
+    /// Notes what some screened states cost.
+    pub(super) fn settle(&self, hidden: &[f32], sifted: &[Sifted], cost: Cost) -> Counters {
+        let mut work = Counters { states: sifted.len() as u64, bytes_read: cost.bytes, ..Counters::default() };
+        for (state, Sifted { found, rescored, violated }) in hidden.chunks_exact(self.basis.shape.width).zip(sifted) {
+            let fell_back = found.is_none() || *violated || *rescored >= cost.allowed_rows.max(1);
+            let share = if fell_back { 1.0 } else { *rescored as f64 / self.head.table().rows() as f64 };
+            locked(&self.learner).observe(state, share);
+            work.bytes_read += bytes_of_rows(&self.head, *rescored);
+            work.rows_rescored += if fell_back { 0 } else { *rescored as u64 };
+            work.fallbacks += u64::from(fell_back);
+            work.violations += u64::from(*violated);
+        }
+        let mut ledger = locked(&self.ledger);
+        let full_scans = match cost.seconds.zip(ledger.scan_seconds(sifted.len(), cost.allowed_rows)) {
+            Some((seconds, full_scan)) => seconds / full_scan.max(f64::MIN_POSITIVE),
+            None => work.bytes_read as f64 / bytes_of_rows(&self.head, cost.allowed_rows).max(1) as f64,
+        };
+        ledger.charge(sifted.len(), full_scans);
+        work
     }
 
     /// New directions, if it is time for them.
     pub(super) fn review(&self, cpu: &Cpu, current: &[f32]) -> Option<Vec<f32>> {
-        with_simd!(cpu.isa, s => self.learner().review(s, &self.basis, current))
+        with_simd!(cpu.isa, s => locked(&self.learner).review(s, &self.basis, current))
     }
 
-    /// Teaches a sketch on the host those, and says whether it did.
-    pub(super) fn adapt_on_host(&self, cpu: &Cpu) -> bool {
-        let Some(sketch) = &self.on_host else { return false };
-        let directions = self.review(cpu, &sketch.learnt().directions);
-        directions.map(|directions| sketch.learn(cpu, &self.head, directions)).is_some()
+    /// Notes that the sketch has new directions, and gives the work of that.
+    pub(super) fn has_learnt(&self) -> Counters {
+        locked(&self.ledger).forgive();
+        Counters { bytes_read: self.head.table().size(), ..Counters::default() }
     }
+
+    /// Takes one step of learning on the host, if one is due. Unless `exact`, the directions are not quite orthogonal.
+    pub(super) fn study(&self, cpu: &Cpu, current: &[f32], exact: bool) -> Study {
+        // Another call is at it.
+        let Ok(mut lesson) = self.lesson.try_lock() else { return Study::Underway };
+        let Some(begun) = &mut *lesson else {
+            *lesson = self.review(cpu, current).map(|new| Lesson::new(cpu, self.head.table(), new, exact));
+            return if lesson.is_some() { Study::Underway } else { Study::Idle };
+        };
+        let is_done = begun.advance(cpu, self.head.table(), &self.norms);
+        lesson.take_if(|_| is_done).map_or(Study::Underway, |lesson| Study::Done(lesson.learnt))
+    }
+}
+
+pub(super) enum Study {
+    Idle,
+    Underway,
+    Done(Learnt),
 }

@@ -2,14 +2,16 @@
 
 use std::ops::Range;
 
+use web_time::Instant;
+
 use super::Counters;
-use super::parts::{HeadPart, Parts};
-use super::screen::{self, Screen};
+use super::parts::{HeadPart, Parts, bytes_of_rows};
+use super::screen::{self, Cost, Offered, Screen};
 use super::together::Job;
-use crate::cpu::{self, Sift};
+use crate::cpu::{self, Sifted};
 use crate::error::Result;
-use crate::sample::plan::{Plan, Screening};
-use crate::sample::{Allowed, Found, Request};
+use crate::sample::plan::{Pause, Plan, Slab};
+use crate::sample::{Allowed, Found, Goal, Request};
 
 /// One part's share of a call.
 pub(crate) struct Search<'a> {
@@ -23,6 +25,8 @@ pub(crate) struct Search<'a> {
     /// The answers so far. The CPU goes on from where a GPU stops.
     found: Vec<Found>,
     work: Counters,
+    /// Why a GPU that has only the sketch left the states to the CPU.
+    pub(super) pause: Option<Pause>,
 }
 
 /// Some states, and their requests.
@@ -35,7 +39,7 @@ pub(super) struct Batch<'a> {
 impl<'a> Search<'a> {
     pub(super) fn new(parts: &'a Parts, part: &'a HeadPart, ids: Range<usize>, batch: Batch<'a>, exact: bool) -> Self {
         let Batch { hidden, requests } = batch;
-        Search { parts, part, ids, hidden, requests, exact, found: Vec::new(), work: Counters::default() }
+        Search { parts, part, ids, hidden, requests, exact, found: Vec::new(), work: Counters::default(), pause: None }
     }
 
     /// Up to `most` of the states that have no answer yet.
@@ -45,20 +49,12 @@ impl<'a> Search<'a> {
         Batch { hidden: &self.hidden[self.found.len() * width..][..count * width], requests: &rest[..count] }
     }
 
-    pub(super) fn next_sift<'b>(&self, screen: &'b Screen, screening: &'b Screening) -> Sift<'b>
-    where
-        'a: 'b,
-    {
-        let Batch { hidden: state, requests } = self.next(1);
-        Sift { head: &screen.head, allowed: &screening.allowed, state, request: &requests[0], goal: screening.goal }
-    }
-
     /// The plan for all those states, on a device that scans this many at once and has that sketch.
-    pub(super) fn plan(&self, states_at_once: usize, screen: Option<&Screen>) -> Plan {
+    pub(super) fn plan(&self, states_at_once: usize, offered: Option<Offered<'_>>) -> Plan {
         let Batch { hidden, requests } = self.next(usize::MAX);
-        let plan = screen::plan(&self.part.end, self.ids.clone(), states_at_once, screen, requests);
-        if let (Plan::Scan { sketch_rests: true, .. }, Some(screen)) = (&plan, screen) {
-            screen.observe_resting(hidden);
+        let plan = screen::plan(&self.part.end, self.ids.clone(), states_at_once, offered, requests);
+        if let (Plan::Scan { pause: Some(pause), .. }, Some(offered)) = (&plan, offered) {
+            offered.screen.observe_passed_over(hidden, *pause);
         }
         plan
     }
@@ -75,37 +71,71 @@ impl<'a> Search<'a> {
         self.accept(found, work);
     }
 
-    /// The answers of the next states by a full scan on the CPU.
-    pub(super) fn scan_on_cpu(&self, states: usize, allowed: &Allowed) -> Vec<Found> {
-        let Batch { hidden, requests } = self.next(states);
-        if allowed.count == 0 {
-            return vec![Found::default(); states];
-        }
-        self.parts.cpu.scan(&self.part.end, hidden, allowed, requests, self.exact)
-    }
-
     pub(super) fn is_done(&self) -> bool {
         self.found.len() == self.requests.len()
     }
 
-    fn screen_on_cpu(&mut self, screen: &Screen, screening: &Screening) {
-        let scan = || self.scan_on_cpu(1, &screening.allowed);
-        match screen.sift(&self.parts.cpu, &self.next_sift(screen, screening), screening.full_scan) {
-            Some((sifted, work)) => self.accept(sifted.found.map_or_else(scan, |found| vec![found]), work),
-            None => self.accept_scanned(scan(), screening.allowed.count),
+    /// The answers of some states by a full scan on the CPU, and the seconds that a caller with no screening would have
+    /// waited. With a sketch they are exact, unless that is optional and the sketch `rests`.
+    pub(super) fn scan_on_cpu(&self, batch: Batch<'_>, allowed: &Allowed, rests: bool) -> (Vec<Found>, f64) {
+        let (requests, cpu, start) = (batch.requests, &self.parts.cpu, Instant::now());
+        if allowed.count == 0 {
+            return (vec![Found::default(); requests.len()], 0.0);
         }
+        let scan =
+            |Batch { hidden, requests }: Batch<'_>| cpu.scan(&self.part.end, hidden, allowed, requests, self.exact);
+        let is_wanted = (self.exact || !rests) && requests.iter().all(|each| Goal::of(each).is_some());
+        let sift = self.part.screen.as_ref().map(|screen| screen.sift(batch, allowed));
+        let Some(sift) = sift.filter(|sift| is_wanted && sift.can_round()) else {
+            return (scan(batch), start.elapsed().as_secs_f64());
+        };
+        let (sifted, seconds) = cpu.scan_rounded(&sift, self.exact);
+        let rest =
+            batch.unanswered(&sifted).map(|(hidden, requests)| scan(Batch { hidden: &hidden, requests: &requests }));
+        (filled_in(sifted, rest), seconds)
     }
 
-    /// Lets the part's sketch learn, if it is time.
-    async fn adapt(&mut self) -> Result<()> {
-        let Some(screen) = &self.part.screen else { return Ok(()) };
-        let has_learnt = match self.part.working_gpu() {
-            Some(gpu) => gpu.adapt(&self.parts.cpu, screen).await?,
-            None => screen.adapt_on_host(&self.parts.cpu),
-        };
-        self.work.bytes_read += if has_learnt { screen.head.table().size() } else { 0 };
-        Ok(())
+    /// Takes what the sketch found for all the states that had no answer, and a full scan's answers for the `rest`.
+    pub(super) fn accept_sifted(
+        &mut self,
+        screen: &Screen,
+        sifted: Vec<Sifted>,
+        rest: Option<Vec<Found>>,
+        mut cost: Cost,
+    ) {
+        cost.bytes += if rest.is_some() { bytes_of_rows(&screen.head, cost.allowed_rows) } else { 0 };
+        let work = screen.settle(self.next(usize::MAX).hidden, &sifted, cost);
+        self.accept(filled_in(sifted, rest), work);
     }
+
+    pub(super) fn scan_slabs_on_cpu(&mut self, slabs: Vec<Slab>, pause: Option<Pause>) {
+        for Slab { states, allowed } in slabs {
+            let (found, seconds) = self.scan_on_cpu(self.next(states.len()), &allowed, pause == Some(Pause::Rest));
+            if let Some(screen) = self.part.screen.as_ref().filter(|_| pause.is_some()) {
+                screen.time_scan(states.len(), allowed.count, seconds);
+            }
+            self.accept_scanned(found, allowed.count);
+        }
+    }
+}
+
+impl<'a> Batch<'a> {
+    /// The states and the requests that need the full scan, if any do.
+    pub(super) fn unanswered(self, sifted: &[Sifted]) -> Option<(Vec<f32>, Vec<Request<'a>>)> {
+        let each = self.hidden.chunks_exact(self.hidden.len() / sifted.len()).zip(self.requests).zip(sifted);
+        let (mut hidden, mut requests) = (Vec::new(), Vec::new());
+        for ((state, request), _) in each.filter(|(_, sifted)| sifted.found.is_none()) {
+            hidden.extend(state);
+            requests.push(request.clone());
+        }
+        (!requests.is_empty()).then_some((hidden, requests))
+    }
+}
+
+/// What was found for each state, with the next of `rest` where nothing was.
+fn filled_in(sifted: Vec<Sifted>, rest: Option<Vec<Found>>) -> Vec<Found> {
+    let mut rest = rest.into_iter().flatten();
+    sifted.into_iter().filter_map(|sifted| sifted.found.or_else(|| rest.next())).collect()
 }
 
 impl Job for Search<'_> {
@@ -121,18 +151,13 @@ impl Job for Search<'_> {
     }
 
     fn on_cpu(&mut self) {
-        let screen = self.part.screen.as_ref().filter(|screen| screen.on_host.is_some());
-        match (self.plan(cpu::states_at_once(self.ids.len()), screen), screen) {
-            (Plan::Screen(screenings), Some(screen)) => {
-                screenings.iter().for_each(|each| self.screen_on_cpu(screen, each))
-            }
-            (Plan::Screen(_), None) => unreachable!("only a sketch is screened"),
-            (Plan::Scan { slabs, .. }, _) => {
-                for slab in slabs {
-                    self.accept_scanned(self.scan_on_cpu(slab.states.len(), &slab.allowed), slab.allowed.count);
-                }
-            }
+        if let Some(screen @ Screen { on_host: Some(building), .. }) = &self.part.screen {
+            return self.with_host_sketch(screen, building);
         }
+        let Plan::Scan { slabs, .. } = self.plan(cpu::states_at_once(self.ids.len()), None) else {
+            unreachable!("only a sketch is screened")
+        };
+        self.scan_slabs_on_cpu(slabs, self.pause);
     }
 }
 
@@ -150,7 +175,9 @@ impl Parts {
             with_tokens.map(|part| Search::new(self, part, part.token_ids(), batch, exact)).collect();
         self.run(&mut jobs).await?;
         for job in &mut jobs {
-            job.adapt().await?;
+            if let Some((gpu, screen)) = job.part.working_gpu().zip(job.part.screen.as_ref()) {
+                job.accept(Vec::new(), gpu.adapt(&self.cpu, screen).await?);
+            }
         }
         let states = Counters { states: requests.len() as u64, ..Default::default() };
         self.count(jobs.iter().map(|job| job.work).fold(states, Counters::beside));

@@ -168,6 +168,6 @@ fn loads_on_every_thread_of_a_pool_do_not_wait_for_each_other() {
     let folder = tempfile::tempdir().unwrap();
     let Some(mut engine) = engine(folder.path()) else { return };
     let pool = std::sync::Arc::new(rayon::ThreadPoolBuilder::new().num_threads(2).build().unwrap());
-    engine.cpu = crate::cpu::Cpu::new(engine.cpu.isa, crate::cpu::Threads::App(pool.clone())).into();
+    engine.cpu = crate::cpu::Cpu::new(engine.cpu.isa, crate::threads::Threads::App(pool.clone())).into();
     assert_eq!(pool.broadcast(|_| settled(&engine).placement().race.is_some()), [true; 2]);
 }

@@ -4,7 +4,7 @@ use super::{headed, rows_on_gpu, targets};
 use crate::bench::random::{self, Random};
 use crate::gpu::calls::ScreenCall;
 use crate::gpu::runtime::{Recording, Scratch};
-use crate::sample::{Allowed, Goal, Want};
+use crate::sample::{Allowed, Want};
 use crate::{Format, Head, Sampler, Sampling, Vocabulary};
 
 const ROWS: usize = 3000;
@@ -44,8 +44,8 @@ fn a_screened_token_is_five_dispatches() {
             let sampler = Sampler::new(sampling).unwrap();
             let request = sampler.request(Want::Draw, [ROWS; 2], 0).unwrap();
             let call =
-                ScreenCall { sketch, learnt: &sketch.learnt(), state: &[0.0; 256], allowed: &Allowed::all(0..ROWS) };
-            let recording = call.answer_recording(rows_on_gpu(&vocab), &request, Goal::of(&request).unwrap());
+                ScreenCall { sketch, learnt: &sketch.learnt(), hidden: &[0.0; 256], allowed: &Allowed::all(0..ROWS) };
+            let recording = call.answer_recording(rows_on_gpu(&vocab), &[request]);
             let expected =
                 ["screen.probe f16", "screen.scan", "screen.rescore f16", "screen.rescore f16", "sample.pick"];
             assert_eq!(labels(&recording), expected);

@@ -78,7 +78,7 @@ fn scan(gpu: &Gpu, bits: usize) -> Case {
         kernel: "scan".into(),
         products: 4 * GROUP,
         bytes_per_weight: bits as f64 / 8.0,
-        program: screen::scan_program(gpu.profile(), shape),
+        program: screen::scan_program(gpu.profile(), shape, 1),
     }
 }
 

@@ -102,7 +102,7 @@ fn every_setting_gives_the_token_of_the_full_scan() {
                 assert!(found.id == expected.id && (found.log_prob - expected.log_prob).abs() < 1e-5, "{}", pair.name);
             }
         }
-        assert!(served >= 12 && pair.screened.counters().violations == 0, "{}: {served} served", pair.name);
+        assert!(served >= 20 && pair.screened.counters().violations == 0, "{}: {served} served", pair.name);
     }
 }
 
@@ -215,18 +215,19 @@ fn blind_to_the_offset(rows: usize) -> Model {
 
 fn adapts(pair: &Pair) {
     let model = pair.full.model();
-    // The first state teaches the offset.
-    let first = states(model, 12, 30.0, 2);
-    assert!(pair.bytes(&first[..1]) > 1.0 && pair.bytes(&first[1..]) < 0.35, "{}", pair.name);
-    let changed = states(model, 70, 30.0, 3);
+    // The first state teaches the offset, over a few calls.
+    let first = states(model, 30, 30.0, 2);
+    assert!(pair.bytes(&first[..1]) > 1.0 && pair.bytes(&first[1..18]) < 0.9, "{}", pair.name);
+    assert!(pair.bytes(&first[18..]) < 0.35, "{}", pair.name);
+    let changed = states(model, 130, 30.0, 3);
     // Until it has learnt again it costs about a full scan, and its rests keep it from costing much more.
-    let [at_first, while_learning] = [0..10, 10..60].map(|states| pair.bytes(&changed[states]));
+    let [at_first, while_learning] = [0..10, 10..120].map(|states| pair.bytes(&changed[states]));
     assert!(
         (0.9..1.2).contains(&at_first) && (0.25..0.9).contains(&while_learning),
         "{}: {at_first}, {while_learning}",
         pair.name
     );
-    assert!(pair.bytes(&changed[60..]) < 0.25, "{}", pair.name);
+    assert!(pair.bytes(&changed[120..]) < 0.25, "{}", pair.name);
     assert_eq!(pair.screened.counters().violations, 0);
 }
 
@@ -267,19 +268,189 @@ fn a_row_that_passes_its_bound_brings_the_full_scan() {
 }
 
 #[test]
-fn a_small_batch_is_screened_and_a_large_one_or_a_sparse_mask_is_not() {
-    let model = headed(Head::new(random::table(Format::F32, 3000, 256, 1).unwrap()));
+fn a_batch_of_sixteen_reads_the_sketch_once_and_a_larger_one_or_a_sparse_mask_takes_the_scan() {
+    const ROWS: usize = 3000;
+    let model = headed(Head::new(random::table(Format::F32, ROWS, 256, 1).unwrap()));
     for engine in two_engines() {
         let pair = Pair::new(engine, &model, 2);
-        for (batch, mask, fallbacks) in [(3, None, 0), (5, None, 5), (1, Some([1; 32]), 6)] {
-            let mut samplers = vec![greedy(); batch];
-            samplers[0].set_mask(mask.as_ref().map(|mask| &mask[..])).unwrap();
-            let hidden = states(&model, batch, 0.0, 2).concat();
+        let fallbacks_and_bytes = |samplers: Vec<Sampler>| {
+            let (hidden, before) = (states(&model, samplers.len(), 0.0, 2).concat(), pair.screened.counters());
             let [found, expected] =
                 [&pair.screened, &pair.full].map(|vocab| vocab.sample_batch(&hidden, &mut samplers.clone()).unwrap());
-            assert_eq!((found, pair.screened.counters().fallbacks), (expected, fallbacks));
+            assert_eq!(found, expected, "{}", pair.name);
+            let after = pair.screened.counters();
+            let rescored = (after.rows_rescored - before.rows_rescored) * 4 * 256;
+            (
+                after.fallbacks - before.fallbacks,
+                (after.bytes_read - before.bytes_read - rescored) as f64 / model.size() as f64,
+            )
+        };
+        let kinds =
+            [Sampling::greedy(), Sampling::default().top_p(0.9), Sampling::default().top_k(2), Sampling::default()];
+        let mixed = |count| {
+            Vec::from_iter(
+                (0..count).zip(kinds.iter().cycle()).map(|(seed, kind)| Sampler::new(kind.clone().seed(seed)).unwrap()),
+            )
+        };
+        for batch in [2, 3, 5, 16] {
+            let (fallbacks, bytes) = fallbacks_and_bytes(mixed(batch));
+            assert!(fallbacks == 0 && bytes < 0.11, "{}: {fallbacks}, {bytes}", pair.name);
+        }
+        assert_eq!(fallbacks_and_bytes(mixed(17)).0, 17);
+        let mut sparse = greedy();
+        sparse.set_mask(Some(&[1; 32])).unwrap();
+        assert_eq!(fallbacks_and_bytes(vec![sparse]).0, 1);
+        for first in [0, 16, 32] {
+            fallbacks_and_bytes((first..first + 16).map(|seed| Case::random(seed, ROWS).sampler()).collect());
         }
     }
+}
+
+#[test]
+fn top_p_alone_and_a_large_top_k_are_screened() {
+    let model = headed(Head::new(random::table(Format::Q8_0, 3000, 512, 1).unwrap()));
+    let warm = || Sampling::default().temperature(0.9);
+    for engine in two_engines() {
+        for sampling in
+            [warm().top_p(0.6), warm().top_p(0.95).min_p(0.01), warm().top_k(300), warm().top_k(2000).top_p(0.7)]
+        {
+            let pair = Pair::new(engine, &model, 3);
+            for (seed, state) in (0..).zip(states(&model, 30, 0.0, 5)) {
+                pair.check(&state, &Sampler::new(sampling.clone().seed(seed)).unwrap());
+            }
+            let counters = pair.screened.counters();
+            assert!(counters.fallbacks <= 1 && counters.rows_rescored < 30 * 300, "{}: {counters:?}", pair.name);
+        }
+    }
+}
+
+/// A head whose logits for the first column alone are these.
+fn with_logits(logits: &[f32]) -> (Model, Vec<f32>) {
+    let mut weights = Vec::from_iter(Random::new(1).normals(logits.len() * 256).into_iter().map(|normal| 0.1 * normal));
+    weights.iter_mut().step_by(256).zip(logits).for_each(|(weight, &logit)| *weight = logit);
+    (plain(weights, 256), Vec::from_iter((0..256).map(|column| f32::from(column == 0))))
+}
+
+#[test]
+fn a_flat_one_hot_or_tied_nucleus_gives_the_token_of_the_full_scan() {
+    let among = |rest: f32, some: &[(usize, f32)]| {
+        let mut logits = vec![rest; 1024];
+        some.iter().for_each(|&(id, logit)| logits[id] = logit);
+        logits
+    };
+    let tied = [(900, 2.0), (5, 2.0), (300, 2.0), (301, 2.0)];
+    // Of the four that tie, the first two have just under half of the mass, by what the rest weigh.
+    for logits in
+        [among(1.0, &[]), among(0.0, &[(700, 40.0)]), among(-9.0, &tied), among(-12.0, &tied), among(-50.0, &tied)]
+    {
+        let (model, state) = with_logits(&logits);
+        for (engine, top_p) in two_engines().flat_map(|engine| [0.5, 0.6, 0.999].map(|top_p| (engine, top_p))) {
+            let pair = Pair::new(engine, &model, 2);
+            (0..12).for_each(|seed| {
+                pair.check(&state, &Sampler::new(Sampling::default().top_p(top_p).seed(seed)).unwrap())
+            });
+            assert_eq!(pair.screened.counters().violations, 0);
+        }
+    }
+}
+
+#[test]
+fn the_best_logits_and_log_probabilities_are_screened_for() {
+    let model = headed(Head::new(random::table(Format::Q6_K, 3000, 512, 1).unwrap()));
+    for engine in two_engines() {
+        let pair = Pair::new(engine, &model, 3);
+        for ((seed, state), error) in (0..).zip(states(&model, 12, 0.0, 6)).zip([0.3, 0.01, 0.001].into_iter().cycle())
+        {
+            let sampler =
+                Sampler::new(Sampling::default().temperature(0.75).top_p(0.9).bias(7, 19.0).seed(seed)).unwrap();
+            let mut logits = vec![0.0; 3000];
+            pair.full.project(&state, &mut logits).unwrap();
+            logits[7] += 19.0;
+            let mut ranked = Vec::from_iter((0u32..).zip(logits));
+            ranked.sort_by(|first, second| second.1.total_cmp(&first.1));
+            let best = pair.screened.best(&state, &sampler, 4).unwrap().remove(0);
+            assert!(best.len() == 4 && best.iter().zip(&ranked).all(|(a, b)| a.0 == b.0 && (a.1 - b.1).abs() < 1e-4));
+
+            let mass: f64 = ranked.iter().map(|&(_, logit)| (f64::from(logit) / 0.75).exp()).sum();
+            let drawn = pair.screened.sample_with_log_probs(&state, &mut sampler.clone(), 3, error).unwrap();
+            assert_eq!(drawn.token.id, pair.full.sample(&state, &mut sampler.clone()).unwrap());
+            assert_eq!(Vec::from_iter(drawn.best.iter().map(|each| each.id)), [0, 1, 2].map(|rank| ranked[rank].0));
+            for each in drawn.best.iter().chain([&drawn.token]) {
+                let logit = ranked.iter().find(|(id, _)| *id == each.id).unwrap().1;
+                let excess = f64::from(each.log_prob) - (f64::from(logit) / 0.75 - mass.ln());
+                assert!((-1e-4..f64::from(error)).contains(&excess), "{}: {excess} of {error}", pair.name);
+            }
+        }
+        assert_eq!(pair.screened.counters().fallbacks, 0, "{}", pair.name);
+    }
+}
+
+/// Just past the size whose sketch the load builds.
+fn large_head() -> Model {
+    headed(Head::new(random::table(Format::Q6_K, 16_500, 512, 1).unwrap()))
+}
+
+#[test]
+fn a_large_sketch_grows_with_the_tokens_and_they_are_exact_from_the_first() {
+    let (model, alone) = (large_head(), crate::Options::default().device(crate::Device::Cpu).threads(1));
+    let full = Engine::new(alone.clone().precision(crate::Precision::Exact)).unwrap().load(&model).unwrap();
+    let screened = Engine::new(alone.screen(&Sampling::greedy())).unwrap().load(&model).unwrap();
+    let pair = Pair { screened, full, name: "a large head".into() };
+    let building = pair.screened.parts().head[0].screen.as_ref().unwrap().on_host.as_ref().unwrap();
+    assert_eq!(building.sketch.built_rows(), 0);
+    for (seed, state) in (0..).zip(states(&model, 24, 0.1, 2)) {
+        // The tokens add to this as they have time.
+        building.sketch.build(&pair.screened.parts().cpu, if seed > 3 { 900 } else { 0 });
+        pair.check(&state, &Case::random(seed, 16_500).sampler());
+    }
+    let counters = pair.screened.counters();
+    assert!(counters.fallbacks >= 2 && counters.rows_rescored > 0 && counters.violations == 0, "{counters:?}");
+}
+
+#[test]
+fn a_large_sketch_is_finished_with_no_call_and_dropping_it_stops_that() {
+    let model = large_head();
+    for engine in two_engines().filter(|engine| engine.cpu.threads.count() > 1) {
+        drop(Pair::new(engine, &model, 2));
+        let pair = Pair::new(engine, &model, 2);
+        match &pair.screened.parts().head[0].screen.as_ref().unwrap().on_host {
+            Some(building) => {
+                while !building.sketch.is_built() {
+                    std::thread::yield_now();
+                }
+            }
+            None => pair.screened.finish_sketch(),
+        }
+        pair.bytes(&states(&model, 3, 0.0, 2));
+        // The first two time the full scan.
+        assert_eq!(pair.screened.counters().fallbacks, 2, "{}", pair.name);
+    }
+}
+
+#[test]
+fn the_fast_scan_gives_exact_tokens_while_a_sketch_rests_unless_screening_is_automatic() {
+    // So flat a nucleus leaves a sketch too many rows.
+    let (model, mut random) = (headed(Head::new(random::table(Format::Q6_K, 2000, 256, 1).unwrap())), Random::new(2));
+    let fast = crate::Options::default().device(crate::Device::Cpu);
+    let load = |options: crate::Options| Engine::new(options).unwrap().load(&model).unwrap();
+    let pair = Pair {
+        screened: load(fast.clone().sketch_bits(2)),
+        full: load(fast.clone().precision(crate::Precision::Exact)),
+        name: "q8_0".into(),
+    };
+    let (automatic, plain) = (load(fast.clone().screen_auto()), load(fast));
+    for seed in 0..60 {
+        let (state, sampler) = (random.normals(256), Sampler::new(Sampling::default().top_p(0.5).seed(seed)).unwrap());
+        pair.check(&state, &sampler);
+        let logits = |vocab: &Vocabulary| {
+            let mut logits = vec![0.0; 2000];
+            vocab.project(&state, &mut logits).map(|()| logits).unwrap()
+        };
+        assert!(logits(&automatic) == logits(&plain) && logits(&pair.screened) == logits(&pair.full));
+        let [exact, rounded] = [&pair.full, &plain].map(|vocab| vocab.sample(&state, &mut sampler.clone()).unwrap());
+        assert!([exact, rounded].contains(&automatic.sample(&state, &mut sampler.clone()).unwrap()));
+    }
+    assert!(pair.screened.counters().fallbacks > 30 && pair.screened.counters().violations == 0);
 }
 
 #[cfg(feature = "gpu")]
@@ -319,7 +490,9 @@ fn every_placement_is_screened_and_outlives_its_device() {
 fn a_head_too_long_for_one_submission_is_rescored_on_the_host() {
     let (Some(target), rows) = (targets::gpus().get(2), (1 << 19) + 1) else { return };
     let model = headed(Head::new(random::table(Format::F32, rows, 24, 1).unwrap()));
-    let (pair, state) = (Pair::new(&target.engine, &model, 4), Random::new(2).normals(24));
+    let mut engine = target.engine.clone();
+    engine.options.always_screens = true;
+    let (pair, state) = (Pair::new(&engine, &model, 4), Random::new(2).normals(24));
     pair.check(&state, &greedy());
     assert!(pair.screened.counters().rows_rescored > 0 && pair.screened.counters().fallbacks == 0);
 }

@@ -30,8 +30,9 @@ pub fn fixed_variants() -> Vec<Program> {
     programs
 }
 
-pub fn sketch_variants(profile: Profile, shape: Shape) -> [Program; 3] {
-    [screen::probe_program(profile, shape, None), screen::scan_program(profile, shape), learn::program(shape)]
+pub fn sketch_variants(profile: Profile, shape: Shape) -> [Program; 4] {
+    let scan = |states| screen::scan_program(profile, shape, states);
+    [screen::probe_program(profile, shape, None), scan(1), scan(screen::TOGETHER), learn::program(shape)]
 }
 
 /// Those that project and sample through a kernel.
@@ -100,7 +101,7 @@ fn variants_on(profile: Profile, decoder: Decoder) -> Vec<Program> {
     programs
 }
 
-const LAYOUTS: [Layout; 14] = [
+const LAYOUTS: [Layout; 15] = [
     runtime::Sealing::LAYOUT,
     gather::Gathering::LAYOUT,
     stage::Staging::LAYOUT,
@@ -112,6 +113,7 @@ const LAYOUTS: [Layout; 14] = [
     sample::Summarising::LAYOUT,
     scores::Scoring::LAYOUT,
     screen::Screening::LAYOUT,
+    screen::GpuGoal::LAYOUT,
     train::Transposing::LAYOUT,
     train::Summing::LAYOUT,
     train::Updating::LAYOUT,

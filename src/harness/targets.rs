@@ -3,8 +3,9 @@
 use std::fmt;
 use std::sync::{Arc, LazyLock};
 
-use crate::cpu::{Cpu, Threads};
+use crate::cpu::Cpu;
 use crate::simd::Isa;
+use crate::threads::Threads;
 use crate::{Device, DeviceKind, Engine, Format, Model, Options, Precision, Vocabulary};
 
 /// An engine, set up to take one family of kernels.

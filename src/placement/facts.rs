@@ -77,13 +77,14 @@ pub(crate) struct Tables {
 }
 
 impl Tables {
-    pub fn new(embedding: Option<&Embedding>, head: Option<&Head>, sketch_bits: Option<u32>) -> Self {
-        // A sketch is no use unless it is smaller than the table.
+    pub fn new(embedding: Option<&Embedding>, head: Option<&Head>, sketch_bits: Option<u32>, must_pay: bool) -> Self {
+        // A sketch is no use unless it is smaller than the table, and its rescoring takes up about a third of that.
+        let thirds = if must_pay { 2 } else { 3 };
         let sketch_bytes = |head: &Head| {
             let shape =
                 Shape { bits: sketch_bits? as usize, width: head.table().width(), has_bias: head.bias().is_some() };
             Some(shape.row_bytes(LEARNT_DIRECTIONS))
-                .filter(|&bytes| bytes < head.table().size() / head.table().rows() as u64)
+                .filter(|&bytes| 3 * bytes < thirds * head.table().size() / head.table().rows() as u64)
         };
         let bias_bytes = |head: &Head| head.bias().map_or(0, |_| size_of::<f32>());
         Tables {

@@ -156,7 +156,8 @@ impl Planner<'_> {
     fn sketch(&mut self, parts: &[Part]) -> Option<u32> {
         let (head, bits) = (self.tables.head.as_ref()?, self.tables.sketch_bits?);
         if head.sketch_bytes == 0 {
-            self.reasons.push(format!("the head is not screened: a sketch of {bits} bits would be no smaller than it"));
+            self.reasons
+                .push(format!("the head is not screened: a sketch of {bits} bits would not be small enough beside it"));
             return None;
         }
         let on_host: usize = parts.iter().filter(|part| part.gpu.is_none()).map(|part| part.rows.len()).sum();

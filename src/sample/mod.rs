@@ -6,6 +6,7 @@
 //!
 //! A [`Sampler`] turns into a [`Request`], each range of rows answers it with a [`Found`], and [`Partial`] joins those.
 
+mod brackets;
 mod goal;
 mod noise;
 mod partial;
@@ -15,10 +16,11 @@ mod sampler;
 mod select;
 mod settings;
 
+pub(crate) use brackets::{Brackets, EXACT_COST, Stop, seeds_for};
 pub(crate) use goal::Goal;
 pub(crate) use noise::{Noise, mix};
-pub use partial::{Candidate, Partial, Query};
-pub(crate) use request::{Allowed, Found, Request, Want};
+pub use partial::{Candidate, Drawn, Partial, Query};
+pub(crate) use request::{Adjustment, Allowed, Found, Request, Want};
 pub use sampler::Sampler;
 pub(crate) use select::Scores;
 pub(crate) use settings::Filters;

@@ -50,6 +50,14 @@ pub(crate) fn gumbel(bits: u32) -> f32 {
     -ln(wait, wait - 1.0)
 }
 
+/// More than the noise of these bits, for a fifth of the work. The noise is below `-ln(v)`, and the bits of a float are
+/// below its logarithm, once that is scaled and shifted.
+#[inline(always)]
+pub(super) fn at_most(bits: u32) -> f32 {
+    let below_one = 2_147_483_648f32.to_bits() as i32 - ((bits >> 1) as i32 as f32 + 0.5).to_bits() as i32;
+    below_one as f32 * (std::f32::consts::LN_2 / 8_388_608.0) + 1e-3
+}
+
 /// The logarithm of a normal `x`. `less_one` is `x - 1`, which the caller may know more exactly.
 #[inline(always)]
 fn ln(x: f32, less_one: f32) -> f32 {
@@ -73,6 +81,7 @@ mod tests {
             let v = (f64::from(bits >> 1) + 0.5) / f64::from(1u32 << 31);
             let expected = -(-(-v).ln_1p()).ln();
             assert!((f64::from(gumbel(bits)) - expected).abs() < 3e-6, "{bits}: {} for {expected}", gumbel(bits));
+            assert!(gumbel(bits) < at_most(bits), "{bits}");
         }
         assert!((22.0..22.2).contains(&gumbel(0)) && (-2.9..-2.8).contains(&gumbel(u32::MAX)));
     }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::request::{Entry, Found, Normaliser};
+use super::request::{Entry, Found, Normaliser, Request};
 use super::select::{Scores, columns};
 use super::settings::Filters;
 use super::{Noise, Sampler};
@@ -22,6 +22,16 @@ pub struct Candidate {
     pub logit: f32,
     /// The natural logarithm of its probability.
     pub log_prob: f32,
+}
+
+/// A token that [`Vocabulary::sample_with_log_probs`](crate::Vocabulary::sample_with_log_probs) has drawn.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Drawn {
+    /// The token.
+    pub token: Candidate,
+    /// The likeliest tokens, best first, whether or not the filters keep them.
+    pub best: Vec<Candidate>,
 }
 
 /// What a [`Partial`] is for.
@@ -73,14 +83,20 @@ struct Asked {
 }
 
 impl Partial {
-    pub(crate) fn new(ids: Range<usize>, all: Range<usize>, sampler: &Sampler, query: Query, mut found: Found) -> Self {
-        let filters = sampler.filters();
+    pub(crate) fn new(
+        ids: Range<usize>,
+        all: Range<usize>,
+        request: &Request<'_>,
+        query: Query,
+        mut found: Found,
+    ) -> Self {
+        let Request { filters, noise, .. } = *request;
         if query == Query::Token && filters.top_p >= 1.0 {
             // The best of all ranges is no lower than this one's.
             let floor = found.normaliser.best - filters.reach();
             found.entries.retain(|entry| entry.score >= floor || entry.score.is_nan());
         }
-        Partial { ids, asked: Asked { query, filters, noise: sampler.noise(), all, adjustments: 0 }, found }
+        Partial { ids, asked: Asked { query, filters, noise, all, adjustments: 0 }, found }
     }
 
     /// Makes it merge only with the results of samplers that change the scores as this one does.
@@ -148,10 +164,21 @@ impl Partial {
     }
 
     pub(crate) fn token(&self) -> Result<u32> {
+        self.drawn().map(|entry| entry.id)
+    }
+
+    /// This result's token, among the candidates of another for the same state.
+    pub(crate) fn drawn_among(&self, candidates: &Partial) -> Result<Drawn> {
+        let Entry { id, score } = self.drawn()?;
+        let log_prob = candidates.found.normaliser.log_prob(score, candidates.asked.filters.spread());
+        Ok(Drawn { token: Candidate { id, logit: score, log_prob }, best: candidates.candidates()? })
+    }
+
+    fn drawn(&self) -> Result<Entry> {
         let (ids, scores) = columns(self.entries()?);
         let (field, Asked { filters, noise, .. }) = (Scores { ids: &ids, scores: &scores }, &self.asked);
         let drawn = with_simd!(Isa::best(), s => field.best(s).map(|best| field.draw(s, best, *filters, *noise)));
-        drawn.map(|entry| entry.id).ok_or_else(|| error!(Input, "the result holds no token"))
+        drawn.ok_or_else(|| error!(Input, "the result holds no token"))
     }
 
     /// What [`Vocabulary::candidates`](crate::Vocabulary::candidates) gives, from the merged results of all ranks.

@@ -5,8 +5,8 @@ use std::ops::Range;
 use super::{Allowed, Filters, Goal, Query, Request, Want};
 use crate::ranges::cut;
 
-/// States are screened one by one, and a full scan of more than this many costs little more than one of this many.
-const MOST_SCREENED: usize = 4;
+/// The most states in one pass over a sketch. A larger batch is bound by arithmetic, of which a sketch saves little.
+pub(crate) const MOST_SCREENED: usize = 16;
 
 /// What a part must find for a query. `is_whole` says that no other part or rank has tokens to add.
 pub(crate) fn want(query: Query, filters: Filters, is_whole: bool) -> Want {
@@ -28,17 +28,34 @@ pub(crate) struct Scope {
     pub bytes: u64,
     /// The most states in one full scan.
     pub states_at_once: usize,
-    /// The most bytes of a row of its sketch, if the device has one.
-    pub sketch_row_bytes: Option<u64>,
+    pub sketch: Option<SketchScope>,
+}
+
+/// What the sketch on a device can serve.
+#[derive(Clone, Copy)]
+pub(crate) struct SketchScope {
+    /// The most bytes of a row.
+    pub row_bytes: u64,
+    /// The most states in one pass.
+    pub states: usize,
+    pub rescores_in_shaders: bool,
+}
+
+/// Why a sketch is passed over for requests that it could serve. It should still see their states.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Pause {
+    /// It is being built, or the full scan is being timed.
+    NotYet,
+    /// It has not paid of late.
+    Rest,
 }
 
 pub(crate) enum Plan {
-    /// The sketch takes each request in turn.
-    Screen(Vec<Screening>),
+    /// One pass over the sketch's rows of these tokens serves all the requests, each of which has a [`Goal`].
+    Screen(Allowed),
     Scan {
         slabs: Vec<Slab>,
-        /// The sketch could serve them, but has not paid of late. It should still see their states.
-        sketch_rests: bool,
+        pause: Option<Pause>,
     },
 }
 
@@ -48,48 +65,29 @@ pub(crate) struct Slab {
     pub allowed: Allowed,
 }
 
-/// How one request is screened.
-pub(crate) struct Screening {
-    pub goal: Goal,
-    pub allowed: Allowed,
-    pub full_scan: FullScan,
-}
-
-/// What a request would cost without the sketch.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct FullScan {
-    /// The rows that it would read alone.
-    pub rows: usize,
-    /// Its share of the bytes that its whole batch would read.
-    pub bytes: u64,
-}
-
 impl Scope {
-    /// `sketch_rests` is asked only if the sketch could serve the requests.
-    pub fn plan(&self, requests: &[Request<'_>], sketch_rests: impl FnOnce() -> bool) -> Plan {
-        let screenings = self.screenings(requests);
-        let sketch_rests = screenings.is_some() && sketch_rests();
-        if let Some(screenings) = screenings.filter(|_| !sketch_rests) {
-            return Plan::Screen(screenings);
+    /// `pause` is asked only if the sketch could serve the requests.
+    pub fn plan(&self, requests: &[Request<'_>], pause: impl FnOnce() -> Option<Pause>) -> Plan {
+        let screenable = self.screenable(requests);
+        let pause = screenable.as_ref().and_then(|_| pause());
+        if let Some(allowed) = screenable.filter(|_| pause.is_none()) {
+            return Plan::Screen(allowed);
         }
         let slab =
             |states: Range<usize>| Slab { allowed: Allowed::new(self.ids.clone(), &requests[states.clone()]), states };
-        Plan::Scan { slabs: cut(0..requests.len(), self.states_at_once).map(slab).collect(), sketch_rests }
+        Plan::Scan { slabs: cut(0..requests.len(), self.states_at_once).map(slab).collect(), pause }
     }
 
     /// `None` unless the sketch can serve them all, for fewer bytes than their full scan.
-    fn screenings(&self, requests: &[Request<'_>]) -> Option<Vec<Screening>> {
-        let sketch_row_bytes = self.sketch_row_bytes.filter(|_| requests.len() <= MOST_SCREENED)?;
-        let rows = Allowed::new(self.ids.clone(), requests).count;
-        let bytes = (u128::from(self.bytes) * rows as u128 / self.ids.len() as u128) as u64;
-        let screening = |request: &Request<'_>| {
-            let allowed = Allowed::new(self.ids.clone(), std::slice::from_ref(request));
-            let full_scan = FullScan { rows: allowed.count, bytes: bytes / requests.len() as u64 };
-            Some(Screening { goal: Goal::of(request)?, allowed, full_scan })
-        };
-        let screenings: Vec<_> = requests.iter().map(screening).collect::<Option<_>>()?;
-        let sketch_rows: usize = screenings.iter().map(|each| each.allowed.rows_of_words_in_use()).sum();
-        (sketch_rows as u64 * sketch_row_bytes < bytes).then_some(screenings)
+    fn screenable(&self, requests: &[Request<'_>]) -> Option<Allowed> {
+        let sketch = self.sketch.filter(|sketch| (1..=sketch.states.min(MOST_SCREENED)).contains(&requests.len()))?;
+        let suits = |goal: Goal| goal.suits_shaders() || !sketch.rescores_in_shaders;
+        if !requests.iter().all(|request| Goal::of(request).is_some_and(suits)) {
+            return None;
+        }
+        let allowed = Allowed::new(self.ids.clone(), requests);
+        let bytes = (u128::from(self.bytes) * allowed.count as u128 / self.ids.len() as u128) as u64;
+        (allowed.rows_of_words_in_use() as u64 * sketch.row_bytes < bytes).then_some(allowed)
     }
 }
 
@@ -100,7 +98,9 @@ mod tests {
 
     /// 640 rows of 100 bytes.
     fn scope(sketch_row_bytes: Option<u64>) -> Scope {
-        Scope { ids: 64..704, bytes: 64_000, states_at_once: 2, sketch_row_bytes }
+        let sketch =
+            sketch_row_bytes.map(|row_bytes| SketchScope { row_bytes, states: 99, rescores_in_shaders: false });
+        Scope { ids: 64..704, bytes: 64_000, states_at_once: 2, sketch }
     }
 
     fn sampler(sampling: Sampling, mask: Option<&[u32]>) -> Sampler {
@@ -111,13 +111,13 @@ mod tests {
 
     fn planned(scope: &Scope, samplers: &[Sampler], rests: Option<bool>) -> Plan {
         let requests: Vec<_> = samplers.iter().map(|each| each.request(Want::Draw, [704; 2], 0).unwrap()).collect();
-        scope.plan(&requests, || rests.expect("the sketch could not serve them"))
+        scope.plan(&requests, || rests.expect("the sketch could not serve them").then_some(Pause::Rest))
     }
 
     /// The states and the rows of each slab, and whether the sketch rests.
     fn scan(plan: Plan) -> (Vec<(Range<usize>, usize)>, bool) {
-        let Plan::Scan { slabs, sketch_rests } = plan else { panic!("it is screened") };
-        (slabs.into_iter().map(|slab| (slab.states, slab.allowed.count)).collect(), sketch_rests)
+        let Plan::Scan { slabs, pause } = plan else { panic!("it is screened") };
+        (slabs.into_iter().map(|slab| (slab.states, slab.allowed.count)).collect(), pause.is_some())
     }
 
     #[test]
@@ -129,14 +129,10 @@ mod tests {
     }
 
     #[test]
-    fn the_sketch_serves_up_to_four_states_while_it_reads_less_than_their_scan() {
-        let greedy = vec![sampler(Sampling::greedy(), None); 5];
-        let Plan::Screen(screenings) = planned(&scope(Some(24)), &greedy[..4], Some(false)) else { panic!() };
-        assert_eq!(
-            Vec::from_iter(screenings.iter().map(|each| each.full_scan)),
-            [FullScan { rows: 640, bytes: 16_000 }; 4]
-        );
-        assert!(!scan(planned(&scope(Some(25)), &greedy[..4], None)).1);
+    fn the_sketch_serves_up_to_sixteen_states_while_it_reads_less_than_their_scan() {
+        let greedy = vec![sampler(Sampling::greedy(), None); 17];
+        assert!(matches!(planned(&scope(Some(99)), &greedy[..16], Some(false)), Plan::Screen(_)));
+        assert!(!scan(planned(&scope(Some(100)), &greedy[..16], None)).1);
         assert!(!scan(planned(&scope(Some(1)), &greedy, None)).1);
         assert_eq!(scan(planned(&scope(Some(24)), &greedy[..1], Some(true))), (vec![(0..1, 640)], true));
     }
@@ -147,8 +143,9 @@ mod tests {
         let sparse = [sampler(Sampling::greedy(), Some(&[1; 22]))];
         assert_eq!(scan(planned(&scope(Some(4)), &sparse, None)).0, [(0..1, 20)]);
         assert!(matches!(planned(&scope(Some(3)), &sparse, Some(false)), Plan::Screen(_)));
-        let mixed = [sampler(Sampling::greedy(), None), sampler(Sampling::default().top_p(0.9), None)];
-        assert_eq!(scan(planned(&scope(Some(1)), &mixed, None)).0, [(0..2, 640)]);
+        let plain = Sampler::default();
+        let mixed = [Want::Draw, Want::Score(70)].map(|want| plain.request(want, [704; 2], 0).unwrap());
+        assert_eq!(scan(scope(Some(1)).plan(&mixed, || None)).0, [(0..2, 640)]);
     }
 
     #[test]

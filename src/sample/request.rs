@@ -20,6 +20,8 @@ pub(crate) struct Request<'a> {
     pub adjustments: Vec<Adjustment>,
     /// How many of the latest tokens that only a GPU knows count for the penalties.
     pub unseen: usize,
+    /// The share that the tokens which are left out of the normaliser may add to it.
+    pub slack: f32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -162,7 +162,7 @@ impl Sampler {
             counted.chain(only_biased.map(|(&id, &bias)| Adjustment { id, bias, count: 0 })).collect();
         order::sort_by(&mut adjustments, |adjustment| adjustment.id);
         let (filters, penalties, mask) = (*filters, *penalties, self.mask.as_deref());
-        Ok(Request { want, filters, noise: self.noise(), mask, penalties, adjustments, unseen })
+        Ok(Request { want, filters, noise: self.noise(), mask, penalties, adjustments, unseen, slack: 0.0 })
     }
 }
 

@@ -30,9 +30,9 @@ fn order(score: f32) -> i32 {
     if score < 0.0 { -magnitude } else { magnitude }
 }
 
-/// `exp(x)` for `x` up to zero, within two roundings. Unlike the library's, it vectorises.
+/// `exp(x)` for `x` up to 88, within two roundings. Unlike the library's, it vectorises.
 #[inline(always)]
-fn exp(x: f32) -> f32 {
+pub(super) fn exp(x: f32) -> f32 {
     const LEAST: f32 = -87.0;
     /// The logarithm of two in two parts, the first with few bits.
     const LN_2: [f32; 2] = [0.693_359_4, -2.121_944_4e-4];
@@ -194,7 +194,7 @@ fn largest<S: Simd>(s: S, len: usize, fill: impl Fn(usize, &mut [i32])) -> Optio
 #[cfg(test)]
 #[test]
 fn exp_is_close_down_to_its_floor() {
-    for x in (0..87_000).map(|step| step as f32 * -0.001) {
+    for x in (-80_000..87_000).map(|step| step as f32 * -0.001) {
         assert!((f64::from(exp(x)) / f64::from(x).exp() - 1.0).abs() < 4e-7, "exp({x}) gave {}", exp(x));
     }
     assert_eq!([0.0, -88.0, f32::NEG_INFINITY].map(exp), [1.0, 0.0, 0.0]);

@@ -1,25 +1,26 @@
 //! The leading directions of a sample of vectors. A list of directions is their values, one direction after another.
 
 use crate::sample::Noise;
-use crate::simd::{LANES, Simd, vectorised};
+use crate::simd::{GROUP, LANES, Simd, vectorised};
 
-/// Rough directions do nearly as well as exact ones.
-const ITERATIONS: usize = 6;
 /// What is left of a vector below this share of its length is rounding error.
 const NEGLIGIBLE: f32 = 1e-4;
 
 pub(super) fn dot<S: Simd>(s: S, a: &[f32], b: &[f32]) -> f32 {
     vectorised!(s, {
-        let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>());
-        let mut sums = s.splat(0.0);
+        let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<GROUP>(), b.as_chunks::<GROUP>());
+        let mut sums = [s.splat(0.0); GROUP / LANES];
         for (a, b) in a.iter().zip(b) {
-            sums = s.mul_add(s.load(a), s.load(b), sums);
+            for ((sum, a), b) in sums.iter_mut().zip(a.as_chunks().0).zip(b.as_chunks().0) {
+                *sum = s.mul_add(s.load(a), s.load(b), *sum);
+            }
         }
-        s.sum(sums) + a_rest.iter().zip(b_rest).map(|(a, b)| a * b).sum::<f32>()
+        s.sum(s.add(s.add(sums[0], sums[1]), s.add(sums[2], sums[3])))
+            + a_rest.iter().zip(b_rest).map(|(a, b)| a * b).sum::<f32>()
     })
 }
 
-pub(super) fn length<S: Simd>(s: S, vector: &[f32]) -> f32 {
+pub(crate) fn length<S: Simd>(s: S, vector: &[f32]) -> f32 {
     dot(s, vector, vector).sqrt()
 }
 
@@ -50,19 +51,38 @@ fn orthonormal<S: Simd>(s: S, mut vector: Vec<f32>, others: &[&[f32]]) -> Option
     (super::NORMS.contains(&before) && after > NEGLIGIBLE * before).then_some(vector)
 }
 
-/// Up to `count` orthonormal directions, orthogonal to `fixed`, along which the samples lie most. Each sample counts
-/// alike, however long it is.
-pub(super) fn leading<S: Simd>(s: S, samples: impl Iterator<Item = Vec<f32>>, fixed: &[f32], count: usize) -> Vec<f32> {
-    let samples: Vec<_> = samples.filter_map(|sample| orthonormal(s, sample, &[fixed])).collect();
-    let Some(width) = samples.first().map(Vec::len) else { return Vec::new() };
-    let noise = Noise::new(0, 0);
-    let mut directions = Vec::from_iter((0..count * width).map(|at| noise.bits(at as u32) as i32 as f32 / 2e9));
-    for _ in 0..ITERATIONS {
-        for direction in std::mem::take(&mut directions).chunks_exact(width) {
-            let mut image = vec![0.0; width];
-            samples.iter().for_each(|sample| add_times(s, &mut image, sample, dot(s, sample, direction)));
-            directions.extend(orthonormal(s, image, &[fixed, &directions]).unwrap_or_default());
+/// A power iteration for the orthonormal directions along which some samples lie most. Each sample counts alike, however
+/// long it is. All are orthogonal to the `fixed` directions, which are the same in every call.
+#[derive(Default)]
+pub(super) struct Leading {
+    samples: Vec<Vec<f32>>,
+    /// They are random until the first step.
+    pub directions: Vec<f32>,
+}
+
+impl Leading {
+    pub fn new(count: usize, width: usize) -> Self {
+        let noise = Noise::new(0, 0);
+        let directions = (0..count * width).map(|at| noise.bits(at as u32) as i32 as f32 / 2e9).collect();
+        Leading { samples: Vec::new(), directions }
+    }
+
+    pub fn add<S: Simd>(&mut self, s: S, sample: Vec<f32>, fixed: &[f32]) {
+        self.samples.extend(orthonormal(s, sample, &[fixed]));
+    }
+
+    /// Leaves no more directions than the samples span.
+    pub fn step<S: Simd>(&mut self, s: S, fixed: &[f32]) {
+        let earlier = std::mem::take(&mut self.directions);
+        let Some(width) = self.samples.first().map(Vec::len) else { return };
+        let mut images = vec![vec![0.0; width]; (earlier.len() / width).min(self.samples.len())];
+        for sample in &self.samples {
+            for (image, direction) in images.iter_mut().zip(earlier.chunks_exact(width)) {
+                add_times(s, image, sample, dot(s, sample, direction));
+            }
+        }
+        for image in images {
+            self.directions.extend(orthonormal(s, image, &[fixed, &self.directions]).unwrap_or_default());
         }
     }
-    directions
 }

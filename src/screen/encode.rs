@@ -4,18 +4,23 @@ use std::array::from_fn;
 
 use bytemuck::must_cast;
 
+use super::directions::Leading;
 use super::rotation::Rotation;
 use super::{
     BIAS, BLOCK, CLIP, COEFFICIENTS, DEVIATION, FIELDS, LARGEST_LEVEL, Line, NORM, NORMS, SCALE, Shape,
-    TABLE_DIRECTIONS, UNITS, directions,
+    TABLE_DIRECTIONS, UNITS,
 };
 use crate::simd::{GROUP, LANES, Lanes, SHIFT, Simd, vectorised};
 use crate::table::{Head, Rows, Table};
 
 /// The most rows, and weights, that the table's directions are found from.
 const SAMPLE: [usize; 2] = [512, 1 << 20];
+/// Rough directions do nearly as well as exact ones.
+const ITERATIONS: usize = 6;
 /// For 2, 3 and 4 bits, the step that quantises a standard Gaussian best (Max, 1960).
 const STEPS: [f32; 3] = [0.9957, 0.586, 0.3352];
+/// The columns of eight rows that are decoded and turned at once. They stay in the L1 cache.
+const TURNED: usize = 256;
 /// A rest whose squares sum to less is dropped. The least deviation covers it.
 const LEAST_SQUARES: f32 = 1e-36;
 
@@ -37,12 +42,14 @@ impl Basis {
     pub fn new<S: Simd>(s: S, head: &Head, table: &Table, bits: usize) -> Self {
         let (rows, width) = (table.view(0..table.rows()), table.width());
         let shape = Shape { bits, width, has_bias: head.bias().is_some() };
-        let samples = Basis::sampled(table).map(|row| {
+        let mut leading = Leading::new(TABLE_DIRECTIONS, width);
+        for row in Basis::sampled(table) {
             let mut weights = vec![0.0; width];
             rows.read(s, row, &mut weights);
-            weights
-        });
-        let mut directions = directions::leading(s, samples, &[], TABLE_DIRECTIONS);
+            leading.add(s, weights, &[]);
+        }
+        (0..ITERATIONS).for_each(|_| leading.step(s, &[]));
+        let mut directions = leading.directions;
         directions.resize(TABLE_DIRECTIONS * width, 0.0);
         Basis { shape, directions, rotation: Rotation::new(shape.groups() * GROUP) }
     }
@@ -50,7 +57,7 @@ impl Basis {
     /// Fills whole blocks from the head's rows, starting at block `first`. Rows past the last are zeros.
     pub fn encode<S: Simd>(&self, s: S, head: &Head, first: usize, lines: &mut [Line]) {
         let (shape, rows) = (self.shape, head.table().view(0..head.table().rows()));
-        let mut weights = vec![0.0; shape.width];
+        let mut weights = vec![0.0; LANES * TURNED];
         let mut columns = vec![Lanes([0.0; LANES]); shape.groups() * GROUP];
         for (start, block) in (first * BLOCK..).step_by(BLOCK).zip(lines.chunks_exact_mut(shape.lines())) {
             for part in 0..BLOCK / LANES {
@@ -76,7 +83,7 @@ impl Basis {
         let rests = s.lanes(squares(s, columns));
         let [with_row, with_itself] = quantise(s, shape, columns, rests, &mut put);
 
-        let (mut scales, mut deviations, mut stored_norms) = ([0.0; LANES], [-1.0; LANES], [NORMS.start; LANES]);
+        let (mut scales, mut deviations, stored_norms) = ([0.0; LANES], [-1.0; LANES], norms.map(stored_norm));
         for lane in (0..LANES).filter(|&lane| norms[lane] < NORMS.end) {
             // This scale leaves an error that is orthogonal to the row, which is what makes it unbiased.
             scales[lane] = if rests[lane] > LEAST_SQUARES { rests[lane] / with_row[lane] } else { 0.0 };
@@ -85,7 +92,6 @@ impl Basis {
             // A state's levels are rounded at random, each within a range of one step.
             let of_levels = decoded * (CLIP / LARGEST_LEVEL / 2.0).powi(2);
             deviations[lane] = (of_codes + of_levels).sqrt().max(NORMS.start);
-            stored_norms[lane] = norms[lane].max(NORMS.start);
         }
         for (line, values) in [(SCALE, scales), (DEVIATION, deviations), (NORM, stored_norms)] {
             put(side + line, must_cast(values));
@@ -118,14 +124,25 @@ impl Basis {
 
 /// Puts eight rows along the lanes, padded with zeros.
 fn transpose<S: Simd>(s: S, rows: &Rows<'_>, first: usize, weights: &mut [f32], columns: &mut [Lanes]) {
-    columns[weights.len()..].fill(Lanes([0.0; LANES]));
-    for lane in 0..LANES {
-        if first + lane < rows.layout.rows {
-            rows.read(s, first + lane, weights);
-        } else {
-            weights.fill(0.0);
+    for (start, columns) in (0..).step_by(TURNED).zip(columns.chunks_mut(TURNED)) {
+        for (row, weights) in (first..).zip(weights.chunks_exact_mut(TURNED)) {
+            let len = if row < rows.layout.rows { TURNED.min(rows.layout.width - start) } else { 0 };
+            if len > 0 {
+                rows.read_from(s, row, start, &mut weights[..len]);
+            }
+            weights[len..].fill(0.0);
         }
-        columns.iter_mut().zip(&*weights).for_each(|(column, &weight)| column.0[lane] = weight);
+        vectorised!(s, {
+            for (at, columns) in columns.as_chunks_mut::<LANES>().0.iter_mut().enumerate() {
+                let mut vectors = [s.splat(0.0); LANES];
+                for (vector, weights) in vectors.iter_mut().zip(weights.as_chunks::<TURNED>().0) {
+                    *vector = s.load(&weights.as_chunks().0[at]);
+                }
+                for (column, vector) in columns.iter_mut().zip(s.transpose(vectors)) {
+                    column.0 = s.lanes(vector);
+                }
+            }
+        });
     }
 }
 
@@ -187,6 +204,12 @@ fn quantise<S: Simd>(
     [s.lanes(totals[0]), s.lanes(totals[1])]
 }
 
+/// The unit of a row's coefficients. A row whose norm is NaN or too large has no bound, so any will do.
+#[inline(always)]
+fn stored_norm(norm: f32) -> f32 {
+    if NORMS.contains(&norm) { norm } else { NORMS.start }
+}
+
 /// A row's products with two directions, as a word. `shaders/screen/coefficients.wgsl` is the twin.
 #[inline(always)]
 fn pair(products: [f32; 2], norm: f32) -> u32 {
@@ -196,5 +219,6 @@ fn pair(products: [f32; 2], norm: f32) -> u32 {
 /// The line of a block's products with one direction or two.
 pub(crate) fn coefficient_line(products: &[&[f32]], norms: &[f32]) -> Line {
     let product = |which: usize, row: usize| products.get(which).and_then(|each| each.get(row)).copied().unwrap_or(0.0);
-    must_cast::<[u32; BLOCK], _>(from_fn(|row| pair([product(0, row), product(1, row)], norms[row])))
+    let norm = |row: usize| stored_norm(norms.get(row).copied().unwrap_or(0.0));
+    must_cast::<[u32; BLOCK], _>(from_fn(|row| pair([product(0, row), product(1, row)], norm(row))))
 }

@@ -1,10 +1,10 @@
-//! When to learn directions from the states, and when to give the sketch a rest. Neither changes a result.
+//! When to learn directions from the states, and which. That changes no result.
 //!
-//! Costs are in full scans.
+//! Costs are in readings of all the rows.
 
 use std::collections::VecDeque;
 
-use super::directions::{leading, length, take_out};
+use super::directions::{Leading, length, take_out};
 use super::{Basis, LEARNT_DIRECTIONS};
 use crate::simd::Simd;
 
@@ -13,16 +13,35 @@ const MEMORY: usize = 64;
 /// After how many states to consider learning. From then on, it is after each [`LATER_REVIEWS`] more.
 const REVIEWS: [u64; 5] = [1, 8, 32, 128, 512];
 const LATER_REVIEWS: u64 = 2048;
-/// Learning reads the table once, so it waits until rescoring has cost this much since the last review.
-const WORTH_LEARNING: f64 = 0.25;
+/// Learning reads the table once. For each slice of that, it must have been able to save this much rescoring since the
+/// last review; the time until the next is three times as long, and a rescored row costs more than a scanned one.
+const WORTH_A_SLICE: f64 = 0.06;
 /// This cost, over this many states or more, brings a review forward: the states have changed.
 const ALARM: (f64, u64) = (8.0, 32);
+/// The rows that need rescoring go with about this power of what the directions leave of a state.
+const STEEPNESS: f32 = 5.0;
 /// New directions must leave no more than this share of what the old ones do, of states that they did not see.
-const GAIN: f32 = 0.97;
-/// The sketch rests once it is this far behind full scans. It can be at most one scan ahead.
-const MOST_LOSS: f64 = 0.25;
-/// The states in the first rest and in the longest.
-const RESTS: [u32; 2] = [4, 64];
+const LEAST_GAIN: f32 = 0.97;
+/// The steps of a study on its older states, and then on all.
+const STEPS: [usize; 2] = [3, 2];
+/// The states times the steps that one call may take. A study of many states goes on over several calls.
+const STEPS_AT_ONCE: usize = 48;
+
+/// The calls that share the reading of the table for this many directions, so that each adds under half a full scan.
+pub(crate) fn lesson_slices(directions: usize) -> usize {
+    directions + 3
+}
+
+/// A review in progress.
+struct Study {
+    leading: Leading,
+    /// The latest states, which the directions are first judged by and then learn from too.
+    unseen: Vec<Vec<f32>>,
+    /// The logarithm of the share that would pay for the learning.
+    gain: f32,
+    states: usize,
+    steps: usize,
+}
 
 #[derive(Default)]
 pub(crate) struct Learner {
@@ -33,31 +52,10 @@ pub(crate) struct Learner {
     spent: f64,
     /// Reviews in a row that found nothing better. Each doubles the alarm's cost.
     fruitless: i32,
-    /// What the sketch has saved of late.
-    balance: f64,
-    last_rest: u32,
-    resting: u32,
+    study: Option<Study>,
 }
 
 impl Learner {
-    /// Whether the next states should go to the full scan, as the sketch has not paid.
-    pub fn rests(&mut self, states: usize) -> bool {
-        let rests = self.resting > 0;
-        self.resting = self.resting.saturating_sub(states as u32);
-        rests
-    }
-
-    /// Notes what a screened state cost, with the sketch's own bytes.
-    pub fn charge(&mut self, cost: f64) {
-        self.balance += 1.0 - cost;
-        if self.balance >= 1.0 {
-            (self.balance, self.last_rest) = (1.0, 0);
-        } else if self.balance < -MOST_LOSS {
-            self.last_rest = (4 * self.last_rest).clamp(RESTS[0], RESTS[1]);
-            (self.balance, self.resting) = (-MOST_LOSS, self.last_rest);
-        }
-    }
-
     /// Notes a state, and the share of the rows that were read for it.
     pub fn observe(&mut self, state: &[f32], share: f64) {
         let mut kept =
@@ -69,36 +67,59 @@ impl Learner {
 
     /// Gives new directions, if it is time and they are better than the current ones.
     pub fn review<S: Simd>(&mut self, s: S, basis: &Basis, current: &[f32]) -> Option<Vec<f32>> {
+        let mut study = self.study.take().or_else(|| self.begin_study(s, basis))?;
+        for _ in 0..(STEPS_AT_ONCE / study.states).max(1) {
+            study.leading.step(s, &basis.directions);
+            study.steps += 1;
+            if study.steps == STEPS[0] && !study.take_unseen(s, basis, current) || study.leading.directions.is_empty() {
+                self.fruitless = (self.fruitless + 1).min(16);
+                return None;
+            }
+            if study.steps == STEPS[0] + STEPS[1] {
+                self.fruitless = 0;
+                return Some(study.leading.directions);
+            }
+        }
+        self.study = Some(study);
+        None
+    }
+
+    fn begin_study<S: Simd>(&mut self, s: S, basis: &Basis) -> Option<Study> {
         let next = REVIEWS.into_iter().find(|&at| at > self.reviewed_at).unwrap_or(self.reviewed_at + LATER_REVIEWS);
         let alarmed = self.spent >= ALARM.0 * 2f64.powi(self.fruitless) && self.seen >= self.reviewed_at + ALARM.1;
         if self.seen < next && !alarmed {
             return None;
         }
         self.reviewed_at = self.seen;
-        if std::mem::take(&mut self.spent) < WORTH_LEARNING {
+        let states = self.states.len();
+        let to_save =
+            WORTH_A_SLICE * lesson_slices(states.min(LEARNT_DIRECTIONS)) as f64 / std::mem::take(&mut self.spent);
+        if to_save >= 1.0 {
             return None;
         }
-        let learn =
-            |states: usize| leading(s, self.states.range(..states).cloned(), &basis.directions, LEARNT_DIRECTIONS);
-        let older = self.states.len() - self.states.len() / 4;
-        // The mean logarithm of what directions leave of the newest states. One that cannot be screened has none.
+        let gain = ((1.0 - to_save as f32).ln() / STEEPNESS).min(LEAST_GAIN.ln());
+        let (mut leading, older) = (Leading::new(LEARNT_DIRECTIONS, basis.shape.width), states - states / 4);
+        self.states.range(..older).for_each(|state| leading.add(s, state.clone(), &basis.directions));
+        Some(Study { leading, unseen: self.states.range(older..).cloned().collect(), gain, states, steps: 0 })
+    }
+}
+
+impl Study {
+    /// Says whether its directions do better than the `current` ones on the unseen states, which then join the rest.
+    fn take_unseen<S: Simd>(&mut self, s: S, basis: &Basis, current: &[f32]) -> bool {
+        // The mean logarithm of what directions leave of them. One that cannot be screened has none.
         let left = |directions: &[f32]| {
-            let logs = self.states.range(older..).cloned().map(|mut state| {
+            let logs = self.unseen.iter().cloned().map(|mut state| {
                 let norm = length(s, &state);
                 take_out(s, &mut state, &basis.directions);
                 take_out(s, &mut state, directions);
                 (length(s, &state) / norm + f32::EPSILON).ln()
             });
-            logs.filter(|log| log.is_finite()).sum::<f32>() / (self.states.len() - older) as f32
+            logs.filter(|log| log.is_finite()).sum::<f32>() / self.unseen.len() as f32
         };
-        let is_better = older == self.states.len() || left(&learn(older)) < left(current) + GAIN.ln();
-        let directions = if is_better { learn(self.states.len()) } else { Vec::new() };
-        if directions.is_empty() {
-            self.fruitless = (self.fruitless + 1).min(16);
-            return None;
-        }
-        (self.fruitless, self.balance, self.resting, self.last_rest) = (0, 0.0, 0, 0);
-        Some(directions)
+        let is_better = self.unseen.is_empty() || left(&self.leading.directions) < left(current) + self.gain;
+        self.unseen.drain(..).for_each(|state| self.leading.add(s, state, &basis.directions));
+        is_better
     }
 }
 
@@ -147,21 +168,11 @@ mod tests {
         let mut student = Student::new();
         assert_eq!(student.study(128, 0.0, (0, 100.0))[1], [0u64; 0]);
         // The alarm needs 32 states. Each review that finds nothing then doubles its cost, from 8 to 64 full scans.
-        assert_eq!(student.study(250, 1.0, (0, 100.0)), [vec![160, 192, 224, 256, 320], vec![160]]);
+        assert_eq!(student.study(250, 1.0, (0, 100.0)), [vec![160, 192, 224, 256, 320], vec![164]]);
         let mut student = Student::new();
         student.study(128, 0.0, (0, 100.0));
-        assert_eq!(student.study(64, 0.125, (0, 100.0)), [[192]; 2]);
-        assert_eq!(student.study(32, 1.0, (9, 100.0)), [[224]; 2]);
-    }
-
-    #[test]
-    fn a_sketch_that_loses_rests_for_longer_each_time_until_it_is_a_scan_ahead() {
-        let mut learner = Learner::default();
-        let mut rest_after = |cost: f64| {
-            learner.charge(cost);
-            std::iter::repeat_with(|| learner.rests(2)).take_while(|&rests| rests).count() * 2
-        };
-        assert_eq!([1.25, 1.125, 1.125, 1.125, 1.125, 1.0].map(&mut rest_after), [0, 4, 16, 64, 64, 0]);
-        assert_eq!([0.125, 0.125, 0.125, 2.25, 1.125].map(&mut rest_after), [0, 0, 0, 0, 4]);
+        assert_eq!(student.study(64, 0.125, (0, 100.0)), [vec![192], Vec::new()]);
+        // A study of 64 states takes a step in each of five calls.
+        assert_eq!(student.study(36, 1.0, (9, 100.0)), [vec![224], vec![196, 228]]);
     }
 }

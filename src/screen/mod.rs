@@ -16,12 +16,15 @@
 mod directions;
 mod encode;
 mod learner;
+mod ledger;
 mod probe;
 mod rotation;
 
+pub(crate) use directions::length;
 pub(crate) use encode::{Basis, coefficient_line};
-pub(crate) use learner::Learner;
-pub(crate) use probe::Probe;
+pub(crate) use learner::{Learner, lesson_slices};
+pub(crate) use ledger::Ledger;
+pub(crate) use probe::{Probe, ROUNDING};
 #[cfg(feature = "gpu")]
 pub(crate) use rotation::ROUNDS;
 
@@ -45,7 +48,7 @@ pub(crate) const UNITS: f32 = 32767.0;
 const CLIP: f32 = 5.0;
 const LARGEST_LEVEL: f32 = 127.0;
 /// Norms within this range have squares and products that are normal floats.
-const NORMS: std::ops::Range<f32> = 1e-15..1e15;
+pub(crate) const NORMS: std::ops::Range<f32> = 1e-15..1e15;
 
 /// The lines after the codes. A row's estimate is `scale` times the product of its centred codes with the state.
 pub(crate) const SCALE: usize = 0;

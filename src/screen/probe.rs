@@ -7,7 +7,7 @@ use super::{Basis, CLIP, DEVIATIONS, DIRECTIONS, LARGEST_LEVEL, NORMS, UNITS};
 use crate::simd::{GROUP, LANES, Lanes, Simd, largest, vectorised};
 
 /// Covers f32 rounding, in the sketch and in the exact product, as a share of the product of the two norms.
-const ROUNDING: f32 = 1e-5;
+pub(crate) const ROUNDING: f32 = 1e-5;
 /// The least step, as a share of the state's norm, for a state that lies wholly along the directions.
 const LEAST_STEP: f32 = 1e-10;
 
@@ -25,11 +25,15 @@ pub(crate) struct Probe {
 }
 
 impl Basis {
-    /// `None` for a state that is too small or too large to bound.
-    pub fn probe<S: Simd>(&self, s: S, learnt: &[f32], state: &[f32]) -> Option<Probe> {
+    /// `None` for a state that is too small or too large to bound. The `learnt` directions are units, but need not be quite
+    /// orthogonal, and a row's coefficients along them are off by at most `error` times its norm.
+    pub fn probe<S: Simd>(&self, s: S, learnt: &[f32], error: f32, state: &[f32]) -> Option<Probe> {
         let norm = Some(length(s, state)).filter(|norm| NORMS.contains(norm))?;
         let mut rest = state.to_vec();
-        let amounts = [take_out(s, &mut rest, &self.directions), take_out(s, &mut rest, learnt)].concat();
+        // The codes know nothing of the table's directions, so those must be taken out last.
+        let along_learnt = take_out(s, &mut rest, learnt);
+        let amounts = [&take_out(s, &mut rest, &self.directions)[..], &along_learnt].concat();
+        let sum_of = |amounts: &[f32]| amounts.iter().map(|amount| amount.abs()).sum::<f32>();
 
         let mut columns = vec![Lanes([0.0; LANES]); self.shape.groups() * GROUP];
         columns.iter_mut().zip(&rest).for_each(|(column, &value)| column.0[0] = value);
@@ -48,7 +52,7 @@ impl Basis {
             step,
             amounts: from_fn(|at| amounts.get(at).map_or(0.0, |amount| amount / UNITS)),
             reach: DEVIATIONS * step * (LARGEST_LEVEL / CLIP),
-            slack: amounts.iter().map(|amount| amount.abs()).sum::<f32>() / UNITS + ROUNDING * norm,
+            slack: sum_of(&amounts) / UNITS + sum_of(&along_learnt) * error + ROUNDING * norm,
         })
     }
 }

@@ -109,6 +109,16 @@ impl<const AVX512: bool> Simd for Avx2<AVX512> {
     }
 
     #[inline(always)]
+    fn load_i16_pairs(self, bytes: &[u8; GROUP]) -> [__m256; 2] {
+        let pairs = self.load_bytes(bytes);
+        // SAFETY: `self` proves the features.
+        unsafe {
+            let even = _mm256_madd_epi16(pairs, _mm256_set1_epi32(1));
+            [_mm256_cvtepi32_ps(even), _mm256_cvtepi32_ps(_mm256_srai_epi32::<16>(pairs))]
+        }
+    }
+
+    #[inline(always)]
     fn lanes(self, v: __m256) -> [f32; LANES] {
         must_cast(v)
     }

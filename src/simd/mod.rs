@@ -165,6 +165,13 @@ pub(crate) trait Simd: Copy + Send + Sync {
         [self.load(&pairs.map(|pair| tiny(pair << 16))), self.load(&pairs.map(tiny))]
     }
 
+    /// The even ones of 16 signed 16-bit integers and then the odd ones.
+    #[inline(always)]
+    fn load_i16_pairs(self, bytes: &[u8; GROUP]) -> [Self::Floats; 2] {
+        let pairs: [i32; LANES] = bytemuck::must_cast(*bytes);
+        [self.load(&pairs.map(|pair| (pair << 16 >> 16) as f32)), self.load(&pairs.map(|pair| (pair >> 16) as f32))]
+    }
+
     /// In each 16-bit lane, the larger of `most` and the bits of an f16 shifted up to drop its sign.
     #[inline(always)]
     fn largest_halves(self, most: Self::Bytes, halves: Self::Bytes) -> Self::Bytes {

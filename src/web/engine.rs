@@ -30,6 +30,8 @@ struct LoadRequest {
     #[serde(default)]
     exact: bool,
     screen: Option<Settings>,
+    #[serde(default)]
+    screen_auto: bool,
     sketch_bits: Option<u32>,
     token_count: Option<usize>,
 }
@@ -103,10 +105,12 @@ impl RawEngine {
     }
 
     pub async fn load(&self, model: &RemoteModel, request: String) -> Result<RawVocabulary> {
-        let LoadRequest { compress, exact, screen, sketch_bits, token_count } = parsed("the options", &request)?;
+        let LoadRequest { compress, exact, screen, screen_auto, sketch_bits, token_count } =
+            parsed("the options", &request)?;
         let usual = screen.map(|usual| usual.sampling()).transpose()?;
         let engine = self.0.with_options(|options| {
             let options = options.precision(if exact { Precision::Exact } else { Precision::Fast });
+            let options = if screen_auto { options.screen_auto() } else { options };
             sketch_bits.into_iter().fold(usual.iter().fold(options, Options::screen), Options::sketch_bits)
         });
         engine.options.check()?;

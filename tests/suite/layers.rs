@@ -3,12 +3,13 @@
 use std::path::{Path, PathBuf};
 
 /// Each may use those before it.
-const LAYERS: [&str; 21] = [
+const LAYERS: [&str; 22] = [
     "error",
     "progress",
     "order",
     "ranges",
     "replace",
+    "threads",
     "device",
     "simd",
     "format",
@@ -60,7 +61,7 @@ fn no_folder_imports_a_later_one() {
         faults.extend(uses(&format!("gpu/{layer}"), "gpu::", &GPU_LAYERS[at + 1..]));
     }
     faults.extend(uses("gpu", "crate::", &["cpu", "model", "placement"]));
-    faults.extend(uses("gpu/runtime", "crate::", &LAYERS[6..15]));
+    faults.extend(uses("gpu/runtime", "crate::", &LAYERS[7..16]));
     faults
         .extend(["capi", "web"].iter().flat_map(|client| uses(client, "crate::", &["cpu", "gpu", "engine", "sample"])));
     assert_eq!(faults, [""; 0]);

@@ -36,8 +36,9 @@ export class Tables implements Tenant {
       signal: AbortSignal.any([session.life.signal, ...(asked.signal ? [asked.signal] : [])]),
     };
     const { compress, exact, screen, sketchBits, tokenCount, tokenizer, embeddingName, headName, biasName } = options;
-    const usual = screen ? settings(screen === true ? { temperature: 0 } : screen) : undefined;
-    const request = JSON.stringify({ compress, exact, screen: usual, sketchBits, tokenCount });
+    const screenAuto = screen === "auto";
+    const usual = screen && screen !== "auto" ? settings(screen === true ? { temperature: 0 } : screen) : undefined;
+    const request = JSON.stringify({ compress, exact, screen: usual, screenAuto, sketchBits, tokenCount });
     const skipsTokenizer = tokenizer === false || (tokenCount !== undefined && count("tokenCount", tokenCount) > 0);
     const files = new Files(source);
     const open = (): Promise<RemoteModel> => {

@@ -57,8 +57,11 @@ export interface LoadOptions extends FetchOptions {
   compress?: "sfp" | "fp8" | "q8_0" | "q4_0" | "f16" | "bf16";
   /** Never round hidden states, even for a block-quantised table. */
   exact?: boolean;
-  /** Screens the head, with a sketch that suits these settings; `true` suits greedy draws. It implies `exact`. */
-  screen?: boolean | Sampling;
+  /**
+   * `auto` screens the head wherever that is measured to be faster. Otherwise this screens it with a sketch that suits these
+   * settings, and implies `exact`; `true` suits greedy draws.
+   */
+  screen?: "auto" | boolean | Sampling;
   sketchBits?: 2 | 3 | 4;
   /** The ids from this one on are padding, and never drawn. With it, the tokenizer's files are not fetched. */
   tokenCount?: number;

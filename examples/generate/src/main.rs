@@ -144,7 +144,7 @@ fn main() -> Outcome {
     println!("{}\n", app.tokenizer.decode(&ours.tokens, true)?);
     ours.report(&format!("bookend, {}", ends.0.placement().device));
 
-    let mut ends = app.bookend(options.screen(&Sampling::greedy()))?;
+    let mut ends = app.bookend(options.screen(&Sampling::greedy()).screen_auto())?;
     let screened = app.answer(&mut ends, &args.prompt, most)?;
     let read = ends.0.counters().bytes_read as f64 / (screened.tokens.len() as u64 * app.model.size()) as f64;
     screened.report(&format!("bookend, screened: it read {:.0}% of the bytes", 100.0 * read));
@@ -168,11 +168,12 @@ fn greedy_answers_are_those_of_transformers_on_either_device() {
     {
         let options = Options::default().device(device.clone());
         let mut ends = app.bookend(if screens { options.screen(&Sampling::greedy()) } else { options }).unwrap();
+        ends.0.finish_sketch();
         for (prompt, tokens) in expected.iter().take(if screens { 1 } else { usize::MAX }) {
             assert_eq!(app.answer(&mut ends, prompt, 48).unwrap().tokens, *tokens, "{device:?}");
         }
         let counters = ends.0.counters();
         assert!(ends.0.fault().is_none() && counters.violations == 0);
-        assert_eq!(counters.bytes_read < counters.states * app.model.size() / 4, screens, "{counters:?}");
+        assert_eq!(counters.rows_rescored > 0, screens, "{counters:?}");
     }
 }

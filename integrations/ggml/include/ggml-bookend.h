@@ -32,8 +32,8 @@ enum {
 // Decodes a batch that has one output, as llama_decode does, and draws the token after it. It returns 0 if all went
 // well.
 //
-// Where the backend has the head, and knows all that the graph does with its product, it screens: the token is that of
-// the exact logits, and llama.cpp's logits are left as NaN. Elsewhere, as with a LoRA on the head, it draws from those.
+// Where the backend has the head, and knows all that the graph does with its product, it screens if that is faster,
+// and llama.cpp's logits are left as NaN. Elsewhere, as with a LoRA on the head, it draws from those.
 static inline int32_t bookend_llama_next(struct llama_context *context, struct llama_batch batch,
                                          BookendSampler *sampler, llama_token *token) {
     int32_t outputs = batch.logits ? 0 : 1;

@@ -11,8 +11,10 @@
 #include "head.h"
 #include "workers.h"
 
-// The largest top-k that bookend screens for.
+// For a larger top-k, too many rows would be scored again.
 constexpr int64_t MOST_SCREENED = 256;
+// Up to this top-k, the rows that a sketch of two bits leaves cost less than a third bit.
+constexpr int64_t FEW = 8;
 
 static Workers &workers_of(ggml_backend_t backend) {
     return *static_cast<Workers *>(backend->context);
@@ -39,7 +41,7 @@ static bool write_best(const Output &output, int64_t count) {
     const Sampler usual(bookend_sampler_new(0));
     bookend_sampler_set_filters(usual.get(), 1, count, 1, 0);
     const std::shared_ptr<Head> head = head_of(output.logits.product->src[0]);
-    const BookendVocabulary *vocabulary = head->screened(output.logits.finishing, usual.get());
+    const BookendVocabulary *vocabulary = head->screened(output.logits.finishing, usual.get(), count > FEW ? "3" : "");
     std::vector<uint32_t> ids(count);
     std::vector<float> best(count);
     size_t found = 0;

@@ -106,7 +106,7 @@ bool may_screen() {
     return variable("BOOKEND_SCREEN") != "false";
 }
 
-Options chosen_options(bool screens) {
+Options chosen_options(bool screens, const char *sketch_bits) {
     Options options(bookend_options_new());
     const size_t threads = std::clamp(std::thread::hardware_concurrency(), 1u, MOST_THREADS);
     bool are_sound = worked(bookend_options_lend_threads(options.get(), threads, Workers::run, nullptr));
@@ -119,7 +119,8 @@ Options chosen_options(bool screens) {
         {"batch", variable("BOOKEND_BATCH")},
         {"exact", variable("BOOKEND_EXACT")},
         {"threads", variable("BOOKEND_THREADS")},
-        {"sketch-bits", screens ? variable("BOOKEND_SKETCH_BITS") : ""},
+        {"screen", screens ? "auto" : ""},
+        {"sketch-bits", screens ? variable("BOOKEND_SKETCH_BITS", sketch_bits) : ""},
     };
     for (const auto &[name, value] : settings) {
         are_sound = are_sound && (value.empty() || worked(bookend_options_set(options.get(), name, value.c_str())));

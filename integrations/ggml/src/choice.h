@@ -17,4 +17,4 @@ bool wants_table_of(const ggml_tensor *node);
 bool may_screen();
 
 // The options that the variables give, or null with the cause as bookend's last error.
-Options chosen_options(bool screens);
+Options chosen_options(bool screens, const char *sketch_bits);

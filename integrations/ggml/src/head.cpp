@@ -11,13 +11,6 @@
 #include "choice.h"
 #include "ggml-impl.h"
 
-// A sketch learns from its first states, so its bytes are judged only after these many.
-constexpr uint64_t SETTLED_STATES = 64;
-// Rescoring is exact, and costs more for a byte than the full scan does.
-constexpr double MOST_SHARE_READ = 0.6;
-// Settings that need every score take the full scan from the start.
-constexpr uint64_t MOST_FIRST_FALLBACKS = 4;
-
 Vocabulary load_head(const void *bytes, ggml_type type, size_t rows, size_t width, const Finishing &finishing,
                      const BookendOptions *options) {
     BookendTable *made;
@@ -48,8 +41,8 @@ static void page_out([[maybe_unused]] const ggml_tensor &table) {
 #endif
 }
 
-Vocabulary Head::load(const Finishing &finishing, const BookendSampler *screened_for) const {
-    const Options options = chosen_options(screened_for);
+Vocabulary Head::load(const Finishing &finishing, const BookendSampler *screened_for, const char *bits) const {
+    const Options options = chosen_options(screened_for, bits);
     Vocabulary vocabulary;
     if (options && (!screened_for || worked(bookend_options_screen(options.get(), screened_for)))) {
         vocabulary = load_head(table.data, table.type, table.ne[1], table.ne[0], finishing, options.get());
@@ -73,34 +66,19 @@ const BookendVocabulary *Head::scanned(const Finishing &finishing) {
     const std::lock_guard lock(mutex);
     const auto [entry, is_new] = scanning.try_emplace(finishing);
     if (is_new) {
-        entry->second = load(finishing, nullptr);
+        entry->second = load(finishing, nullptr, "");
     }
     return entry->second.get();
 }
 
-bool Head::screening_pays(const BookendVocabulary *vocabulary) const {
-    uint64_t states = 0, fallbacks = 0, bytes = 0;
-    bookend_counter(vocabulary, "states", &states);
-    bookend_counter(vocabulary, "fallbacks", &fallbacks);
-    bookend_counter(vocabulary, "bytes_read", &bytes);
-    const bool never_screens = states >= MOST_FIRST_FALLBACKS && fallbacks == states;
-    return !never_screens && (states < SETTLED_STATES || bytes <= MOST_SHARE_READ * states * ggml_nbytes(&table));
-}
-
-const BookendVocabulary *Head::screened(const Finishing &finishing, const BookendSampler *usual) {
+const BookendVocabulary *Head::screened(const Finishing &finishing, const BookendSampler *usual, const char *bits) {
     const std::lock_guard lock(mutex);
-    if (has_stopped_screening || !may_screen()) {
+    if (!may_screen()) {
         return nullptr;
     }
     const auto [entry, is_new] = screening.try_emplace(finishing);
     if (is_new) {
-        entry->second = load(finishing, usual);
-    }
-    // The vocabulary stays, as another context may be using it.
-    if (entry->second && !screening_pays(entry->second.get())) {
-        GGML_LOG_INFO("bookend: stopped screening %s, which does not pay with these states and settings\n", table.name);
-        has_stopped_screening = true;
-        return nullptr;
+        entry->second = load(finishing, usual, bits);
     }
     return entry->second.get();
 }

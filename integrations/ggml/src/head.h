@@ -18,15 +18,13 @@ public:
 
     const BookendVocabulary *scanned(const Finishing &finishing);
 
-    // The screened one, with a sketch that suits `usual`. Null also once screening has proved not to pay.
-    const BookendVocabulary *screened(const Finishing &finishing, const BookendSampler *usual);
+    // The one that is screened wherever that pays. Its sketch has `bits`, or if that is empty, suits `usual`.
+    const BookendVocabulary *screened(const Finishing &finishing, const BookendSampler *usual, const char *bits = "");
 
 private:
-    Vocabulary load(const Finishing &finishing, const BookendSampler *screened_for) const;
-    bool screening_pays(const BookendVocabulary *vocabulary) const;
+    Vocabulary load(const Finishing &finishing, const BookendSampler *screened_for, const char *bits) const;
 
     const ggml_tensor table;
     std::mutex mutex;
     std::map<Finishing, Vocabulary> scanning, screening;
-    bool has_stopped_screening = false;
 };

@@ -207,15 +207,14 @@ static void screened_draws_have_each_familys_scale_cap_and_bias() {
     for (const char *family : {"llama", "granite", "gemma2", "phi2"}) {
         const auto [ours, stock] = with_and_without([&] { return generate(open(family), new_sampler(0.5f, 0, 1, 0)); });
         expect_logged("screened)");
-        expect_logged("stopped screening", false);
         expect(ours == stock, std::string("the tokens of ") + family + " are those of ggml's logits");
     }
 }
 
-static void settings_that_cannot_be_screened_stop_the_screening() {
+static void top_p_alone_is_screened_too() {
     const auto [ours, stock] =
         with_and_without([] { return generate(open("granite"), new_sampler(0.3f, 0, 0.9f, 0)); });
-    expect_logged("stopped screening");
+    expect_logged("screened)");
     expect(ours == stock, "the tokens are those of ggml's logits");
 }
 
@@ -326,7 +325,7 @@ int main(int argc, char **argv) {
         TEST(what_bookend_would_do_slower_or_cannot_do_is_left_to_ggml),
         TEST(a_greedy_draw_is_the_largest_of_ggmls_logits),
         TEST(screened_draws_have_each_familys_scale_cap_and_bias),
-        TEST(settings_that_cannot_be_screened_stop_the_screening),
+        TEST(top_p_alone_is_screened_too),
         TEST(a_lora_on_the_head_counts_in_logits_and_in_draws_from_when_it_is_set),
         TEST(a_top_k_in_the_graph_is_screened_only_where_the_app_sees_no_other_logits),
         TEST(a_draw_needs_one_output),

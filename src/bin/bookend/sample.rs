@@ -24,6 +24,10 @@ pub fn sample(args: &Sample) -> Outcome {
         sampler.observe(&checked_ids(&read_ids(prompt.as_ref())?.values, model.rows())?);
     }
     let vocab = Engine::new(args.screen.apply(args.hardware.options(args.exact), sampler.sampling()))?.load(&model)?;
+    // Otherwise a short run's counters would say nothing of the sketch.
+    if !args.screen.is_automatic() {
+        vocab.finish_sketch();
+    }
     let (mut tokens, mut candidates) = (Vec::new(), Vec::new());
     for (step, state) in hidden.chunks_exact(model.width()).enumerate() {
         let mut draw = || {

@@ -92,17 +92,29 @@ impl Load {
 
 #[derive(Args)]
 pub struct Screen {
-    /// Scan a small sketch of the head, and score only the rows that could win; implies --exact
-    #[arg(long)]
-    screen: bool,
+    /// Scan a small sketch of the head, and score only the rows that could win; implies --exact, but --screen=auto does not, and
+    /// screens only where that is faster
+    #[arg(long, value_name = "WHEN", num_args = 0..=1, require_equals = true, default_missing_value = "exact")]
+    screen: Option<When>,
     /// Screen with a sketch of 2, 3 or 4 bits a weight [default: from the sampling settings]
     #[arg(long, value_name = "BITS", value_parser = clap::value_parser!(u32).range(2..=4))]
     sketch_bits: Option<u32>,
 }
 
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum When {
+    Exact,
+    Auto,
+}
+
 impl Screen {
+    pub fn is_automatic(&self) -> bool {
+        self.screen == Some(When::Auto)
+    }
+
     pub fn apply(&self, options: Options, usual: &Sampling) -> Options {
-        let options = if self.screen { options.screen(usual) } else { options };
+        let options = if self.screen.is_some() { options.screen(usual) } else { options };
+        let options = if self.is_automatic() { options.screen_auto() } else { options };
         self.sketch_bits.into_iter().fold(options, Options::sketch_bits)
     }
 }

@@ -6,7 +6,7 @@ use crate::engine::loading::Loading;
 use crate::engine::parts::{HeadPart, Parts};
 use crate::engine::screen::Screen;
 use crate::engine::search::Search;
-use crate::engine::{Engine, Options};
+use crate::engine::{Counters, Engine, Options};
 use crate::error::{Error, Result};
 use crate::lookup::{Bags, Grid, Step, Terms};
 use crate::model::Model;
@@ -48,7 +48,8 @@ uninhabited! {
         fn collect_reports(&Parts, &HeadPart) -> ();
         @async fn project(&[f32], &mut [&mut [f32]]) -> Result<bool>;
         @async fn search(&mut Search<'_>) -> Result<()>;
-        @async fn adapt(&Cpu, &Screen) -> Result<bool>;
+        @async fn adapt(&Cpu, &Screen) -> Result<Counters>;
+        fn finish_sketch() -> ();
     }
     TrainableOnGpu {
         @async fn step(Step, &[u32], &[f32]) -> Result<()>;

@@ -9,11 +9,12 @@ use crate::error::{Result, ensure, error};
 use crate::gpu::memory::{GpuLearnt, GpuSketch, KnownRows};
 use crate::gpu::ops::gather::Gather;
 use crate::gpu::ops::project::{GpuHead, Taken};
+use crate::gpu::ops::screen;
 use crate::gpu::ops::selection::read_results;
 use crate::gpu::ops::stage::Hidden;
 use crate::gpu::runtime::{Gpu, Recording};
 use crate::lookup::{Bags, Grid};
-use crate::sample::{Allowed, Entry, Found, Goal, Request, Sampler, Sampling, Want, mix};
+use crate::sample::{Allowed, Entry, Found, Request, Sampler, Sampling, Want, mix};
 use crate::simd::{Isa, largest, with_simd};
 use crate::table::Head;
 
@@ -207,7 +208,8 @@ impl KnownLogits {
         Ok(trials)
     }
 
-    /// The bounds of the first rows, and if the GPU has the head, their best few by screening.
+    /// The bounds of the first rows, for one state and for a batch, and if the GPU has the head, their best few by
+    /// screening.
     pub fn screen_trials(
         &self,
         gpu: &Gpu,
@@ -216,33 +218,40 @@ impl KnownLogits {
         head: Option<&GpuHead>,
     ) -> Result<Vec<Trial>> {
         let allowed = Allowed::all(self.sampled.clone());
-        let call = ScreenCall { sketch, learnt, state: &self.states[0], allowed: &allowed };
-        let (first_id, logits) = (self.first_id, self.runs[0].logits.clone());
-        let mut trials = vec![Trial::new(call.bounds_recording(gpu), move |bytes| {
-            let pairs: Vec<[f32; 2]> = bytemuck::pod_collect_to_vec(bytes);
-            for (id, ([guess, bound], known)) in (first_id..).zip(pairs.into_iter().zip(logits)) {
-                let Some([Known { value, slack }, ..]) = known else { continue };
-                let holds = f64::from(bound) + slack >= value && f64::from(bound) + slack >= f64::from(guess);
-                ensure!(
-                    holds,
-                    Device,
-                    "the logit of token {id} is {value}, but its guess is {guess} and its bound {bound}"
-                );
-            }
-            Ok(())
-        })];
+        let call = ScreenCall { sketch, learnt, hidden: &self.states[0], allowed: &allowed };
+        let mut trials = vec![self.bounds_trial(gpu, call)];
+        if screen::states_at_once(gpu.profile(), allowed.ids.len(), sketch.shape.width) >= 2 {
+            trials.push(self.bounds_trial(gpu, ScreenCall { hidden: &self.batch(2), ..call }));
+        }
         let (sampler, scores) = self.question(0, 0, false)?;
         let head_rows = self.head_rows;
-        let request = sampler.request(Want::Top(TOP_K), head_rows, 0)?;
-        let fits = |head: &&GpuHead| head.states_at_once(self.sampled.len(), std::slice::from_ref(&request)).is_some();
-        if let Some((head, goal)) = head.filter(fits).zip(Goal::of(&request)) {
-            let recording = call.answer_recording(head, &request, goal);
-            trials.push(Trial::new(recording, move |bytes| {
+        let requests = [sampler.request(Want::Top(TOP_K), head_rows, 0)?];
+        if let Some(head) = head.filter(|head| head.states_at_once(self.sampled.len(), &requests).is_some()) {
+            trials.push(Trial::new(call.answer_recording(head, &requests), move |bytes| {
                 let requests = [sampler.request(Want::Top(TOP_K), head_rows, 0)?];
                 scores.judge_best(&read_results(bytes, &requests)[0].found.entries, TOP_K)
             }));
         }
         Ok(trials)
+    }
+
+    fn bounds_trial(&self, gpu: &Gpu, call: ScreenCall<'_>) -> Trial {
+        let (ids, logits) = (self.sampled.clone(), self.runs[0].logits.clone());
+        Trial::new(call.bounds_recording(gpu), move |bytes| {
+            let pairs: Vec<[f32; 2]> = bytemuck::pod_collect_to_vec(bytes);
+            for (state, pairs) in pairs.chunks(ids.len()).enumerate() {
+                for (id, (&[guess, bound], known)) in ids.clone().zip(pairs.iter().zip(&logits)) {
+                    let Some(Known { value, slack }) = known.map(|known| known[state]) else { continue };
+                    let holds = f64::from(bound) + slack >= value && f64::from(bound) + slack >= f64::from(guess);
+                    ensure!(
+                        holds,
+                        Device,
+                        "the logit of token {id} is {value}, but its guess is {guess} and its bound {bound}"
+                    );
+                }
+            }
+            Ok(())
+        })
     }
 }
 

@@ -2,46 +2,48 @@
 
 use crate::error::Result;
 use crate::gpu::memory::{GpuLearnt, GpuSketch};
-use crate::gpu::ops::learn::Learning;
+use crate::gpu::ops::learn::{Learning, Step};
 use crate::gpu::ops::project::GpuHead;
 use crate::gpu::ops::screen::Screened;
 use crate::gpu::ops::selection::{Answers, Picked, read_results};
 use crate::gpu::ops::stage::Hidden;
 use crate::gpu::runtime::{Gpu, Recording};
-use crate::sample::{Allowed, Goal, Request};
+use crate::sample::{Allowed, Request};
 
-/// A state in host memory, to be screened among some ids.
+/// Some states in host memory, to be screened among some ids.
 #[derive(Clone, Copy)]
 pub(crate) struct ScreenCall<'a> {
     pub sketch: &'a GpuSketch,
     pub learnt: &'a GpuLearnt,
-    pub state: &'a [f32],
+    pub hidden: &'a [f32],
     pub allowed: &'a Allowed,
 }
 
 impl<'a> ScreenCall<'a> {
     fn sent(self, recording: &mut Recording, head: Option<&'a GpuHead>) -> Screened<'a> {
-        let ScreenCall { sketch, learnt, state, allowed } = self;
-        Screened { sketch, learnt, head, hidden: Hidden::sent(recording, state), allowed }
+        let ScreenCall { sketch, learnt, hidden, allowed } = self;
+        Screened { sketch, learnt, head, hidden: Hidden::sent(recording, hidden), states: self.states(), allowed }
     }
 
-    /// Its output is the result.
-    pub fn answer_recording(self, head: &'a GpuHead, request: &Request<'_>, goal: Goal) -> Recording {
+    fn states(self) -> usize {
+        self.hidden.len() / self.sketch.shape.width
+    }
+
+    /// Its output is the results.
+    pub fn answer_recording(self, head: &'a GpuHead, requests: &[Request<'_>]) -> Recording {
         let mut recording = head.recording("screen");
-        self.sent(&mut recording, Some(head)).record_answer(&mut recording, head, request, goal, &Answers::Results);
+        self.sent(&mut recording, Some(head)).record_answers(&mut recording, head, requests, &Answers::Results);
         recording
     }
 
-    /// If a row was above its bound, what it has found may be wrong.
-    pub async fn answer(self, gpu: &Gpu, head: &'a GpuHead, request: &Request<'_>, goal: Goal) -> Result<Picked> {
-        let read = |bytes: &[u8]| read_results(bytes, std::slice::from_ref(request)).remove(0);
-        gpu.round_trip(self.answer_recording(head, request, goal), read).await
+    pub async fn answer(self, gpu: &Gpu, head: &'a GpuHead, requests: &[Request<'_>]) -> Result<Vec<Picked>> {
+        gpu.round_trip(self.answer_recording(head, requests), |bytes| read_results(bytes, requests)).await
     }
 
-    /// Its output is a guess and a bound for each row's logit.
+    /// Its output is a guess and a bound for the logit of each state and row.
     pub fn bounds_recording(self, gpu: &Gpu) -> Recording {
         let mut recording = Recording::new("bound logits", gpu.profile());
-        let bounds = recording.output(2 * self.allowed.ids.len());
+        let bounds = recording.output(2 * self.states() * self.allowed.ids.len());
         self.sent(&mut recording, None).record_bounds(&mut recording, &bounds);
         recording
     }
@@ -53,13 +55,9 @@ impl<'a> ScreenCall<'a> {
 }
 
 impl Learning<'_> {
-    /// Reads the head once.
-    pub async fn run(&self, gpu: &Gpu) -> Result<()> {
-        for step in self.steps() {
-            let mut recording = self.head.recording("learn");
-            self.record(&mut recording, step);
-            gpu.round_trip(recording, |_| ()).await?;
-        }
-        Ok(())
+    pub async fn run(&self, gpu: &Gpu, step: Step) -> Result<()> {
+        let mut recording = self.head.recording("learn");
+        self.record(&mut recording, step);
+        gpu.round_trip(recording, |_| ()).await
     }
 }

@@ -104,7 +104,7 @@ impl GpuSketch {
     }
 
     /// The work that fills `learnt` must have been submitted.
-    pub fn adopt(&self, learnt: GpuLearnt) {
-        *self.learnt.lock().unwrap_or_else(PoisonError::into_inner) = Arc::new(learnt);
+    pub fn adopt(&self, learnt: Arc<GpuLearnt>) {
+        *self.learnt.lock().unwrap_or_else(PoisonError::into_inner) = learnt;
     }
 }

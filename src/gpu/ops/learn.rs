@@ -7,7 +7,7 @@ use super::screen::{Screening, sketching};
 use crate::gpu::memory::{GpuLearnt, GpuSketch};
 use crate::gpu::runtime::{Program, Recording, Scratch, THREADS};
 use crate::ranges::cut;
-use crate::screen::{BLOCK, DIRECTIONS, Shape, TABLE_DIRECTIONS};
+use crate::screen::{BLOCK, DIRECTIONS, Shape, TABLE_DIRECTIONS, lesson_slices};
 
 /// The most rows whose products with new directions are held at once.
 const SLAB_ROWS: usize = 1 << 16;
@@ -18,11 +18,13 @@ pub(crate) fn program(shape: Shape) -> Program {
 
 pub(crate) struct Learning<'a> {
     pub sketch: &'a GpuSketch,
+    /// Its kernels round nothing.
     pub head: &'a GpuHead,
     pub learnt: &'a GpuLearnt,
 }
 
-/// Rows of one piece of the sketch, few enough for one submission.
+/// Rows of one piece of the sketch, few enough to add to one token.
+#[derive(Clone)]
 pub(crate) struct Step {
     piece: usize,
     rows: Range<usize>,
@@ -31,7 +33,8 @@ pub(crate) struct Step {
 impl Learning<'_> {
     pub fn steps(&self) -> Vec<Step> {
         let fitting = self.head.profile.window_values() / DIRECTIONS;
-        let most = SLAB_ROWS.min(fitting).min(self.head.rows_in_time(DIRECTIONS));
+        let slice = self.sketch.ids.len().div_ceil(lesson_slices(self.learnt.count));
+        let most = SLAB_ROWS.min(slice).min(fitting).min(self.head.rows_in_time(DIRECTIONS));
         let mut steps = Vec::new();
         for (index, piece) in self.sketch.pieces.iter().enumerate() {
             let rows = piece.blocks.start * BLOCK..self.sketch.ids.len().min(piece.blocks.end * BLOCK);

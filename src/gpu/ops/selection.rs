@@ -149,16 +149,30 @@ pub(super) fn result_stride(requests: &[Request<'_>], blocks: usize) -> usize {
 /// One state's result.
 pub(crate) struct Picked {
     pub found: Found,
-    /// The rows that screening scored, and whether one was above its bound.
+    pub screened: Tally,
+}
+
+/// What screening has left on a state's board.
+#[derive(Clone, Copy)]
+pub(crate) struct Tally {
     pub rescored: usize,
+    /// The answer may be wrong, and needs the full scan.
+    pub is_in_doubt: bool,
+    /// That is because a row was above its bound.
     pub violated: bool,
+}
+
+impl Tally {
+    pub fn new([rescored, doubts]: [u32; 2]) -> Self {
+        Tally { rescored: rescored as usize, is_in_doubt: doubts != 0, violated: doubts & board::VIOLATED != 0 }
+    }
 }
 
 /// `bytes` are the whole output of a recording of these requests.
 pub(crate) fn read_results(bytes: &[u8], requests: &[Request<'_>]) -> Vec<Picked> {
     let read = |(result, request): (&[u8], &Request<'_>)| {
         let (header, entries) = result.split_at(RESULT_HEADER * 4);
-        let [count, best, mass, rescored, violated] = bytemuck::pod_read_unaligned::<[u32; RESULT_HEADER]>(header);
+        let [count, best, mass, rescored, doubts] = bytemuck::pod_read_unaligned::<[u32; RESULT_HEADER]>(header);
         let entries = entries.chunks_exact(8).take(count as usize).map(bytemuck::pod_read_unaligned::<[u32; 2]>);
         let entries = entries.map(|[id, score]| Entry { id, score: f32::from_bits(score) });
         let mut entries: Vec<_> = entries.filter(|entry| entry.score != f32::NEG_INFINITY).collect();
@@ -168,7 +182,7 @@ pub(crate) fn read_results(bytes: &[u8], requests: &[Request<'_>]) -> Vec<Picked
         crate::order::sort_by(&mut entries, |entry| entry.id);
         let (best, mass) = (f32::from_bits(best), f32::from_bits(mass).into());
         let normaliser = if mass > 0.0 { Normaliser { best, mass } } else { Normaliser::default() };
-        Picked { found: Found { entries, normaliser }, rescored: rescored as usize, violated: violated != 0 }
+        Picked { found: Found { entries, normaliser }, screened: Tally::new([rescored, doubts]) }
     };
     bytes.chunks_exact(bytes.len() / requests.len()).zip(requests).map(read).collect()
 }

@@ -17,8 +17,9 @@ impl<T> Default for Courier<T> {
 }
 
 impl<T> Courier<T> {
-    /// A buffer to send. All have one size, so a steady loop creates none.
+    /// A buffer to send. A steady loop creates none.
     pub fn parcel(&mut self, gpu: &Gpu, size: u64) -> wgpu::Buffer {
+        self.idle.retain(|parcel| parcel.size() == size);
         self.idle.pop().unwrap_or_else(|| gpu.readback("screen report", size))
     }
 

@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use super::link::Role;
 use super::load::{carry_out, carry_out_with, role};
-use crate::cpu::Threads;
 use crate::engine::background::Background;
 use crate::engine::loading::{ForRecording, Loaded, Loading};
 use crate::engine::{Engine, Options};
@@ -33,13 +32,7 @@ pub(crate) async fn load(engine: &Engine, model: &Model) -> Result<Loading> {
         let (engine, model) = (engine.clone(), model.clone());
         move || load_in_background(&engine, &model)
     };
-    // Another thread could not use the pool that the caller is in, and may not be able to use lent threads.
-    let needs_callers_pool = match engine.cpu.threads {
-        Threads::Ambient => rayon::current_thread_index().is_some(),
-        Threads::Lent(..) => true,
-        _ => false,
-    };
-    let Some(later) = (!needs_callers_pool).then(|| Background::start(work)).flatten() else {
+    let Some(later) = engine.cpu.threads.allow_background().then(|| Background::start(work)).flatten() else {
         return Ok(Loading { first: carry_out(engine, model, race(engine, model)).await?, later: None, for_recording });
     };
     if let Some(outcome) = later.wait_unless(|| engine.gpus.iter().any(|open| open.gpu.is_compiling()), PATIENCE) {

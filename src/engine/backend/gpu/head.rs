@@ -2,17 +2,20 @@
 
 use std::sync::Arc;
 
+use web_time::Instant;
+
 use super::Link;
 use super::proofs::{Proofs, Use};
 use super::sketch::SketchOnGpu;
 use crate::cpu::{self, Sifted};
-use crate::engine::screen::Screen;
+use crate::engine::screen::{Cost, Screen};
 use crate::engine::search::{Batch, Search};
 use crate::error::Result;
 use crate::gpu::calls::ScreenCall;
 use crate::gpu::ops::project::GpuHead;
+use crate::gpu::ops::selection::Picked;
 use crate::ranges::cut;
-use crate::sample::plan::{Plan, Screening, Slab};
+use crate::sample::plan::{Plan, Slab};
 use crate::sample::{Allowed, Found};
 
 pub(crate) struct HeadOnGpu {
@@ -65,14 +68,17 @@ impl HeadOnGpu {
         let can_rescore = selecting.is_some() || search.part.end.table().is_on_host();
         let screened = search.part.screen.as_ref().zip(self.sketch.as_ref()).filter(|_| can_rescore);
         let states_at_once = at_once.unwrap_or(cpu::states_at_once(search.part.end.table().rows()));
-        match search.plan(states_at_once, screened.map(|(screen, _)| screen)) {
-            Plan::Screen(screenings) => {
-                for (screening, (screen, sketch)) in screenings.iter().zip(screened.into_iter().cycle()) {
-                    self.screen(search, screen, sketch, selecting, screening).await?;
+        let offered = screened.map(|(screen, sketch)| sketch.offer(&self.link.gpu, screen, at_once, true));
+        match search.plan(states_at_once, offered) {
+            Plan::Screen(allowed) => {
+                if let Some((screen, sketch)) = screened {
+                    self.screen(search, screen, sketch, selecting, &allowed).await?;
                 }
             }
-            Plan::Scan { slabs, .. } => {
+            Plan::Scan { slabs, pause } => {
+                search.pause = pause;
                 for slab in slabs {
+                    let start = Instant::now();
                     let (found, rows_read) = match (selecting, &self.rows) {
                         (Some(rows), _) => {
                             (self.scan(rows, search.next(slab.states.len()), &slab.allowed).await?, slab.allowed.count)
@@ -81,6 +87,9 @@ impl HeadOnGpu {
                         (None, None) => break,
                     };
                     let Some(found) = found else { break };
+                    if let Some((screen, _)) = screened.filter(|_| pause.is_some()) {
+                        screen.time_scan(found.len(), slab.allowed.count, start.elapsed().as_secs_f64());
+                    }
                     search.accept_scanned(found, rows_read);
                 }
             }
@@ -113,32 +122,43 @@ impl HeadOnGpu {
         Ok(Some(search.parts.cpu.select(&ids, &mut logits, requests, false)))
     }
 
-    /// Screens the next state. The GPU rescores if it is given its `rows`, and otherwise the host does.
+    /// Screens all the states. The GPU rescores if it is given its `rows`, and otherwise the host does.
     async fn screen(
         &self,
         search: &mut Search<'_>,
         screen: &Screen,
         sketch: &SketchOnGpu,
         rows: Option<&GpuHead>,
-        screening: &Screening,
+        allowed: &Allowed,
     ) -> Result<()> {
-        let (gpu, learnt) = (&*self.link.gpu, sketch.sketch.learnt());
-        let sift = search.next_sift(screen, screening);
-        let call = ScreenCall { sketch: &sketch.sketch, learnt: &learnt, state: sift.state, allowed: sift.allowed };
+        let (gpu, learnt, start) = (&*self.link.gpu, sketch.sketch.learnt(), Instant::now());
+        let batch @ Batch { hidden, requests } = search.next(usize::MAX);
+        let call = ScreenCall { sketch: &sketch.sketch, learnt: &learnt, hidden, allowed };
         let sifted = match rows {
             Some(rows) => {
-                let picked = call.answer(gpu, rows, sift.request, sift.goal).await?;
-                let found = (!picked.violated).then_some(picked.found);
-                Sifted { found, rescored: picked.rescored, violated: picked.violated }
+                let sifted = |Picked { found, screened }| Sifted {
+                    found: (!screened.is_in_doubt).then_some(found),
+                    rescored: screened.rescored,
+                    violated: screened.violated,
+                };
+                call.answer(gpu, rows, requests).await?.into_iter().map(sifted).collect()
             }
-            None => call.bounds(gpu, |pairs| super::sketch::sift_on_host(&search.parts.cpu, &sift, pairs)).await?,
+            None => {
+                let sift = screen.sift(batch, allowed);
+                call.bounds(gpu, |pairs| super::sketch::sift_on_host(&search.parts.cpu, &sift, pairs)).await?
+            }
         };
-        let work = screen.settle_sifted(&sift, &learnt.directions, &sifted, screening.full_scan);
-        let mut found = sifted.found.map(|found| vec![found]);
-        if let (None, Some(rows)) = (&found, rows) {
-            found = self.scan(rows, search.next(1), sift.allowed).await?;
+        let mut rest = None;
+        if let Some((hidden, requests)) = batch.unanswered(&sifted) {
+            let (batch, allowed) =
+                (Batch { hidden: &hidden, requests: &requests }, Allowed::new(search.ids.clone(), &requests));
+            if let Some(rows) = rows {
+                rest = self.scan(rows, batch, &allowed).await?;
+            }
+            rest.get_or_insert_with(|| search.scan_on_cpu(batch, &allowed, false).0);
         }
-        search.accept(found.unwrap_or_else(|| search.scan_on_cpu(1, sift.allowed)), work);
+        let (bytes, seconds) = (screen.sketch_bytes(allowed, &learnt.directions), Some(start.elapsed().as_secs_f64()));
+        search.accept_sifted(screen, sifted, rest, Cost { allowed_rows: allowed.count, bytes, seconds });
         Ok(())
     }
 }

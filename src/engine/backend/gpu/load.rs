@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::link::Role;
 use super::proofs::{Proofs, run_all};
-use super::{EmbeddingOnGpu, HeadOnGpu, Link, Links, sketch};
+use super::sketching::Sketching;
+use super::{EmbeddingOnGpu, HeadOnGpu, Link, Links};
 use crate::device::Device;
 use crate::engine::Engine;
 use crate::engine::backend::Backend;
@@ -18,6 +19,7 @@ use crate::gpu::ops::gather::Gather;
 use crate::gpu::ops::project::GpuHead;
 use crate::gpu::ops::screen::check_fits;
 use crate::gpu::runtime::Gpu;
+use crate::gpu::stored::winners::Choice;
 use crate::model::Model;
 use crate::placement::{Offer, Part, Placement, Race, Tier};
 use crate::table::{Embedding, Head, Table};
@@ -68,7 +70,7 @@ pub(super) async fn carry_out_with(
         let mut attempt = Attempt { tables: earlier.to_vec(), ..Attempt::new(engine, &mut setbacks) };
         let Failure { gpu, error, refused } = match attempt.load(model, &plan, caches_rows).await {
             Ok(mut parts) => {
-                parts.sketch_on_host(plan.sketch_bits)?;
+                parts.sketch_on_host(&engine.options, plan.sketch_bits)?;
                 setbacks[engine.setbacks.len()..].iter().for_each(|setback| log::warn!("{setback}"));
                 let placement = Arc::new(Placement { setbacks, ..plan });
                 return Ok(Loaded { model: as_loaded(model, &parts), parts: Arc::new(parts), placement });
@@ -217,14 +219,14 @@ impl<'a> Attempt<'a> {
                 Err(error) if rows.is_some() => self.setbacks.push(format!("the head is not screened: {error}")),
                 Err(error) => return Err(error),
                 Ok(()) => {
-                    let made = sketch::make(&engine.cpu, gpu, tokens, rows.as_ref(), bits as usize).await?;
-                    let lines = &made.1.sketch;
-                    self.trials[index].extend(proofs.known.screen_trials(
-                        gpu,
-                        lines,
-                        &lines.learnt(),
-                        rows.as_ref(),
-                    )?);
+                    let exactly = |rows: GpuHead| GpuHead {
+                        kernels: Choice { exact: true, ..choice }.kernels(rows.table.decoder),
+                        ..rows
+                    };
+                    let (exact_rows, known) = (rows.clone().map(exactly), &proofs.known);
+                    let sketching =
+                        Sketching { engine, gpu: &link.gpu, head: tokens, exact_rows, known, bits: bits as usize };
+                    let made = sketching.make(&mut self.trials[index]).await?;
                     (screen, sketch) = (Some(made.0), Some(made.1));
                 }
             }
@@ -301,7 +303,7 @@ fn compile_together(engine: &Engine, gpu: &Gpu, trials: &[Trial]) {
     let programs = trials.iter().flat_map(|trial| trial.recording.programs());
     let programs = std::collections::HashSet::<_>::from_iter(programs.filter(|program| !gpu.has_compiled(program)));
     let programs = Vec::from_iter(programs);
-    engine.cpu.threads.share(programs.len(), crate::cpu::threads::Grain { least: 1, most: 1 }, drop, |range, ()| {
+    engine.cpu.threads.share(programs.len(), crate::threads::Grain { least: 1, most: 1 }, drop, |range, ()| {
         programs[range].iter().for_each(|program| _ = pollster::block_on(gpu.compile(program)));
     });
 }

@@ -10,6 +10,7 @@ mod proofs;
 #[cfg(not(target_family = "wasm"))]
 mod race;
 mod sketch;
+mod sketching;
 mod train;
 
 use std::sync::Arc;

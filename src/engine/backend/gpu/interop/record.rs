@@ -1,20 +1,22 @@
 //! Recording calls into the app's encoder.
 
-use super::screened::{Parcels, ScreenedCall};
+use super::screened::ScreenedCall;
 use super::slice::check_apart;
 use super::{RowCacheStats, Slice, Workspace};
 use crate::engine::backend::gpu::{HeadOnGpu, Link};
 use crate::engine::loading::Loaded;
+use crate::engine::parts::{HeadPart, Parts};
 use crate::engine::{Vocabulary, screen};
 use crate::error::{Result, ensure, error};
 use crate::gpu::memory::RowCache;
 use crate::gpu::ops::gather::{self, Destination, Gather};
 use crate::gpu::ops::project::{GpuHead, Taken};
 use crate::gpu::ops::selection::Answers;
+use crate::gpu::ops::stage::Hidden;
 use crate::gpu::runtime::{BINDING_ALIGNMENT, MAX_WORKGROUPS, Recording, THREADS};
 use crate::lookup::{Bags, Lookup};
 use crate::placement::Part;
-use crate::sample::plan::Plan;
+use crate::sample::plan::{Plan, Slab};
 use crate::sample::{Request, Sampler, Want};
 
 /// The vocabulary as it will stay.
@@ -210,35 +212,52 @@ pub fn record_sample(
         requests: &requests,
         answers: &answers,
     });
-    let screen = screened.as_ref().map(|call| call.screen);
-    let (screenings, slabs) = match screen::plan(&part.end, part.token_ids(), states_at_once, screen, &requests) {
-        Plan::Screen(screenings) => (Some(screenings), Vec::new()),
-        Plan::Scan { slabs, sketch_rests } => (sketch_rests.then(Vec::new), slabs),
-    };
-    let ids = part.token_ids();
-    ensure!(
-        slabs.iter().all(|slab| slab.allowed.count > 0),
-        Input,
-        "the mask allows none of this slice's ids, {ids:?}"
-    );
+    let offered = screened.as_ref().map(|call| call.on_gpu.offer(gpu, call.screen, Some(states_at_once), false));
+    let plan = screen::plan(&part.end, part.token_ids(), states_at_once, offered, &requests);
+    let scans = Scans::new(part, &plan)?;
 
-    let mut recording = head.recording(if slabs.is_empty() { "screen" } else { "sample" });
-    let parcels = match screened.as_ref().zip(screenings) {
-        Some((call, screenings)) => call.record(&mut recording, &screenings)?,
-        None => Parcels::default(),
-    };
-    for slab in &slabs {
-        let (hidden, answers) =
-            (hidden.skip_values(slab.states.start * head.width()), answers.skip_states(slab.states.start));
-        head.record_scan(&mut recording, &hidden, &slab.allowed, &requests[slab.states.clone()], &answers);
-    }
+    let mut recording = head.recording(if scans.0.is_empty() { "screen" } else { "sample" });
+    let parcel = screened.as_ref().map(|call| call.record(&mut recording, &plan)).transpose()?.flatten();
+    scans.record(&mut recording, head, &hidden, &requests, &answers);
     workspace.inner.encode(gpu, recording, encoder)?;
-    if let Some(call) = screened {
-        call.send(encoder, parcels);
-    }
-    slabs.iter().for_each(|slab| parts.count(parts.scanned(&part.end, slab.states.len(), slab.allowed.count)));
+    screened.zip(parcel).into_iter().for_each(|(call, parcel)| call.send(encoder, parcel));
+    scans.count(parts);
     samplers.iter_mut().for_each(|sampler| sampler.advance(None));
     Ok(())
+}
+
+/// The full scans of a recorded call.
+pub(super) struct Scans<'a>(&'a [Slab]);
+
+impl<'a> Scans<'a> {
+    pub fn new(part: &HeadPart, plan: &'a Plan) -> Result<Self> {
+        let Plan::Scan { slabs, .. } = plan else { return Ok(Scans(&[])) };
+        let (ids, have_rows) = (part.token_ids(), slabs.iter().all(|slab| slab.allowed.count > 0));
+        ensure!(have_rows, Input, "the mask allows none of this slice's ids, {ids:?}");
+        Ok(Scans(slabs))
+    }
+
+    pub fn record(
+        &self,
+        recording: &mut Recording,
+        head: &GpuHead,
+        hidden: &Hidden,
+        requests: &[Request<'_>],
+        answers: &Answers,
+    ) {
+        for Slab { states, allowed } in self.0 {
+            let (hidden, answers) =
+                (hidden.skip_values(states.start * head.width()), answers.skip_states(states.start));
+            head.record_scan(recording, &hidden, allowed, &requests[states.clone()], &answers);
+        }
+    }
+
+    /// They are in the encoder.
+    pub fn count(&self, parts: &Parts) {
+        self.0
+            .iter()
+            .for_each(|slab| parts.count(parts.scanned(&parts.head[0].end, slab.states.len(), slab.allowed.count)));
+    }
 }
 
 /// Gives the states that one scan can take, if the GPU can answer these requests at all.

@@ -1,13 +1,12 @@
 //! Recording candidates and log-probabilities.
 
-use super::record::{check_requests, head};
+use super::record::{Scans, check_requests, head};
 use super::slice::check_apart;
 use super::{Slice, Workspace};
 use crate::engine::{Vocabulary, screen};
 use crate::error::{Result, ensure};
 use crate::gpu::ops::scores::{CANDIDATE_WORDS, Candidates, LogProbs, Scores};
 use crate::gpu::ops::selection::{Answers, MOST_PICKED};
-use crate::sample::plan::Plan;
 use crate::sample::{Sampler, Want};
 
 /// What [`record_scores`] is to find for some hidden states, and where that goes.
@@ -127,21 +126,10 @@ pub fn record_scores(
     let room = head.profile.window_values() / scores.candidates.as_ref().map_or(1, |each| CANDIDATE_WORDS * each.count);
     ensure!(room > 0, Unsupported, "one state's candidates are more than a binding of this device holds");
     let states_at_once = check_requests(head, ids.clone(), &requests)?.min(room);
-    let Plan::Scan { slabs, .. } = screen::plan(&part.end, ids.clone(), states_at_once, None, &requests) else {
-        unreachable!("there is no sketch to screen with")
-    };
-    ensure!(
-        slabs.iter().all(|slab| slab.allowed.count > 0),
-        Input,
-        "the mask allows none of this slice's ids, {ids:?}"
-    );
-    let (mut recording, answers) = (head.recording("scores"), Answers::Scores(scores));
-    for slab in &slabs {
-        let first = slab.states.start;
-        let (hidden, answers) = (hidden.skip_values(first * head.width()), answers.skip_states(first));
-        head.record_scan(&mut recording, &hidden, &slab.allowed, &requests[slab.states.clone()], &answers);
-    }
+    let plan = screen::plan(&part.end, ids, states_at_once, None, &requests);
+    let (scans, mut recording) = (Scans::new(part, &plan)?, head.recording("scores"));
+    scans.record(&mut recording, head, &hidden, &requests, &Answers::Scores(scores));
     workspace.inner.encode(gpu, recording, encoder)?;
-    slabs.iter().for_each(|slab| parts.count(parts.scanned(&part.end, slab.states.len(), slab.allowed.count)));
+    scans.count(parts);
     Ok(())
 }

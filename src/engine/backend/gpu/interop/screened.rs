@@ -1,62 +1,60 @@
 //! Screening in the app's encoder.
 //!
-//! The states are only on the GPU there. So each call also copies its state and its counts to a small buffer, which a
+//! The states are only on the GPU there. So each call also copies its states and their counts to a small buffer, which a
 //! later call picks up if it has arrived. Nothing waits for it.
 
-use std::sync::{MutexGuard, PoisonError};
+use std::sync::Arc;
 
-use crate::engine::Counters;
+use crate::cpu::Sifted;
 use crate::engine::backend::gpu::HeadOnGpu;
-use crate::engine::backend::gpu::sketch::SketchOnGpu;
+use crate::engine::backend::gpu::sketch::{Lesson, SketchOnGpu};
 use crate::engine::parts::{HeadPart, Parts};
-use crate::engine::screen::{Cost, Screen};
+use crate::engine::screen::{Cost, Screen, locked};
 use crate::error::Result;
-use crate::gpu::memory::GpuLearnt;
 use crate::gpu::ops::learn::Learning;
 use crate::gpu::ops::project::GpuHead;
-use crate::gpu::ops::screen::{Report, Screened, report_words};
-use crate::gpu::ops::selection::Answers;
+use crate::gpu::ops::screen::{Report, Screened};
+use crate::gpu::ops::selection::{Answers, Tally};
 use crate::gpu::ops::stage::Hidden;
-use crate::gpu::runtime::{Courier, Gpu, Recording};
-use crate::sample::plan::Screening;
+use crate::gpu::runtime::{Gpu, Recording};
+use crate::sample::plan::{Pause, Plan};
 use crate::sample::{Allowed, Request};
 
-/// What the host knew of a state when it was recorded.
+/// What the host knew of some states when they were recorded.
 pub(crate) struct Note {
-    /// All but its rows and whether one passed its bound. `None` if the sketch was resting.
+    /// `None` if the sketch was resting.
     cost: Option<Cost>,
-    /// Directions whose lines are filled in before it.
-    learnt: Option<GpuLearnt>,
-}
-
-impl SketchOnGpu {
-    fn courier(&self) -> MutexGuard<'_, Courier<Note>> {
-        self.courier.lock().unwrap_or_else(PoisonError::into_inner)
-    }
+    /// The lesson that has a step in the same encoder. If that is dropped, the lesson never ends, and a later one replaces it.
+    lesson: Option<Arc<Lesson>>,
 }
 
 impl HeadOnGpu {
     /// Takes in the reports that have arrived.
     pub fn collect_reports(&self, parts: &Parts, part: &HeadPart) {
         let Some((screen, on_gpu)) = part.screen.as_ref().zip(self.sketch.as_ref()) else { return };
-        let take = |bytes: &[u8], Note { cost, learnt }: Note| {
-            let Report { rescored, violated, state } = Report::read(bytes);
+        let take = |bytes: &[u8], Note { cost, lesson }: Note| {
+            let Report { tallies, hidden } = Report::read(bytes, screen.basis.shape.width);
+            let sifted = |&Tally { rescored, is_in_doubt, violated }: &Tally| Sifted {
+                found: (!is_in_doubt).then(Default::default),
+                rescored,
+                violated,
+            };
             match cost {
-                Some(cost) => parts.count(screen.settle(&state, Cost { rows: rescored, violated, ..cost })),
-                None => screen.observe_resting(&state),
+                Some(cost) => parts.count(screen.settle(&hidden, &Vec::from_iter(tallies.iter().map(sifted)), cost)),
+                None => screen.observe_passed_over(&hidden, Pause::Rest),
             }
-            if let Some(learnt) = learnt {
-                parts.count(Counters { bytes_read: screen.head.table().size(), ..Default::default() });
-                on_gpu.sketch.adopt(learnt);
+            if let Some(lesson) = lesson.filter(|lesson| lesson.finish_step()) {
+                on_gpu.sketch.adopt(lesson.learnt.clone());
+                parts.count(screen.has_learnt());
             }
         };
-        if let Err(error) = self.link.gpu.checked_now(|| on_gpu.courier().collect(take)) {
+        if let Err(error) = self.link.gpu.checked_now(|| locked(&on_gpu.courier).collect(take)) {
             self.link.give_up(error);
         }
     }
 }
 
-/// A recorded call that its sketch has a part in.
+/// A recorded call on a head that has a sketch.
 pub(super) struct ScreenedCall<'a> {
     pub gpu: &'a Gpu,
     pub parts: &'a Parts,
@@ -68,50 +66,41 @@ pub(super) struct ScreenedCall<'a> {
     pub answers: &'a Answers,
 }
 
-/// The buffer that each state's report goes to.
-#[derive(Default)]
-pub(super) struct Parcels(Vec<(wgpu::Buffer, Note)>);
+/// The buffer that a call's report goes to.
+pub(super) struct Parcel(wgpu::Buffer, Note);
 
 impl ScreenedCall<'_> {
-    /// Records each state's screening and its report. With no screenings the sketch rests, and the states are only
-    /// reported.
-    pub fn record(&self, recording: &mut Recording, screenings: &[Screening]) -> Result<Parcels> {
-        let ScreenedCall { gpu, screen, on_gpu, head, .. } = *self;
-        let (sketch, learnt) = (&on_gpu.sketch, on_gpu.sketch.learnt());
-        let mut new = None;
-        if let Some(directions) = screen.review(&self.parts.cpu, &learnt.directions) {
-            let empty = gpu.checked_now(|| GpuLearnt::empty(gpu, &screen.basis, &sketch.pieces, directions))?;
-            let learning = Learning { sketch, head, learnt: new.insert(empty) };
-            learning.steps().into_iter().for_each(|step| learning.record(recording, step));
+    /// Records the sketch's share of a plan: a step of learning, the screening unless it rests, and the report.
+    pub fn record(&self, recording: &mut Recording, plan: &Plan) -> Result<Option<Parcel>> {
+        let ScreenedCall { gpu, screen, on_gpu, head, requests, .. } = *self;
+        let (sketch, learnt) = (&*on_gpu.sketch, on_gpu.sketch.learnt());
+        let allowed = match plan {
+            Plan::Screen(allowed) => allowed,
+            Plan::Scan { pause: Some(Pause::Rest), .. } => &Allowed::all(sketch.ids.clone()),
+            Plan::Scan { .. } => return Ok(None),
+        };
+        let mut note = Note { cost: None, lesson: None };
+        if let Some(((lesson, step), head)) =
+            on_gpu.next_step(&self.parts.cpu, gpu, screen)?.zip(on_gpu.exact_rows.as_ref())
+        {
+            Learning { sketch, head, learnt: &note.lesson.insert(lesson).learnt }.record(recording, step);
         }
-        let (every_row, mut parcels) = (Allowed::all(sketch.ids.clone()), Parcels::default());
-        for (state, request) in self.requests.iter().enumerate() {
-            let screening = screenings.get(state);
-            let allowed = screening.map_or(&every_row, |screening| &screening.allowed);
-            let hidden = self.hidden.skip_values(state * head.width());
-            let screened = Screened { sketch, learnt: &learnt, head: Some(head), hidden, allowed };
-            match screening {
-                Some(screening) => {
-                    screened.record_answer(recording, head, request, screening.goal, &self.answers.skip_states(state))
-                }
-                None => drop(screened.record_probe(recording)),
-            }
-            let parcel = gpu.checked_now(|| on_gpu.courier().parcel(gpu, 4 * report_words(head.width()) as u64))?;
-            screened.record_report(recording, &parcel);
-            let sketch_bytes = screen.sketch_bytes(allowed, &learnt.directions);
-            let cost = screening.map(|screening| Cost {
-                sketch_bytes,
-                rows: 0,
-                violated: false,
-                full_scan: screening.full_scan,
-            });
-            parcels.0.push((parcel, Note { cost, learnt: new.take() }));
+        let (hidden, states) = (self.hidden.clone(), requests.len());
+        let screened = Screened { sketch, learnt: &learnt, head: Some(head), hidden, states, allowed };
+        if let Plan::Screen(_) = plan {
+            screened.record_answers(recording, head, requests, self.answers);
+            let bytes = screen.sketch_bytes(allowed, &learnt.directions);
+            note.cost = Some(Cost { allowed_rows: allowed.count, bytes, seconds: None });
+        } else {
+            screened.record_probe(recording);
         }
-        Ok(parcels)
+        let buffer = gpu.checked_now(|| locked(&on_gpu.courier).parcel(gpu, 4 * screened.report_words() as u64))?;
+        screened.record_report(recording, &buffer);
+        Ok(Some(Parcel(buffer, note)))
     }
 
     /// The recording is in the encoder.
-    pub fn send(&self, encoder: &mut wgpu::CommandEncoder, parcels: Parcels) {
-        parcels.0.into_iter().for_each(|(parcel, note)| self.on_gpu.courier().send(encoder, parcel, note));
+    pub fn send(&self, encoder: &mut wgpu::CommandEncoder, Parcel(buffer, note): Parcel) {
+        locked(&self.on_gpu.courier).send(encoder, buffer, note);
     }
 }

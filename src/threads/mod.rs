@@ -1,24 +1,28 @@
 //! Sharing a range of work among threads.
 
-use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
+mod helpers;
 
+use std::error::Error as _;
+use std::ops::Range;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use helpers::Helpers;
 use rayon::{Scope, ThreadPool, ThreadPoolBuilder};
 
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, ensure};
 
 const MAX_THREADS: usize = 1024;
 /// The npm package has one thread. Saying so keeps Rayon out of its wasm.
 const IS_ALONE: bool = cfg!(all(feature = "web", target_family = "wasm"));
 
 /// The threads that a call may use. The caller's is always one of them: it starts at once, so a helper's wake-up
-/// costs nothing but the helper's share, and nothing of ours spins.
+/// costs nothing but the helper's share.
 pub(crate) enum Threads {
     Caller,
-    /// As many as Rayon's global pool has, or the pool that the caller is running in.
-    Ambient,
+    /// The Rayon pool that the caller is running in. Outside one, the caller and these helpers.
+    Ambient(Helpers),
     /// The caller and these helpers.
-    Own(ThreadPool),
+    Own(Helpers),
     /// As many as the app's pool has.
     App(Arc<ThreadPool>),
     /// Up to this many that are not Rayon's.
@@ -51,28 +55,59 @@ fn checked(count: usize) -> Result<usize> {
     Ok(count)
 }
 
+fn is_in_pool() -> bool {
+    rayon::current_thread_index().is_some()
+}
+
+/// The count that Rayon would choose by itself, with no pool started.
+pub(crate) fn default_count() -> usize {
+    let chosen = std::env::var("RAYON_NUM_THREADS").ok().and_then(|text| text.parse().ok()).filter(|&count| count > 0);
+    chosen.or_else(|| Some(std::thread::available_parallelism().ok()?.get())).unwrap_or(1).min(MAX_THREADS)
+}
+
+fn size_of_global_pool() -> usize {
+    static SIZE: OnceLock<usize> = OnceLock::new();
+    // Asking for its size would start it, and panic if a thread cannot be had. Only that failure has a source.
+    let can_start = || ThreadPoolBuilder::new().build_global().err().is_none_or(|error| error.source().is_none());
+    if is_in_pool() || cfg!(target_family = "wasm") {
+        return default_count();
+    }
+    *SIZE.get_or_init(|| if can_start() { rayon::current_num_threads() } else { default_count() })
+}
+
 impl Threads {
     pub fn lent(count: usize, lender: Lender) -> Result<Self> {
         Ok(Threads::Lent(checked(count)?, lender))
     }
 
+    /// By default there are as many as Rayon's global pool has, which is how a Rust app limits its libraries.
     pub fn new(count: Option<usize>) -> Result<Self> {
-        let Some(count) = count else { return Ok(Threads::Ambient) };
-        if checked(count)? == 1 || IS_ALONE {
-            return Ok(Threads::Caller);
-        }
-        let pool = ThreadPoolBuilder::new().num_threads(count - 1).thread_name(|i| format!("bookend-{i}")).build();
-        pool.map(Threads::Own).map_err(|cause| error!(Device, "could not start {count} threads").because(cause))
+        Ok(match count.map(checked).transpose()? {
+            _ if IS_ALONE => Threads::Caller,
+            None => Threads::Ambient(Helpers::new(size_of_global_pool() - 1)),
+            Some(1) => Threads::Caller,
+            Some(count) => Threads::Own(Helpers::new(count - 1)),
+        })
     }
 
     pub fn count(&self) -> usize {
         match self {
             _ if IS_ALONE => 1,
             Threads::Caller => 1,
-            Threads::Ambient => rayon::current_num_threads(),
-            Threads::Own(pool) => pool.current_num_threads() + 1,
+            Threads::Ambient(_) if is_in_pool() => rayon::current_num_threads(),
+            Threads::Ambient(helpers) | Threads::Own(helpers) => helpers.count + 1,
             Threads::App(pool) => pool.current_num_threads(),
             Threads::Lent(count, _) => *count,
+        }
+    }
+
+    /// Whether a thread of ours may work with these while the caller does something else. It could not use the pool that
+    /// the caller is in, and may not be able to use lent threads.
+    pub fn allow_background(&self) -> bool {
+        match self {
+            Threads::Ambient(_) => !is_in_pool(),
+            Threads::Lent(..) => false,
+            _ => true,
         }
     }
 
@@ -104,7 +139,8 @@ impl Threads {
         });
     }
 
-    fn on_each<'a>(&self, threads: usize, drain: &'a (dyn Fn() + Sync)) {
+    /// Calls `drain` on up to this many threads at once, and returns when all those calls have.
+    pub fn on_each<'a>(&self, threads: usize, drain: &'a (dyn Fn() + Sync)) {
         let fan_out = |scope: &Scope<'a>| {
             (1..threads).for_each(|_| scope.spawn(move |_| drain()));
             drain();
@@ -112,8 +148,8 @@ impl Threads {
         match self {
             _ if IS_ALONE => drain(),
             Threads::Caller => drain(),
-            Threads::Ambient => rayon::in_place_scope(fan_out),
-            Threads::Own(pool) => pool.in_place_scope(fan_out),
+            Threads::Ambient(_) if is_in_pool() => rayon::in_place_scope(fan_out),
+            Threads::Ambient(helpers) | Threads::Own(helpers) => helpers.run(threads - 1, drain),
             Threads::App(pool) => pool.in_place_scope(fan_out),
             Threads::Lent(_, Lender(run)) => {
                 run(threads, drain);
@@ -125,6 +161,6 @@ impl Threads {
 }
 
 /// Takes the first `len` items off `rest`.
-pub(super) fn take<'a, T>(rest: &mut &'a mut [T], len: usize) -> &'a mut [T] {
+pub(crate) fn take<'a, T>(rest: &mut &'a mut [T], len: usize) -> &'a mut [T] {
     rest.split_off_mut(..len).expect("tasks cover the output and no more")
 }
