@@ -1,4 +1,6 @@
-"""Writes a checkpoint's head alone as a GGUF, quantised by ggml: head_as_gguf.py MODEL_ID TENSOR FORMAT OUT.gguf [BIAS].
+"""Writes a checkpoint's head alone as a GGUF, quantised by ggml.
+
+Usage: head_as_gguf.py MODEL_ID TENSOR FORMAT OUT.gguf [BIAS].
 
 Run `build` first.
 """

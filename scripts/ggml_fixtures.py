@@ -21,6 +21,7 @@ from ggml import Bytes, Ggml, Product
 FOLDER = Path(__file__).parent.parent / "tests/fixtures"
 TUNED = ["q8_0", "q6_k", "q5_k", "q4_k", "q4_0"]
 FORMATS = ["f32", "f16", "bf16", *TUNED, "q4_1", "q5_0", "q5_1", "q2_k", "q3_k", "iq4_nl", "iq4_xs", "iq3_s"]
+FORMATS += ["mxfp4", "nvfp4", "q1_0"]
 
 
 def random_blocks(kind: gguf.GGMLQuantizationType, random: np.random.Generator) -> Bytes:
@@ -28,7 +29,7 @@ def random_blocks(kind: gguf.GGMLQuantizationType, random: np.random.Generator) 
     weights, size = gguf.GGML_QUANT_SIZES[kind]
     blocks = random.integers(0, 256, (4096 // weights, size), np.uint8)
     with np.errstate(all="ignore"):
-        finite = np.isfinite(gguf.dequantize(blocks, kind)).all(axis=1)
+        finite = np.isfinite(Ggml().dequantize(blocks, kind)).all(axis=1)
     return np.asarray(blocks[finite][: 1024 // weights], np.uint8).reshape(1, -1)
 
 
@@ -40,7 +41,9 @@ def decoders() -> None:
         quantised = ggml.quantize((random.standard_t(4, (1, 1024)) / 20).astype(np.float32), kind)
         table = np.concatenate([quantised, random_blocks(kind, random)])
         weights = ggml.dequantize(table, kind)
-        np.testing.assert_array_equal(weights, gguf.dequantize(table, kind), name)
+        # gguf-py cannot decode Q1_0.
+        if name != "q1_0":
+            np.testing.assert_array_equal(weights, gguf.dequantize(table, kind), name)
         tensors |= {f"{name}.bytes": table, f"{name}.weights": weights}
     save_file(tensors, FOLDER / "decoders.safetensors")
 

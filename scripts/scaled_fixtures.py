@@ -1,5 +1,5 @@
-"""Makes tiny FP8 and MLX checkpoints in tests/fixtures/scaled, with the weights that PyTorch and MLX decode from
-them, and tests/fixtures/encoders.safetensors: weights, and what PyTorch and gguf-py round them to.
+"""Makes tiny quantised checkpoints in tests/fixtures/scaled, with the weights that the library of each format decodes
+from them, and tests/fixtures/encoders.safetensors: weights, and what PyTorch and gguf-py round them to.
 """
 
 import json
@@ -11,6 +11,10 @@ import gguf
 import mlx.core as mx
 import numpy as np
 import torch
+from bitsandbytes.functional import int8_vectorwise_dequant, int8_vectorwise_quant
+from compressed_tensors.compressors import BaseCompressor
+from compressed_tensors.quantization import QuantizationArgs, QuantizationScheme
+from compressed_tensors.quantization.utils import calculate_qparams
 from safetensors.torch import save_file
 
 FIXTURES = Path(__file__).parent.parent / "tests/fixtures"
@@ -43,17 +47,59 @@ def fp8(name: str, shape: tuple[int, int], scale_name: str, scale: torch.Tensor,
     save_file({end: weights.clone() for end in MODULES}, folder / "expected.safetensors")
 
 
-def mlx(name: str, dtype: Any, embedding: dict[str, int], head: dict[str, int], config: dict[str, Any]) -> None:
+def mlx(name: str, dtype: Any, embedding: dict[str, Any], head: dict[str, Any], config: dict[str, Any]) -> None:
     overrides = {} if head == embedding else {"lm_head": head}
     folder = start(name, {"quantization": embedding | overrides} | config)
     tensors: dict[str, Any] = {}
     expected = {}
     for (end, module), settings in zip(MODULES.items(), [embedding, head], strict=True):
-        codes, scales, biases = mx.quantize(mx.random.normal((5, 384)).astype(dtype), **settings)
-        tensors |= {f"{module}.weight": codes, f"{module}.scales": scales, f"{module}.biases": biases}
-        expected[end] = mx.dequantize(codes, scales.astype(mx.float32), biases.astype(mx.float32), **settings)
+        codes, *parts = mx.quantize(mx.random.normal((5, 384)).astype(dtype), **settings)
+        tensors |= {f"{module}.{name}": part for name, part in zip(["weight", "scales", "biases"], [codes, *parts])}  # noqa: B905 - some modes have no biases
+        exact = [part if part.dtype == mx.uint8 else part.astype(mx.float32) for part in parts]
+        expected[end] = mx.dequantize(codes, *exact, **settings).astype(mx.float32)
     mx.save_safetensors(str(folder / "model.safetensors"), tensors, {"format": "mlx"})
     mx.save_safetensors(str(folder / "expected.safetensors"), expected)
+
+
+def head_alone(name: str, settings: dict[str, Any], parts: dict[str, torch.Tensor], weights: torch.Tensor) -> None:
+    """A quantised head, beside a tie flag that is left over from the model that it was made from."""
+    folder = start(name, {"quantization_config": settings, "tie_word_embeddings": True})
+    embedding = torch.randn(weights.shape).half()
+    tensors = {f"lm_head.{part}": tensor.contiguous() for part, tensor in parts.items()}
+    save_file(tensors | {"model.embed_tokens.weight": embedding}, folder / "model.safetensors")
+    save_file({"embedding": embedding.float(), "head": weights.float().contiguous()}, folder / "expected.safetensors")
+
+
+def compressed(name: str, kind: str, **settings: Any) -> None:
+    arguments = QuantizationArgs(**settings)
+    scheme = QuantizationScheme(targets=["Linear"], weights=arguments)
+    weights = torch.randn(12, 128) + 0.5
+    groups = weights.reshape(12, -1, arguments.group_size or 128)
+    scale, zero = calculate_qparams(groups.amin(2), groups.amax(2), arguments)
+    compressor = BaseCompressor.get_value_from_registry(kind)
+    parts = compressor.compress({"weight": weights, "weight_scale": scale, "weight_zero_point": zero}, scheme)
+    decoded = compressor.decompress(dict(parts), scheme)["weight"]
+    head_alone(name, {"quant_method": "compressed-tensors", "format": kind}, parts, decoded)
+
+
+def bitsandbytes() -> None:
+    codes, largest, _ = int8_vectorwise_quant(torch.randn(5, 40).half())
+    parts = {"weight": codes, "SCB": largest}
+    head_alone("bitsandbytes-8", {"quant_method": "bitsandbytes"}, parts, int8_vectorwise_dequant(codes, largest))
+
+
+def gptq() -> None:
+    """By GPTQ's definition, in f64: eight columns' codes to a word, and eight rows' zeros, each less one."""
+
+    def words(codes: torch.Tensor) -> torch.Tensor:
+        return (codes.unflatten(1, (-1, 8)) << torch.arange(0, 32, 4)).sum(2).to(torch.int32)
+
+    codes, zeros, scales = torch.randint(16, (16, 64)), torch.randint(1, 16, (16, 2)), torch.rand(16, 2).half()
+    group = torch.arange(64) // 32
+    parts = {"qweight": words(codes).T, "qzeros": words(zeros.T - 1), "scales": scales.T, "g_idx": group.int()}
+    head_alone(
+        "gptq-4", {"quant_method": "gptq", "bits": 4}, parts, (codes - zeros[:, group]) * scales.double()[:, group]
+    )
 
 
 def encoders() -> None:
@@ -88,3 +134,13 @@ if __name__ == "__main__":
         {"model_type": "falcon_h1", "embedding_multiplier": 5, "lm_head_multiplier": 0.1},
     )
     encoders()
+    mlx("mlx-2-and-3", mx.bfloat16, four | {"bits": 2}, four | {"bits": 3}, {})
+    mlx("mlx-5-and-6", mx.float16, eight | {"bits": 5}, four | {"bits": 6}, {})
+    mlx("mlx-mxfp", mx.bfloat16, eight | {"bits": 4, "mode": "mxfp4"}, eight | {"mode": "mxfp8"}, {})
+    compressed("int8-rows", "int-quantized", num_bits=8, strategy="channel")
+    compressed("int8-zeros", "int-quantized", num_bits=8, strategy="channel", symmetric=False)
+    compressed("packed-4", "pack-quantized", num_bits=4, strategy="group", group_size=32)
+    compressed("packed-4-zeros", "pack-quantized", num_bits=4, strategy="group", group_size=64, symmetric=False)
+    compressed("packed-8", "pack-quantized", num_bits=8, strategy="channel")
+    bitsandbytes()
+    gptq()

@@ -36,10 +36,7 @@ fn main() -> Outcome {
     let options = Options::default().threads(args[2].parse()?).device(args[3].parse()?);
     let engine = Engine::new(if args.len() > 4 { options.screen(&Sampling::greedy()) } else { options })?;
     let device = format!("{} {}", engine.device(), engine.device().driver);
-    serve(
-        Bookend(engine.load(&model)?, Reader::new(&engine)?, Sampler::default()),
-        &device,
-        model.rows(),
-        model.width(),
-    )
+    let vocab = engine.load(&model)?;
+    vocab.finish_sketch();
+    serve(Bookend(vocab, Reader::new(&engine)?, Sampler::default()), &device, model.rows(), model.width())
 }

@@ -83,8 +83,8 @@ pub async fn check_kernel(gpu: &Gpu, head: &Head, lead: usize, kernel: Kernel, b
 pub async fn check_defaults(gpu: &Gpu, format: Format, batches: &[usize]) -> Result<Vec<Kernel>> {
     // An odd number of blocks, so that rows differ in alignment, and the threads of a team in their turns.
     let width = match format {
-        _ if format.block_weights() == 256 => 768,
-        Format::MLX4 => 704,
+        _ if format.block_weights() >= 128 => 768,
+        _ if format.block_weights() == 64 || format.takes_scales() && format.block_weights() > 1 => 704,
         _ => 672,
     };
     let head = Head::new(random::table(format, ROWS, width, 1)?);

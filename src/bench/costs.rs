@@ -40,9 +40,11 @@ pub struct Cost {
 pub fn cost(format: Format, [rows, width]: [usize; 2], batch: u32, gb_per_s: f64) -> Option<Cost> {
     let (multiple, scale_bytes) = match format {
         // An f32 for each row, as compression gives it.
-        Format::FP8 => (1, 4),
+        Format::FP8 | Format::I8 => (1, 4),
         // Two 16-bit values for each 64, MLX's default.
-        Format::MLX4 | Format::MLX8 => (64, width / 64 * 4),
+        _ if format.is_mlx_affine() => (64, width / 64 * 4),
+        // A bf16 for each 32, as it is held.
+        Format::MLX_FP4 => (32, width / 32 * 2),
         _ => (format.block_weights(), 0),
     };
     let row = (width / format.block_weights()) as f64 * format.block_bytes() as f64 + scale_bytes as f64;

@@ -92,12 +92,15 @@ pub fn table(format: Format, rows: usize, width: usize, seed: u64) -> Result<Tab
     let table = Table::from_bytes(bytes(format, rows, width, seed)?, format, rows, width)?;
 
     match format {
-        Format::MLX4 | Format::MLX8 => {
+        _ if format.is_mlx_affine() => {
             let [factors, offsets] =
                 [1, 2].map(|part| self::table(Format::BF16, rows, width.div_ceil(MLX_GROUP), seed + part));
             table.with_scales(factors?, Some(offsets?), [1, MLX_GROUP])
         }
-        Format::FP8 => table.with_scales(self::table(Format::F32, rows, 1, seed + 1)?, None, [1, width]),
+        Format::MLX_FP4 => {
+            table.with_scales(self::table(Format::BF16, rows, width.div_ceil(32), seed + 1)?, None, [1, 32])
+        }
+        Format::FP8 | Format::I8 => table.with_scales(self::table(Format::F32, rows, 1, seed + 1)?, None, [1, width]),
         Format::SFP => table.with_scales(Table::from_f32([1.25], 1, 1)?, None, [rows, width]),
         _ => Ok(table),
     }

@@ -45,7 +45,7 @@ fn change(sampler: Option<&mut BookendSampler>, change: impl FnOnce(Sampling) ->
     })
 }
 
-/// Sets the filters. A temperature of 0 is greedy. A top-k of 0, a top-p of 1 and a min-p of 0 are off.
+/// Sets the filters. A temperature of 0 is greedy. A top-k of 0 or -1, a top-p of 1 and a min-p of 0 are off.
 #[unsafe(no_mangle)]
 pub extern "C" fn bookend_sampler_set_filters(
     sampler: Option<&mut BookendSampler>,
@@ -54,6 +54,7 @@ pub extern "C" fn bookend_sampler_set_filters(
     top_p: f32,
     min_p: f32,
 ) -> BookendStatus {
+    let top_k = if top_k == usize::MAX { 0 } else { top_k };
     change(sampler, |sampling| sampling.temperature(temperature).top_k(top_k).top_p(top_p).min_p(min_p))
 }
 

@@ -1,7 +1,7 @@
 //! Reading the head for its rows' coefficients along new directions, a slice at a time.
 
+use super::Cpu;
 use super::rounding::Rounded;
-use super::{Cpu, project};
 use crate::screen::{BLOCK, Line, coefficient_line, length, lesson_slices};
 use crate::simd::with_simd;
 use crate::table::{Head, Table};
@@ -27,9 +27,7 @@ pub(crate) struct Lesson {
 impl Lesson {
     /// Unless `exact`, the directions move a little, to where the fast kernels' rounding leaves them alone.
     pub fn new(cpu: &Cpu, table: &Table, mut directions: Vec<f32>, exact: bool) -> Self {
-        for direction in
-            directions.chunks_exact_mut(table.width()).filter(|_| !exact && project::rounds(table.format()))
-        {
+        for direction in directions.chunks_exact_mut(table.width()).filter(|_| !exact && table.format().may_round()) {
             with_simd!(cpu.isa, s => {
                 for values in direction.as_chunks_mut().0 {
                     let Rounded { levels, step, .. } = Rounded::new(s, values, None);
@@ -46,7 +44,7 @@ impl Lesson {
     pub fn advance(&mut self, cpu: &Cpu, table: &Table, norms: &[f32]) -> bool {
         let Learnt { directions, lines, error } = &mut self.learnt;
         let count = directions.len() / table.width();
-        let slices = lesson_slices(count) * if self.exact && project::rounds(table.format()) { EXACT_COST } else { 1 };
+        let slices = lesson_slices(count) * if self.exact && table.format().may_round() { EXACT_COST } else { 1 };
         let end = table.rows().min(self.rows_done + table.rows().div_ceil(slices).next_multiple_of(BLOCK));
         let rows = std::mem::replace(&mut self.rows_done, end)..end;
 

@@ -6,6 +6,7 @@ mod dot;
 #[cfg(target_arch = "x86_64")]
 mod dot_bundles;
 mod dot_floats;
+mod dot_groups;
 mod dot_halves;
 mod dot_integers;
 mod finish;

@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 use super::Cpu;
 use super::dot::Dot;
 use super::dot_floats::{self, DecodedDot, FloatDot};
+use super::dot_groups::GroupDot;
 use super::dot_halves::{self, HalfDot};
 use super::dot_integers::{ByteDot, Rounds, SmallDot};
 use super::finish::finish;
@@ -14,9 +15,9 @@ use super::terms::{Terms, is_signed};
 use super::tile::{self, Tile};
 use super::tile_bytes::ByteTile;
 use super::tile_floats::{self, FloatTile};
-use crate::format::{Blocks, Elements, Format, LargeBlocks, SmallBlocks, Tuned};
-use crate::simd::{LANES, LINE, Line, Simd, Vectors, vectorised, with_registers};
-use crate::table::Head;
+use crate::format::{Blocks, Elements, Groups, LargeBlocks, SmallBlocks, Tuned};
+use crate::simd::{GROUP, LANES, LINE, Line, Simd, Vectors, vectorised, with_registers};
+use crate::table::{Head, Rows};
 use crate::threads::{Grain, Threads, take};
 
 /// The most tokens for one reading of the table. It bounds the packed states, and reading costs little by then.
@@ -29,31 +30,6 @@ const FILLS_A_SECOND_VECTOR: usize = 2;
 const JOINS_VECTORS: usize = 3;
 /// Products in the smallest task, about 30 microseconds at batch 1, and in the largest.
 const TASK_PRODUCTS: [usize; 2] = [1 << 18, 1 << 23];
-
-/// Whether a format has kernels that round states.
-pub(crate) fn rounds(format: Format) -> bool {
-    struct HasBlocks;
-    impl Tuned for HasBlocks {
-        type Output = bool;
-
-        fn generic(self) -> bool {
-            false
-        }
-
-        fn elements<F: Elements>(self) -> bool {
-            false
-        }
-
-        fn small_blocks<F: SmallBlocks>(self) -> bool {
-            true
-        }
-
-        fn large_blocks<F: LargeBlocks>(self) -> bool {
-            true
-        }
-    }
-    format.tuned(HasBlocks)
-}
 
 impl Cpu {
     /// Fills each of `logits`: from the head's first row on, or for the ids in the list. Gives for each state a bound on
@@ -119,6 +95,20 @@ impl<S: Simd, W: SmallDot<S>> Tuned for Slab<'_, S, W> {
     fn large_blocks<F: LargeBlocks>(self) -> Vec<f32> {
         self.in_integers::<F, ByteDot<F, W>>()
     }
+
+    fn groups<F: Groups>(self) -> Vec<f32> {
+        let (tiled, streamed) = split(self.states, LINE, FILLS_A_LINE);
+        let is_whole = self.head.table().width().is_multiple_of(GROUP);
+        let Some(streamed) = self.with_units::<GroupDot<F>>(streamed).filter(|_| is_whole) else {
+            return self.generic();
+        };
+        let mut errors = vec![0.0; tiled.len()];
+        let passes =
+            stream::passes::<S, GroupDot<F>, _>(&streamed, |states| GroupDot::<F>::pack(self.s, states, &mut errors));
+        let unit = |token: usize| token.checked_sub(tiled.len()).map_or(1.0, |token| streamed[token].1);
+        self.run::<FloatTile<W>, GroupDot<F>>(tiled.len(), &tile_floats::pack::<S, W>(tiled), &passes, &unit);
+        errors
+    }
 }
 
 /// The states that go through tiles of `size`, the last one padded if it has `enough`, and those that are streamed.
@@ -137,8 +127,16 @@ impl<S: Simd, W: SmallDot<S>> Slab<'_, S, W> {
         let (tiled, streamed) = split(self.states, LINE, FILLS_A_LINE);
         let tiles = tile_floats::pack::<S, W>(tiled);
         let passes = stream::passes::<S, D, _>(streamed, |states| dot_floats::pack(states, scale, &column));
-        self.run::<FloatTile<W>, D>(tiled.len(), &tiles, &passes, |token| if token < tiled.len() { 1.0 } else { unit });
+        self.run::<FloatTile<W>, D>(tiled.len(), &tiles, &passes, &|token| {
+            if token < tiled.len() { 1.0 } else { unit }
+        });
         vec![0.0; tiled.len() + streamed.len()]
+    }
+
+    /// Each state with the unit of its levels, unless one may not or cannot be rounded.
+    fn with_units<'a, D: Rounds<S>>(&self, states: &[&'a [f32]]) -> Option<Vec<(&'a [f32], f32)>> {
+        let units = states.iter().map(|&state| Some((state, D::unit(safe_peak(self.s, state)?))));
+        (!self.exact).then(|| units.collect()).flatten()
     }
 
     fn in_integers<F: Blocks, D: Rounds<S>>(self) -> Vec<f32> {
@@ -152,18 +150,15 @@ impl<S: Simd, W: SmallDot<S>> Slab<'_, S, W> {
             (false, _) => (LANES, FILLS_A_VECTOR),
         };
         let (tiled, streamed) = split(self.states, size, enough);
-        let units = streamed.iter().map(|&state| Some((state, D::unit(safe_peak(s, state)?))));
-        let Some(streamed) = (!self.exact).then(|| units.collect::<Option<Vec<_>>>()).flatten() else {
-            return self.generic();
-        };
+        let Some(streamed) = self.with_units::<D>(streamed) else { return self.generic() };
         let mut errors = vec![0.0; tiled.len()];
         let passes = stream::passes::<S, D, _>(&streamed, |states| D::pack(s, states, &mut errors));
         let unit = |token: usize| token.checked_sub(tiled.len()).map_or(1.0, |token| streamed[token].1);
         if const { is_signed::<F>() && W::PARTS == 1 } {
-            self.run::<FloatTile<W>, D>(tiled.len(), &tile_floats::pack::<S, W>(tiled), &passes, unit);
+            self.run::<FloatTile<W>, D>(tiled.len(), &tile_floats::pack::<S, W>(tiled), &passes, &unit);
         } else {
             let Some(terms) = Terms::new::<S, F, W>(s, tiled, &mut errors) else { return self.generic() };
-            self.run::<ByteTile<F, W>, D>(tiled.len(), &terms, &passes, unit);
+            self.run::<ByteTile<F, W>, D>(tiled.len(), &terms, &passes, &unit);
         }
         errors
     }
@@ -174,8 +169,18 @@ impl<S: Simd, W: SmallDot<S>> Slab<'_, S, W> {
         tiled: usize,
         tiles: &T::Hidden,
         passes: &[(usize, D::Hidden)],
-        step: impl Fn(usize) -> f32 + Sync,
+        step: &(dyn Fn(usize) -> f32 + Sync),
     ) {
+        let s = self.s;
+        self.share(step, &|rows, out| {
+            let (tiled, streamed) = out.split_at_mut(tiled);
+            tile::tiled::<S, T>(s, rows, tiles, tiled);
+            stream::stream::<S, D>(s, rows, passes, streamed);
+        });
+    }
+
+    /// `multiply` writes the products of some rows with every token.
+    fn share(self, step: &(dyn Fn(usize) -> f32 + Sync), multiply: &(dyn Fn(&Rows<'_>, &mut [&mut [f32]]) + Sync)) {
         let Slab { s, threads, head, list, states, logits: mut rest, .. } = self;
         let (table, count) = (head.table(), rest[0].len());
         let [least, most] = TASK_PRODUCTS.map(|products| products.div_ceil(table.width()));
@@ -189,9 +194,7 @@ impl<S: Simd, W: SmallDot<S>> Slab<'_, S, W> {
             };
             let listed_bias = head.bias().filter(|_| list.is_some()).map(|bias| rows.pick(bias));
             let bias = listed_bias.as_deref().or_else(|| head.bias().map(|bias| &bias[range]));
-            let (tiled, streamed) = out.split_at_mut(tiled);
-            tile::tiled::<S, T>(s, &rows, tiles, tiled);
-            stream::stream::<S, D>(s, &rows, passes, streamed);
+            multiply(&rows, &mut out);
             let factors = rows.row_factors();
             for (token, logits) in out.into_iter().enumerate() {
                 logits.iter_mut().zip(&factors).for_each(|(logit, factor)| *logit *= factor);

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
+use super::Cpu;
 use super::sample::{adjust, distinct};
 use super::scratch::{Scratch, at_least};
-use super::{Cpu, project};
 use crate::sample::{Allowed, Brackets, EXACT_COST, Found, Goal, Request, Scores, Stop, seeds_for};
 use crate::screen::BLOCK;
 use crate::simd::{Simd, vectorised, with_simd};
@@ -55,7 +55,7 @@ impl<'a> Sift<'a> {
     }
 
     pub fn can_round(&self) -> bool {
-        !self.norms.is_empty() && project::rounds(self.head.table().format())
+        !self.norms.is_empty() && self.head.table().format().may_round()
     }
 
     /// Scores as few rows as it can, on `cpu`.
@@ -117,7 +117,7 @@ impl Cpu {
         });
 
         // Past this, listed rows cost about as much as the full scan would. A float's scan is as exact as they are.
-        let is_in_blocks = project::rounds(sift.head.table().format());
+        let is_in_blocks = sift.head.table().format().may_round();
         let budget = sift.allowed.count * if is_in_blocks { 2 } else { 2 * EXACT_COST } / 3;
         self.each_state(Vec::from_iter(values.chunks_exact_mut(2 * blocks)), &|cpu, state, arrays| {
             let (guesses, bounds) = arrays.as_flattened_mut().split_at_mut(blocks * BLOCK);

@@ -254,7 +254,7 @@ impl Vocabulary {
         finish: impl Fn(Partial) -> Result<T>,
     ) -> Result<Vec<T>> {
         let (head, parts) = (self.model().head()?, self.parts());
-        let (width, size) = (head.table().width(), [head.all_rows(), head.tokens()]);
+        let width = head.table().width();
         let all = if for_ranks { 0..head.tokens() } else { head.ids() };
         let is_whole = !for_ranks && parts.head.len() == 1;
         let want = |ask: &Ask<'_>| plan::want(ask.query, ask.filters, is_whole);
@@ -266,7 +266,7 @@ impl Vocabulary {
                 asked.truncate(crate::cpu::states_at_once(4 * head.table().rows()));
             }
             let requests = asked.iter().map(|ask| {
-                Ok(Request { filters: ask.filters, slack: ask.slack, ..ask.sampler.request(want(ask), size, 0)? })
+                Ok(Request { filters: ask.filters, slack: ask.slack, ..ask.sampler.request_of(want(ask), head, 0)? })
             });
             let requests = requests.collect::<Result<Vec<_>>>()?;
             let hidden = &hidden[answers.len() * width..][..asked.len() * width];

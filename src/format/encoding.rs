@@ -79,6 +79,7 @@ pub(crate) trait Tuned {
     fn elements<F: Elements>(self) -> Self::Output;
     fn small_blocks<F: SmallBlocks>(self) -> Self::Output;
     fn large_blocks<F: LargeBlocks>(self) -> Self::Output;
+    fn groups<F: Groups>(self) -> Self::Output;
 }
 
 /// A format whose weights convert to floats one by one.
@@ -105,6 +106,48 @@ pub(crate) trait Elements: Encoding {
     /// The weight that [`Elements::load_unordered`] puts at a position.
     fn column<S: Simd>(position: usize) -> usize {
         position
+    }
+}
+
+/// A format whose weights come 32 at a time as signed bytes, with one scale and one offset. A *unit* of it is a block, or
+/// as many blocks as make a group.
+pub(crate) trait Groups: Encoding {
+    /// Whether a group's offset, or one from beside the table, can be other than zero.
+    const HAS_OFFSETS: bool = false;
+    /// Whether the table can have scales beside it. A unit is then one group.
+    const SCALES_APART: bool = false;
+    const UNIT_WEIGHTS: usize = if Self::SPEC.block_weights > GROUP { Self::SPEC.block_weights } else { GROUP };
+    const UNIT_BYTES: usize = Self::UNIT_WEIGHTS / Self::SPEC.block_weights * Self::SPEC.block_bytes;
+
+    fn group<S: Simd>(s: S, unit: &[u8], index: usize) -> Group<S>;
+}
+
+/// A weight is `scale * code + offset`. Those two are the same in every lane.
+pub(crate) struct Group<S: Simd> {
+    pub codes: S::Bytes,
+    pub scale: S::Floats,
+    pub offset: S::Floats,
+}
+
+impl<S: Simd> Group<S> {
+    #[inline(always)]
+    pub(super) fn scaled(s: S, codes: S::Bytes, scale: S::Floats) -> Self {
+        Group { codes, scale, offset: no_offsets(s)[0] }
+    }
+}
+
+/// [`Encoding::decode`] for a format with [`Groups`].
+#[inline(always)]
+pub(super) fn decode_groups<F: Groups, S: Simd>(s: S, bytes: &[u8], weights: &mut [f32]) {
+    let (mut units, mut outputs) = (bytes.chunks_exact(F::UNIT_BYTES), weights.chunks_exact_mut(F::UNIT_WEIGHTS));
+    for (unit, weights) in (&mut units).zip(&mut outputs) {
+        for (index, weights) in weights.chunks_exact_mut(GROUP).enumerate() {
+            let Group { codes, scale, offset } = F::group(s, unit, index);
+            store_group(s, codes, [scale; 2], [offset; 2], weights);
+        }
+    }
+    if F::SPEC.block_weights < GROUP {
+        each_block::<F>(units.remainder(), outputs.into_remainder());
     }
 }
 

@@ -3,7 +3,7 @@
 //! IQ4_NL is laid out as Q4_0. IQ4_XS is 256 weights in 136 bytes: an f16 unit, 16 bits with the top two of eight
 //! 6-bit scales, 32 bits with their low four, then eight groups of nibbles. A scale of 32 is zero.
 
-use super::encoding::{Encoding, Spec, affine, f16_at, field, nibbles, no_offsets, set_f16, store_group};
+use super::encoding::{Encoding, Group, Groups, Spec, Tuned, affine, decode_groups, f16_at, field, nibbles, set_f16};
 use crate::simd::Simd;
 
 const VALUES: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
@@ -18,8 +18,8 @@ fn look_up(bytes: &[u8; 16], scale: f32, weights: &mut [f32]) {
 }
 
 #[inline(always)]
-fn look_up_group<S: Simd>(s: S, bytes: &[u8; 16], scale: S::Floats, weights: &mut [f32]) {
-    store_group(s, s.look_up(bytemuck::must_cast(VALUES), s.load_nibbles(bytes)), [scale; 2], no_offsets(s), weights);
+fn look_up_group<S: Simd>(s: S, bytes: &[u8; 16], scale: S::Floats) -> Group<S> {
+    Group::scaled(s, s.look_up(bytemuck::must_cast(VALUES), s.load_nibbles(bytes)), scale)
 }
 
 /// The scale of a group of IQ4_XS, in the block's units.
@@ -49,8 +49,19 @@ impl Encoding for Iq4Nl {
     }
 
     #[inline(always)]
-    fn decode_block<S: Simd>(s: S, block: &[u8], weights: &mut [f32]) {
-        look_up_group(s, field(block, 2), s.splat_f16(*field(block, 0)), weights);
+    fn decode<S: Simd>(s: S, bytes: &[u8], weights: &mut [f32]) {
+        decode_groups::<Self, S>(s, bytes, weights);
+    }
+
+    fn tuned<T: Tuned>(kernels: T) -> T::Output {
+        kernels.groups::<Self>()
+    }
+}
+
+impl Groups for Iq4Nl {
+    #[inline(always)]
+    fn group<S: Simd>(s: S, block: &[u8], _: usize) -> Group<S> {
+        look_up_group(s, field(block, 2), s.splat_f16(*field(block, 0)))
     }
 }
 
@@ -76,10 +87,19 @@ impl Encoding for Iq4Xs {
     }
 
     #[inline(always)]
-    fn decode_block<S: Simd>(s: S, block: &[u8], weights: &mut [f32]) {
-        let unit = s.splat_f16(*field(block, 0));
-        for (group, weights) in weights.chunks_exact_mut(32).enumerate() {
-            look_up_group(s, field(block, 8 + 16 * group), s.mul(unit, s.splat(group_scale(block, group))), weights);
-        }
+    fn decode<S: Simd>(s: S, bytes: &[u8], weights: &mut [f32]) {
+        decode_groups::<Self, S>(s, bytes, weights);
+    }
+
+    fn tuned<T: Tuned>(kernels: T) -> T::Output {
+        kernels.groups::<Self>()
+    }
+}
+
+impl Groups for Iq4Xs {
+    #[inline(always)]
+    fn group<S: Simd>(s: S, block: &[u8], index: usize) -> Group<S> {
+        let scale = s.mul(s.splat_f16(*field(block, 0)), s.splat(group_scale(block, index)));
+        look_up_group(s, field(block, 8 + 16 * index), scale)
     }
 }

@@ -1,16 +1,18 @@
 //! Element encodings: their layouts, their reference decoders and their vector decoders.
 //!
 //! To add a format, write its [`Encoding`] in a file here and its decoder in `shaders/formats/`, and add a line to
-//! the list below. That gives it every operation on every device, and every test. [`Elements`] or [`Blocks`] adds
-//! tuned CPU kernels.
+//! the list below. That gives it every operation on every device, and every test. [`Elements`], [`Groups`] or
+//! [`Blocks`] adds tuned CPU kernels.
 
 mod encode;
 mod encoding;
 mod float;
+mod fp4;
 mod iq3_s;
 mod iq4;
 mod minifloat;
 mod mlx;
+mod q1_0;
 mod q2_k;
 mod q3_k;
 mod q4_0;
@@ -27,7 +29,9 @@ use std::fmt;
 use std::str::FromStr;
 
 pub(crate) use encode::{Encoder, Scaling};
-pub(crate) use encoding::{Blocks, CodeSpan, Elements, Encoding, LargeBlocks, Sink, SmallBlocks, Spec, Tuned};
+pub(crate) use encoding::{
+    Blocks, CodeSpan, Elements, Encoding, Group, Groups, LargeBlocks, Sink, SmallBlocks, Spec, Tuned,
+};
 
 use crate::error::{Error, error};
 use crate::simd::{Simd, vectorised};
@@ -127,9 +131,27 @@ formats! {
     /// gemma.cpp's 8-bit float, which reaches 1.875. A table with larger weights has one scale.
     SFP => minifloat::Sfp,
     /// MLX's 4-bit codes, whose scales and offsets come apart: see [`Table::with_scales`](crate::Table::with_scales).
-    MLX4 => mlx::Mlx4,
+    MLX4 => mlx::Mlx<4>,
     /// MLX's 8-bit codes.
-    MLX8 => mlx::Mlx8,
+    MLX8 => mlx::Mlx<8>,
+    /// MLX's 2-bit codes.
+    MLX2 => mlx::Mlx<2>,
+    /// MLX's 3-bit codes.
+    MLX3 => mlx::Mlx<3>,
+    /// MLX's 5-bit codes.
+    MLX5 => mlx::Mlx<5>,
+    /// MLX's 6-bit codes.
+    MLX6 => mlx::Mlx<6>,
+    /// The 4-bit floats of MLX's mode `mxfp4`, whose scales come apart.
+    MLX_FP4 => fp4::MlxFp4,
+    /// 4-bit floats with a power of two for each 32: 4.25 bits a weight.
+    MXFP4 => fp4::Mxfp4,
+    /// 4-bit floats with an 8-bit scale for each 16: 4.5 bits a weight.
+    NVFP4 => fp4::Nvfp4,
+    /// Signs, with a scale for each 128: 1.125 bits a weight.
+    Q1_0 => q1_0::Q1_0,
+    /// Signed bytes, usually with a scale for each row.
+    I8 => mlx::I8,
 }
 
 impl Format {
@@ -156,12 +178,41 @@ impl Format {
 
     /// Whether a table in this format can have scales apart from its codes.
     pub(crate) fn takes_scales(self) -> bool {
-        matches!(self, Format::FP8 | Format::SFP | Format::MLX4 | Format::MLX8)
+        matches!(self, Format::FP8 | Format::SFP | Format::I8 | Format::MLX_FP4) || self.is_mlx_affine()
+    }
+
+    /// Whether its codes mean nothing without their scales and offsets.
+    pub(crate) fn is_mlx_affine(self) -> bool {
+        matches!(self, Format::MLX2 | Format::MLX3 | Format::MLX4 | Format::MLX5 | Format::MLX6 | Format::MLX8)
     }
 
     /// Whether the CPU has kernels for it that round hidden states.
     pub(crate) fn may_round(self) -> bool {
-        matches!(self, Format::Q8_0 | Format::Q4_0 | Format::Q6_K | Format::Q5_K | Format::Q4_K)
+        struct HasIntegers;
+        impl Tuned for HasIntegers {
+            type Output = bool;
+
+            fn generic(self) -> bool {
+                false
+            }
+
+            fn elements<F: Elements>(self) -> bool {
+                false
+            }
+
+            fn small_blocks<F: SmallBlocks>(self) -> bool {
+                true
+            }
+
+            fn large_blocks<F: LargeBlocks>(self) -> bool {
+                true
+            }
+
+            fn groups<F: Groups>(self) -> bool {
+                true
+            }
+        }
+        self.tuned(HasIntegers)
     }
 
     /// The names of all formats, for an error message.

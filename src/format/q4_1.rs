@@ -1,6 +1,8 @@
 //! Q4_1: 32 weights in 20 bytes. An f16 scale, an f16 offset, then nibbles as in Q4_0.
 
-use super::encoding::{CodeSpan, Encoding, Spec, affine, f16_at, field, nibbles, set_f16, store_group};
+use super::encoding::{
+    CodeSpan, Encoding, Group, Groups, Spec, Tuned, affine, decode_groups, f16_at, field, nibbles, set_f16,
+};
 use crate::simd::Simd;
 
 pub(super) struct Q4_1;
@@ -27,13 +29,24 @@ impl Encoding for Q4_1 {
     }
 
     #[inline(always)]
-    fn decode_block<S: Simd>(s: S, block: &[u8], weights: &mut [f32]) {
-        store_group(
-            s,
-            s.load_nibbles(field(block, 4)),
-            [s.splat_f16(*field(block, 0)); 2],
-            [s.splat_f16(*field(block, 2)); 2],
-            weights,
-        );
+    fn decode<S: Simd>(s: S, bytes: &[u8], weights: &mut [f32]) {
+        decode_groups::<Self, S>(s, bytes, weights);
+    }
+
+    fn tuned<T: Tuned>(kernels: T) -> T::Output {
+        kernels.groups::<Self>()
+    }
+}
+
+impl Groups for Q4_1 {
+    const HAS_OFFSETS: bool = true;
+
+    #[inline(always)]
+    fn group<S: Simd>(s: S, block: &[u8], _: usize) -> Group<S> {
+        Group {
+            codes: s.load_nibbles(field(block, 4)),
+            scale: s.splat_f16(*field(block, 0)),
+            offset: s.splat_f16(*field(block, 2)),
+        }
     }
 }

@@ -1,7 +1,9 @@
 //! Q5_0 and Q5_1: Q4_0 and Q4_1 with a word before the nibbles, whose bit `i` is the fifth bit of code `i`.
 //! They take 22 and 24 bytes. In Q5_0, a code of 16 is zero.
 
-use super::encoding::{CodeSpan, Encoding, Spec, affine, f16_at, field, nibbles, no_offsets, set_f16, store_group};
+use super::encoding::{
+    CodeSpan, Encoding, Group, Groups, Spec, Tuned, affine, decode_groups, f16_at, field, nibbles, set_f16,
+};
 use crate::simd::Simd;
 
 /// The codes from the word at `offset` on, less `zero`.
@@ -35,9 +37,20 @@ impl Encoding for Q5_0 {
     }
 
     #[inline(always)]
-    fn decode_block<S: Simd>(s: S, block: &[u8], weights: &mut [f32]) {
+    fn decode<S: Simd>(s: S, bytes: &[u8], weights: &mut [f32]) {
+        decode_groups::<Self, S>(s, bytes, weights);
+    }
+
+    fn tuned<T: Tuned>(kernels: T) -> T::Output {
+        kernels.groups::<Self>()
+    }
+}
+
+impl Groups for Q5_0 {
+    #[inline(always)]
+    fn group<S: Simd>(s: S, block: &[u8], _: usize) -> Group<S> {
         let codes = s.or(s.load_nibbles(field(block, 6)), s.spread(*field(block, 2), 16));
-        store_group(s, s.minus(codes, 16), [s.splat_f16(*field(block, 0)); 2], no_offsets(s), weights);
+        Group::scaled(s, s.minus(codes, 16), s.splat_f16(*field(block, 0)))
     }
 }
 
@@ -65,8 +78,21 @@ impl Encoding for Q5_1 {
     }
 
     #[inline(always)]
-    fn decode_block<S: Simd>(s: S, block: &[u8], weights: &mut [f32]) {
+    fn decode<S: Simd>(s: S, bytes: &[u8], weights: &mut [f32]) {
+        decode_groups::<Self, S>(s, bytes, weights);
+    }
+
+    fn tuned<T: Tuned>(kernels: T) -> T::Output {
+        kernels.groups::<Self>()
+    }
+}
+
+impl Groups for Q5_1 {
+    const HAS_OFFSETS: bool = true;
+
+    #[inline(always)]
+    fn group<S: Simd>(s: S, block: &[u8], _: usize) -> Group<S> {
         let codes = s.or(s.load_nibbles(field(block, 8)), s.spread(*field(block, 4), 16));
-        store_group(s, codes, [s.splat_f16(*field(block, 0)); 2], [s.splat_f16(*field(block, 2)); 2], weights);
+        Group { codes, scale: s.splat_f16(*field(block, 0)), offset: s.splat_f16(*field(block, 2)) }
     }
 }

@@ -33,7 +33,7 @@ mod variants;
 use targets::Target;
 
 use crate::bench::reference;
-use crate::{Embedding, Head, Model, Table, Vocabulary};
+use crate::{Embedding, Format, Head, Model, Table, Vocabulary};
 
 /// The relative error allowed up to batch 4, where formats with blocks of 32 round states to 16 bits. ggml's is about 5e-3.
 const ROUNDED_TO_16_BITS: f64 = 2e-4;
@@ -100,6 +100,9 @@ fn expected_logits(head: &Head, hidden: &[f32]) -> Vec<Vec<f64>> {
     tokens
 }
 
+/// The formats whose kernels may round states to bytes. The others that round keep 16 bits.
+const IN_BLOCKS: [Format; 5] = [Format::Q8_0, Format::Q4_0, Format::Q6_K, Format::Q5_K, Format::Q4_K];
+
 impl Target {
     /// Holds each token's logits to the reference by itself, so that one bad token cannot hide among good ones.
     #[track_caller]
@@ -110,6 +113,7 @@ impl Target {
         for (token, (found, expected)) in found.chunks(table.rows()).zip(expected_logits(head, hidden)).enumerate() {
             let tolerance = match batch {
                 _ if !self.may_round(table.format()) => reference::EXACT,
+                _ if !IN_BLOCKS.contains(&table.format()) => ROUNDED_TO_16_BITS,
                 ..=4 if table.format().block_weights() == 32 => ROUNDED_TO_16_BITS,
                 _ => {
                     let state = &hidden[token * table.width()..][..table.width()];

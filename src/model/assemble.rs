@@ -1,193 +1,196 @@
-//! Applies the table of families to a checkpoint's tensors and settings.
+//! Applies a checkpoint's family to the tensors that are found in it.
 
-use super::Model;
-use super::family::{EMBEDDING_MARKS, FAMILIES, Factor, GGUF_NAMES, Names, PLAIN, SIDE_TABLES, Scales};
-use super::gguf;
+use super::family::{Factor, Family, Quirk, SIDE_TABLES, UNTIED};
+use super::find::{self, Chosen, Found};
 use super::header::Container;
 use super::identity::Identity;
 use super::tensors::{self, Tensors};
-use crate::error::{Error, ErrorKind, Result, error};
+use super::{Model, gguf, packed};
+use crate::error::{Error, ErrorKind, Result, ensure, error};
 use crate::table::{Embedding, Head, Table};
 
-/// Tensor names, given by the caller or found.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Chosen {
-    pub embedding: Option<String>,
-    pub head: Option<String>,
-    pub bias: Option<String>,
-}
-
-/// A checkpoint's identity, and the tensors that it has under its family's names.
-struct Survey {
+struct Assembly<'a> {
+    source: &'a mut dyn Tensors,
     identity: Identity,
-    gguf: bool,
-    /// The first names that were looked for.
-    expected: Names,
-    found: Chosen,
+    chosen: &'a Chosen,
+    warnings: Vec<String>,
 }
 
-impl Survey {
-    fn take(source: &dyn Tensors) -> Result<Self> {
-        let identity = Identity::new(source.container(), source.settings())?;
-        let gguf = source.container() == Container::Gguf;
-        let names: Vec<Names> = match identity.family {
-            _ if gguf => vec![GGUF_NAMES],
-            Some(family) => vec![family.names],
-            None => FAMILIES.iter().map(|family| family.names).collect(),
-        };
-        let find = |list: fn(&Names) -> &[&str]| {
-            names.iter().flat_map(list).find(|name| source.has(name)).map(|&name| name.into())
-        };
-        let found = Chosen {
-            embedding: find(|names| names.embedding),
-            head: find(|names| names.head),
-            bias: find(|names| names.bias),
-        };
-        Ok(Survey { identity, gguf, expected: names[0], found })
+fn no_tables(source: &dyn Tensors) -> Error {
+    error!(
+        Model,
+        "there is no embedding or head under a known name, such as \"model.embed_tokens.weight\" or \
+         \"lm_head.weight\"; name them by hand. {}",
+        tensors::listing(source)
+    )
+}
+
+impl Assembly<'_> {
+    fn factor(&self, factor: Factor, width: usize, tied: bool) -> Result<f32> {
+        self.identity.factor(factor, width, tied).map_err(|error| error.in_file(self.identity.origin))
     }
 
-    fn no_tables(&self, source: &dyn Tensors) -> Error {
-        let (embedding, head, listing) = (self.expected.embedding[0], self.expected.head[0], tensors::listing(source));
-        error!(
-            Model,
-            "there is no embedding or head under a known name, such as {embedding:?} or {head:?}; name them by hand. {listing}"
-        )
+    /// The model of a tensor that the caller named and that is not its embedding, or `None` if there is no such.
+    fn side_table(&mut self) -> Result<Option<Model>> {
+        let Some(name) = &self.chosen.embedding else { return Ok(None) };
+        let [usual, _] = find::tables(self.source, &self.identity, &Chosen::default()).ends;
+        let is_other = self.chosen.head.is_none() && matches!(usual, Some(Ok(usual)) if usual != *name);
+        let known = SIDE_TABLES.iter().find(|(ending, _)| name.ends_with(ending)).map(|&(_, factor)| factor);
+        let Some(factor) = known.or(is_other.then_some(UNTIED.embedding)) else { return Ok(None) };
+        let table = tensors::table(self.source, name, None)?;
+        let scale = self.factor(factor, table.width(), false)?;
+        let model = Model::from_tables(Some(Embedding::new(table).with_scale(scale)?), None)?;
+        Ok(Some(Model { family: self.identity.name.clone(), ..model }))
     }
 
-    /// One end's table. The inner error is a type or a size that bookend does not read, which spares the other end.
-    fn open(
-        &self,
-        source: &mut dyn Tensors,
-        chosen: &Option<String>,
-        found: &Option<String>,
-    ) -> Result<Option<Result<Table>>> {
-        let Some(name) = chosen.as_ref().or(found.as_ref()) else { return Ok(None) };
-        match tensors::table(source, name) {
-            Err(error) if error.kind() != ErrorKind::Unsupported => return Err(error),
-            Ok(table) if chosen.is_none() && self.identity.family.is_some() => {
-                self.identity.check(&table).map(|()| Ok(table))
-            }
-            table => Ok(table),
+    /// One end's table. The inner error spares the other end: a type or a size that bookend does not read, or doubt.
+    fn open(&mut self, name: &Option<Result<String>>, is_chosen: bool) -> Result<Option<Result<Table>>> {
+        let Some(Ok(name)) = name else { return Ok(name.clone().and_then(Result::err).map(Err)) };
+        let table = match tensors::table(self.source, name, self.identity.width()) {
+            Err(error) if error.kind() == ErrorKind::Unsupported => return Ok(Some(Err(error))),
+            table => table?,
+        };
+        let contradiction = self.identity.contradiction(name, [table.rows(), table.width()].map(|size| size as u64));
+        if let Some(contradiction) = contradiction.filter(|_| !is_chosen && self.identity.family.is_some()) {
+            ensure!(!self.identity.is_held_to_settings(), Model, "{contradiction}");
+            self.warnings.push(contradiction);
         }
-        .map(Some)
+        Ok(Some(Ok(table)))
     }
 
     /// The tables of both ends, from those that the checkpoint has.
-    fn tie(&self, source: &dyn Tensors, tables: [Option<Result<Table>>; 2]) -> Result<[Result<Table>; 2]> {
-        let Identity { family, tied, .. } = self.identity;
-        let may_tie =
-            family.is_some_and(|family| family.ties_anyway) || tied.or(family.map(|family| family.tied)) != Some(false);
+    fn tie(&self, tables: [Option<Result<Table>>; 2]) -> Result<[Result<Table>; 2]> {
+        let ties_anyway = matches!(self.identity.family, Some(Family { quirk: Some(Quirk::TiesAnyway), .. }));
         Ok(match tables {
-            [None, None] => return Err(self.no_tables(source)),
-            [None, Some(head)] => {
-                match source.names().iter().find(|name| EMBEDDING_MARKS.iter().any(|mark| name.contains(mark))) {
-                    Some(name) => [
-                        Err(error!(
-                            Model,
-                            "the model has no embedding under a known name; if it is {name:?}, name that by hand"
-                        )),
-                        head,
-                    ],
-                    None => [head.clone(), head],
+            [None, None] => return Err(no_tables(self.source)),
+            [None, Some(head)] => [head.clone(), head],
+            [Some(embedding), None] => match find::packed_head(self.source) {
+                Some(name) => [embedding, Err(packed::unread(self.source, name))],
+                None if ties_anyway || self.identity.tied != Some(false) => [embedding.clone(), embedding],
+                None => {
+                    let lack = "by config.json its tables are not tied, but there is no tensor \"lm_head.weight\"";
+                    [embedding, Err(error!(Model, "the model has no head: {lack}"))]
                 }
-            }
-            [Some(embedding), None] if may_tie => [embedding.clone(), embedding],
-            [Some(embedding), None] => {
-                let name = self.expected.head[0];
-                [
-                    embedding,
-                    Err(error!(
-                        Model,
-                        "the model has no head: by config.json its tables are not tied, but there is no tensor {name:?}"
-                    )),
-                ]
-            }
+            },
             // Some checkpoints store a tied table twice.
             [Some(Ok(embedding)), Some(Ok(head))] if embedding.equals(&head) => [Ok(embedding.clone()), Ok(embedding)],
+            [Some(Ok(embedding)), Some(Ok(head))] if embedding.width() != head.width() => {
+                let (ours, theirs) = (embedding.width(), head.width());
+                let lack = error!(Model, "the embedding is {ours} wide, but the head is {theirs}");
+                if self.chosen.embedding.is_some() { return Err(lack) } else { [Err(lack), Ok(head)] }
+            }
             [Some(embedding), Some(head)] => [embedding, head],
         })
     }
 
-    /// The scales to apply, and a warning if they are in doubt.
-    fn scales(&self, source: &dyn Tensors, tied: bool) -> (Scales, Option<String>) {
+    /// The rules to apply.
+    fn family(&mut self, tied: bool) -> Family {
         let Some(family) = self.identity.family else {
-            let lack = match &self.identity.name {
-                Some(name) => format!("the family {name:?} is unknown"),
-                None => format!("no family is named by {}", self.identity.origin),
-            };
-            return (PLAIN, Some(format!("{lack}, so the model's scales and soft-cap are unknown; none is applied")));
+            self.warnings.insert(0, self.identity.doubt());
+            return UNTIED;
         };
-        if self.gguf {
-            let lost = (tied && family.baked.is_some())
-                .then(|| "a tied GGUF of this family does not record its logit scale; none is applied".into());
-            return (family.gguf, lost);
+        match family.quirk {
+            Some(Quirk::BakedByMlx(logits)) if self.source.is_mlx() => return Family { logits, ..UNTIED },
+            Some(Quirk::BakedWithNoRecord) if tied => {
+                self.warnings
+                    .push("a tied GGUF of this family does not record its logit scale; none is applied".into());
+            }
+            _ => {}
         }
-        (family.baked.filter(|_| source.is_mlx()).unwrap_or(family.config), None)
+        family
     }
 
-    /// The scale of a tensor that the caller named and that is not the model's embedding, or `None` if it is.
-    fn side_table(&self, chosen: &Chosen) -> Option<Factor> {
-        let name = chosen.embedding.as_ref()?;
-        let is_other = chosen.head.is_none() && self.found.embedding.as_ref().is_some_and(|usual| usual != name);
-        SIDE_TABLES
-            .iter()
-            .find(|(ending, _)| name.ends_with(ending))
-            .map(|&(_, factor)| factor)
-            .or(is_other.then_some(Factor::One))
+    /// The head's table with the factor that its family gives each row, if any.
+    fn with_row_factors(&mut self, table: Table, quirk: Option<Quirk>) -> Result<Table> {
+        let factors = match quirk {
+            Some(Quirk::NormalisesRowsUnless(rows)) if rows != table.rows() => table.inverse_lengths(),
+            Some(Quirk::ScalesRows(part, factor)) => {
+                let factor = self.factor(factor, table.width(), false)?;
+                let factors = tensors::vector(self.source, &tensors::sibling(table.name().unwrap_or_default(), part))?;
+                Some(factors.iter().map(|each| each * factor).collect())
+            }
+            _ => return Ok(table),
+        };
+        Ok(factors.and_then(|factors| table.with_row_factors(factors)).unwrap_or_else(|| {
+            let lack = "this family scales each of the head's rows, which bookend does only for floats on the host";
+            self.warnings.push(format!("{lack}; the logits are without those factors"));
+            table
+        }))
+    }
+
+    /// `name` is the head's own tensor, if it has one.
+    fn head(&mut self, table: Table, name: Option<&str>, family: &Family) -> Result<Head> {
+        let mut scale = self.factor(family.logits, table.width(), name.is_none())?;
+        // GGUF keeps the factor of a whole NVFP4 table apart.
+        if self.source.container() == Container::Gguf && name.is_some() && self.source.has("output.scale") {
+            scale *= tensors::vector(self.source, "output.scale")?.first().unwrap_or(&1.0);
+        }
+        let cap = self.identity.soft_cap(family).map_err(|error| error.in_file(self.identity.origin))?;
+        let bias = self.chosen.bias.clone().or_else(|| find::bias(self.source, name, table.rows()));
+        let head = Head::new(self.with_row_factors(table, family.quirk)?).with_scale(scale)?.with_soft_cap(cap)?;
+        let head = match self.source.container() {
+            Container::Gguf => head.with_suppressed(gguf::suppressed(self.source.settings())),
+            Container::Safetensors => head,
+        };
+        bias.map_or(Ok(head.clone()), |name| head.with_bias(tensors::vector(self.source, &name)?))
+    }
+
+    /// How many of the head's rows are no padding, where that is known.
+    fn token_count(&mut self, family: &Family) -> Result<Option<u64>> {
+        if self.source.container() == Container::Gguf {
+            return gguf::token_count(self.source.settings());
+        }
+        if matches!(family.quirk, Some(Quirk::HasNoPadding)) {
+            return Ok(None);
+        }
+        let listed = self.source.token_count().unwrap_or_else(|error| {
+            self.warnings.push(format!("the token count is unknown, so padding rows could be sampled: {error}"));
+            None
+        });
+        Ok(listed.into_iter().chain(self.identity.unpadded_rows()).min())
     }
 }
 
-pub(super) fn assemble(source: &mut dyn Tensors, chosen: &Chosen) -> Result<Model> {
-    let survey = Survey::take(source)?;
-    let Survey { identity, found, .. } = &survey;
-    let blame = |error: Error| error.in_file(identity.origin);
-    if let (Some(factor), Some(name)) = (survey.side_table(chosen), &chosen.embedding) {
-        let table = tensors::table(source, name)?;
-        let embedding =
-            identity.factor(factor, table.width(), false).and_then(|scale| Embedding::new(table).with_scale(scale));
-        return Ok(Model {
-            family: identity.name.clone(),
-            ..Model::from_tables(Some(embedding.map_err(blame)?), None)?
-        });
+pub(super) fn assemble(source: &mut dyn Tensors, chosen: &Chosen, reads_tokenizer: bool) -> Result<Model> {
+    let identity = Identity::new(source.container(), source.settings())?;
+    let mut assembly = Assembly { source, identity, chosen, warnings: Vec::new() };
+    if let Some(model) = assembly.side_table()? {
+        return Ok(model);
     }
-
+    let Found { ends, doubt } = find::tables(assembly.source, &assembly.identity, chosen);
     let tables =
-        [survey.open(source, &chosen.embedding, &found.embedding)?, survey.open(source, &chosen.head, &found.head)?];
-    let tied = tables[1].is_none();
-    let [embedding, head] = survey.tie(source, tables)?;
-    let width = embedding.as_ref().or_else(|first| head.as_ref().map_err(|_| first.clone()))?.width();
-    let (scales, doubt) = survey.scales(source, tied);
-    let factors = [scales.embedding, scales.logits].map(|factor| identity.factor(factor, width, tied).map_err(blame));
-    let ([embedding_scale, logit_scale], soft_cap) = (factors, identity.soft_cap(scales).map_err(blame)?);
-
+        [assembly.open(&ends[0], chosen.embedding.is_some())?, assembly.open(&ends[1], chosen.head.is_some())?];
+    let [embedding, head] = assembly.tie(tables)?;
+    if let (Err(lack), Err(_)) = (&embedding, &head) {
+        return Err(lack.clone());
+    }
+    let head_name = ends[1].as_ref().and_then(|name| name.as_deref().ok());
+    let family = assembly.family(head_name.is_none());
     let embedding = match embedding {
-        Ok(table) => Ok(Embedding::new(table).with_scale(embedding_scale?).map_err(blame)?),
-        Err(lack) => Err(lack),
-    };
-    let head = match head {
         Ok(table) => {
-            let head = Head::new(table)
-                .with_scale(logit_scale?)
-                .and_then(|head| head.with_soft_cap(soft_cap))
-                .map_err(blame)?;
-            match chosen.bias.as_ref().or(found.bias.as_ref()) {
-                Some(name) => Ok(head.with_bias(tensors::vector(source, name)?)?),
-                None => Ok(head),
-            }
+            let scale = assembly.factor(family.embedding, table.width(), head_name.is_none())?;
+            Ok(Embedding::new(table).with_scale(scale)?)
         }
         Err(lack) => Err(lack),
     };
-    let lacks = [embedding.as_ref().err(), head.as_ref().err()].into_iter().flatten().map(Error::to_string);
-    let warnings: Vec<_> = doubt.into_iter().chain(lacks).collect();
+    let head = match head {
+        Ok(table) => Ok(assembly.head(table, head_name, &family)?),
+        Err(lack) => Err(lack),
+    };
+    let counts_tokens = head.is_ok() && (reads_tokenizer || assembly.source.container() == Container::Gguf);
+    let tokens = if counts_tokens { assembly.token_count(&family)? } else { None };
+
+    let Assembly { identity, mut warnings, .. } = assembly;
+    warnings.extend(doubt);
+    warnings.extend([embedding.as_ref().err(), head.as_ref().err()].into_iter().flatten().map(Error::to_string));
     warnings.iter().for_each(|warning| log::warn!("{warning}"));
-    let tokens = if survey.gguf { gguf::token_count(source.settings())? } else { None };
-    Model { embedding, head, family: identity.name.clone(), warnings }.checked()?.with_token_count(tokens)
+    Model { embedding, head, family: identity.name, warnings }.checked()?.with_token_count(tokens)
 }
 
 /// The rows and the width of the head, or else of the embedding, from headers alone and whatever their type.
 pub(super) fn shape(source: &mut dyn Tensors, chosen: &Chosen) -> Result<[u64; 2]> {
-    let survey = Survey::take(source)?;
-    let names = [&chosen.head, &survey.found.head, &chosen.embedding, &survey.found.embedding];
-    let name = names.into_iter().flatten().next().ok_or_else(|| survey.no_tables(source))?;
-    tensors::shape(source, name)
+    let identity = Identity::new(source.container(), source.settings())?;
+    let [embedding, head] = find::tables(source, &identity, chosen).ends;
+    let name = head.or(embedding).ok_or_else(|| no_tables(source))??;
+    tensors::shape(source, &name, identity.width())
 }

@@ -1,10 +1,19 @@
-//! What each kind of model calls its two tables, and what it does around them. Data only.
+//! What each kind of model does around its two tables. Data only.
+
+use Factor::{
+    IfGiven, IfTied, Is, Key, KeyOverWidth, OverKey, OverRootOfWidthUnless, Ratio, RootOfKey, RootOfWidth,
+    RootOfWidthIf,
+};
+
+use super::plain_families as plain;
 
 /// A number that a model derives from its settings and its width. Keys have a default for when they are absent.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Factor {
-    One,
+    Is(f64),
     RootOfWidth,
+    /// The root of the width if the flag is set, and else one.
+    RootOfWidthIf(&'static str, bool),
     Key(&'static str, f64),
     OverKey(&'static str, f64),
     /// A null is the width itself.
@@ -16,243 +25,116 @@ pub(super) enum Factor {
     Ratio(&'static str, &'static str),
     /// This where the checkpoint has no head tensor of its own, and one otherwise.
     IfTied(&'static Factor),
+    /// The first where the key is given, and the second otherwise.
+    IfGiven(&'static str, &'static Factor, &'static Factor),
+}
+
+/// What few families do.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Quirk {
+    /// The head may be absent even when `tie_word_embeddings` is false.
+    TiesAnyway,
+    /// Its tokenizer's files may leave out tokens, as Whisper's do its timestamps.
+    HasNoPadding,
+    /// Each of the head's rows is divided by its length, unless there are so many.
+    NormalisesRowsUnless(usize),
+    /// Each of the head's rows has a factor in the head's tensor of this name, times this.
+    ScalesRows(&'static str, Factor),
+    /// MLX's converter multiplies the scales into the weights, which leaves this one on the logits.
+    BakedByMlx(Factor),
+    /// llama.cpp's converter does, and keeps no keys to work out what a tied head lacks.
+    BakedWithNoRecord,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Scales {
+pub(super) struct Family {
+    /// With spaces between them.
+    pub names: &'static str,
     pub embedding: Factor,
     pub logits: Factor,
-    /// The cap when `final_logit_softcapping` is absent, where 0 is none. `None` if the family never has one.
-    pub soft_cap: Option<f64>,
-}
-
-/// Tensor names to try, in order.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Names {
-    pub embedding: &'static [&'static str],
-    pub head: &'static [&'static str],
-    pub bias: &'static [&'static str],
-}
-
-#[derive(Debug)]
-pub(super) struct Family {
-    /// Values of `model_type` in config.json.
-    pub model_types: &'static [&'static str],
-    /// Values of `general.architecture` in GGUF.
-    pub architectures: &'static [&'static str],
-    /// In safetensors.
-    pub names: Names,
+    /// The soft-cap's key, and the cap when that is absent, where 0 is none.
+    pub cap: Option<(&'static str, f64)>,
     /// The default of `tie_word_embeddings`.
     pub tied: bool,
-    /// Whether the head may be absent even when `tie_word_embeddings` is false.
-    pub ties_anyway: bool,
-    /// With the keys of config.json.
-    pub config: Scales,
-    /// With the keys of GGUF, after the architecture's name.
-    pub gguf: Scales,
-    /// What is left to apply where MLX's and llama.cpp's converters multiply the scales into the weights. GGUF keeps
-    /// no keys to work it out from.
-    pub baked: Option<Scales>,
+    pub quirk: Option<Quirk>,
 }
 
-pub(super) const GGUF_NAMES: Names =
-    Names { embedding: &["token_embd.weight"], head: &["output.weight"], bias: &["output.bias"] };
+const ONE: Factor = Is(1.0);
+const CAP: &str = "final_logit_softcapping";
+pub(super) const UNTIED: Family =
+    Family { names: "", embedding: ONE, logits: ONE, cap: None, tied: false, quirk: None };
+const TIED: Family = Family { tied: true, ..UNTIED };
+const GEMMA: Family = Family { embedding: RootOfWidth, ..TIED };
+const GRANITE: Family =
+    Family { embedding: Key("embedding_multiplier", 1.0), logits: OverKey("logits_scaling", 1.0), ..UNTIED };
+const MINICPM: Family =
+    Family { embedding: Key("scale_emb", 12.0), logits: KeyOverWidth("dim_model_base", 256.0), ..TIED };
+const T5_FLAGS: &[&str] = &["scale_decoder_outputs", "tie_word_embeddings"];
+
+/// By `model_type`, with the keys of config.json. `scripts/model_types.py` traces what each line must give.
+#[rustfmt::skip]
+pub(super) const CONFIG_FAMILIES: &[Family] = &[
+    Family { names: "gemma paligemma ctrl", ..GEMMA },
+    Family { names: "gemma2 gemma3n gemma3n_text vaultgemma t5gemma t5_gemma_module", cap: Some((CAP, 30.0)), ..GEMMA },
+    Family { names: "gemma3 gemma3_text gemma4 gemma4_text gemma4_unified gemma4_unified_text t5gemma2 t5gemma2_decoder", cap: Some((CAP, 0.0)), ..GEMMA },
+    Family { names: "recurrent_gemma", cap: Some(("logits_soft_cap", 30.0)), ..GEMMA },
+    Family { names: "bart blenderbot florence2 marian mbart mvp pegasus speecht5 trocr", embedding: RootOfWidthIf("scale_embedding", false), ..TIED },
+    Family { names: "bigbird_pegasus biogpt fsmt kosmos-2 kosmos_2_text_model kosmos-2.5 kosmos_2_5_text_model m2m_100 nllb-moe pegasus_x plbart", embedding: RootOfWidthIf("scale_embedding", true), ..TIED },
+    Family { names: "pp_formulanet pp_formulanet_text seamless_m4t seamless_m4t_v2 speech_to_text xglm", embedding: RootOfWidthIf("scale_embedding", true), ..TIED },
+    Family { names: "big_bird", embedding: RootOfWidthIf("rescale_embeddings", false), ..TIED },
+    Family { names: "afmoe", embedding: RootOfWidthIf("mup_enabled", false), ..UNTIED },
+    Family { names: "beam inkling2 inkling2_text inkling2_loop inkling2_loop_text mistral_large4 mistral_large4_text", cap: Some((CAP, 30.0)), ..UNTIED },
+    Family { names: "nanochat", cap: Some((CAP, 15.0)), ..UNTIED },
+    Family { names: "xlstm", cap: Some(("output_logit_soft_cap", 30.0)), ..UNTIED },
+    Family { names: "cohere cohere2 cohere2_moe aya_vision", logits: Key("logit_scale", 0.0625), ..TIED },
+    Family { names: "cohere_compass cohere_compass_text", logits: Key("logit_scale", 1.0), ..TIED },
+    Family { names: "granite granite_swa granitemoe granitemoe_swa granitemoehybrid granitemoeshared granite_speech granite_speech_plus", ..GRANITE },
+    Family { names: "granite_docling granite_docling_text", embedding: Key("embedding_multiplier", 12.0), logits: OverKey("logits_scaling", 4.0), ..TIED },
+    Family { names: "hyperclovax hyperclovax_vision_v2", logits: Key("logits_scaling", 1.0), ..GRANITE },
+    Family { names: "hrm_text", embedding: IfGiven("embedding_scale", &Key("embedding_scale", 1.0), &OverKey("initializer_range", 0.02)), ..UNTIED },
+    Family { names: "inkling_text inkling_mm_model", logits: OverKey("logits_mup_width_multiplier", 24.0), ..UNTIED },
+    Family { names: "muse_glimmer muse_glimmer_text", logits: Key("output_multiplier", 0.196_116_135_138_184), cap: Some((CAP, 20.0)), ..UNTIED },
+    Family { names: "muse_spark muse_spark_text", logits: Key("output_multiplier", 0.176_776_695_296_636_9), cap: Some((CAP, 20.0)), ..UNTIED },
+    Family { names: "minicpm minicpm3", ..MINICPM },
+    Family { names: "falcon_h1", logits: Key("lm_head_multiplier", 1.0), quirk: Some(Quirk::BakedByMlx(IfTied(&Ratio("lm_head_multiplier", "embedding_multiplier")))), ..GRANITE },
+    Family { names: "t5 longt5 umt5 pop2piano switch_transformers udop", logits: OverRootOfWidthUnless(T5_FLAGS), quirk: Some(Quirk::TiesAnyway), ..TIED },
+    Family { names: "whisper", quirk: Some(Quirk::HasNoPadding), ..TIED },
+    // Baichuan 1, which does not, has the same `model_type`.
+    Family { names: "baichuan baichuan_m1", quirk: Some(Quirk::NormalisesRowsUnless(64_000)), ..UNTIED },
+    Family { names: "dory", quirk: Some(Quirk::ScalesRows("logit_scale", OverKey("initializer_range", 0.0177))), ..UNTIED },
+    Family { names: plain::TIED, ..TIED },
+    Family { names: plain::UNTIED, ..UNTIED },
+];
+
+/// By `general.architecture`, with the keys that follow its name. `scripts/gguf_architectures.py` reads what each
+/// line must give from llama.cpp.
+#[rustfmt::skip]
+pub(super) const GGUF_FAMILIES: &[Family] = &[
+    Family { names: "afmoe gemma gemma-embedding", ..GEMMA },
+    Family { names: "gemma2 gemma3n gemma4", cap: Some((CAP, 30.0)), ..GEMMA },
+    Family { names: "gemma3", cap: Some((CAP, 0.0)), ..GEMMA },
+    Family { names: "cohere2 cohere2moe command-r talkie", logits: Key("logit_scale", 1.0), ..TIED },
+    Family { names: "granite granite_swa granitehybrid granitemoe graniteswitch", embedding: Key("embedding_scale", 1.0), logits: OverKey("logit_scale", 1.0), ..TIED },
+    Family { names: "grok", embedding: Key("embedding_scale", 78.383_671_769_061_69), logits: Key("logit_scale", 0.577_350_269_189_625_7), cap: Some((CAP, 0.0)), ..TIED },
+    Family { names: "dflash", embedding: Key("embedding_scale", 1.0), logits: Key("logit_scale", 1.0), cap: Some((CAP, 0.0)), ..TIED },
+    Family { names: "hrm_text", embedding: Key("embedding_scale", 1.0), ..TIED },
+    Family { names: "muse-glimmer", logits: Key("logit_scale", 1.0), cap: Some((CAP, 30.0)), ..TIED },
+    // For old files with no keys, llama.cpp divides by 256 / width, where the model multiplies by it.
+    Family { names: "minicpm", embedding: Key("embedding_scale", 12.0), logits: IfGiven("logit_scale", &OverKey("logit_scale", 1.0), &MINICPM.logits), ..TIED },
+    Family { names: "minicpm3", ..MINICPM },
+    // llama.cpp leaves this out. GGUF keeps neither flag, but a T5 scales exactly when it is tied.
+    Family { names: "t5", logits: IfTied(&OverRootOfWidthUnless(&[])), ..TIED },
+    Family { names: "falcon-h1", quirk: Some(Quirk::BakedWithNoRecord), ..TIED },
+    Family { names: plain::GGUF, ..TIED },
+];
 
 /// The ends of the names of tables that are gathered beside the embedding, and their scales: Gemma 3n's and 4's.
 pub(super) const SIDE_TABLES: [(&str, Factor); 2] = [
-    ("embed_tokens_per_layer.weight", Factor::RootOfKey("hidden_size_per_layer_input", 256.0)),
-    ("per_layer_token_embd.weight", Factor::RootOfKey("embedding_length_per_layer_input", 256.0)),
+    ("embed_tokens_per_layer.weight", RootOfKey("hidden_size_per_layer_input", 256.0)),
+    ("per_layer_token_embd.weight", RootOfKey("embedding_length_per_layer_input", 256.0)),
 ];
 
-/// Parts of names that mark a token embedding, whatever the rest of the name is.
-pub(super) const EMBEDDING_MARKS: [&str; 6] =
-    ["embed_tokens", "tok_embed", "word_embed", "token_embed", "embed_in", "wte."];
-
-const USUAL_NAMES: Names = Names {
-    embedding: &[
-        "model.embed_tokens.weight",
-        "model.language_model.embed_tokens.weight",
-        "language_model.model.embed_tokens.weight",
-        "model.text_model.embed_tokens.weight",
-        "embed_tokens.weight",
-        "model.tok_embeddings.weight",
-        // Mistral's and Meta's own checkpoints.
-        "tok_embeddings.weight",
-    ],
-    head: &["lm_head.weight", "language_model.lm_head.weight", "output.weight"],
-    bias: &["lm_head.bias"],
-};
-
-pub(super) const PLAIN: Scales = Scales { embedding: Factor::One, logits: Factor::One, soft_cap: None };
-const GEMMA: Scales = Scales { embedding: Factor::RootOfWidth, ..PLAIN };
-const COHERE: Scales = Scales { logits: Factor::Key("logit_scale", 0.0625), ..PLAIN };
-const MINICPM: Scales = Scales {
-    embedding: Factor::Key("scale_emb", 12.0),
-    logits: Factor::KeyOverWidth("dim_model_base", 256.0),
-    ..PLAIN
-};
-const GGUF_GRANITE: Scales =
-    Scales { embedding: Factor::Key("embedding_scale", 1.0), logits: Factor::OverKey("logit_scale", 1.0), ..PLAIN };
-
-const UNTIED: Family = Family {
-    model_types: &[],
-    architectures: &[],
-    names: USUAL_NAMES,
-    tied: false,
-    ties_anyway: false,
-    config: PLAIN,
-    gguf: PLAIN,
-    baked: None,
-};
-const TIED: Family = Family { tied: true, ..UNTIED };
-
-#[rustfmt::skip]
-pub(super) const FAMILIES: &[Family] = &[
-    Family {
-        model_types: &[
-            "llama", "mistral", "mixtral", "ministral3", "phi", "phi3", "gpt_oss", "qwen2", "qwen2_moe", "qwen3",
-            "qwen3_moe", "qwen3_next", "qwen3_vl_text", "qwen3_5", "qwen3_5_text", "qwen3_5_moe", "qwen3_5_moe_text",
-        ],
-        architectures: &[
-            "llama", "mistral3", "phi2", "phi3", "gpt-oss", "qwen2", "qwen2moe", "qwen3", "qwen3moe", "qwen3next",
-            "qwen3vl", "qwen35", "qwen35moe",
-        ],
-        ..UNTIED
-    },
-    Family { model_types: &["lfm2", "lfm2_moe", "smollm3"], architectures: &["lfm2", "lfm2moe", "smollm3"], ..TIED },
-    Family { model_types: &["gemma"], architectures: &["gemma"], config: GEMMA, gguf: GEMMA, ..TIED },
-    Family {
-        model_types: &["gemma2", "gemma3n", "gemma3n_text"],
-        architectures: &["gemma2", "gemma3n"],
-        config: Scales { soft_cap: Some(30.0), ..GEMMA },
-        gguf: Scales { soft_cap: Some(30.0), ..GEMMA },
-        ..TIED
-    },
-    Family {
-        model_types: &["gemma3", "gemma3_text"],
-        architectures: &["gemma3"],
-        config: Scales { soft_cap: Some(0.0), ..GEMMA },
-        gguf: Scales { soft_cap: Some(0.0), ..GEMMA },
-        ..TIED
-    },
-    Family {
-        model_types: &["gemma4", "gemma4_text"],
-        architectures: &["gemma4"],
-        config: Scales { soft_cap: Some(0.0), ..GEMMA },
-        gguf: Scales { soft_cap: Some(30.0), ..GEMMA },
-        ..TIED
-    },
-    Family {
-        model_types: &["gpt2"],
-        architectures: &["gpt2"],
-        names: Names { embedding: &["wte.weight", "transformer.wte.weight"], ..USUAL_NAMES },
-        ..TIED
-    },
-    Family {
-        model_types: &["gpt_neox"],
-        architectures: &["gptneox"],
-        names: Names {
-            embedding: &["gpt_neox.embed_in.weight", "embed_in.weight"],
-            head: &["embed_out.weight", "lm_head.weight"],
-            bias: &[],
-        },
-        ..UNTIED
-    },
-    Family {
-        model_types: &["cohere", "cohere2"],
-        architectures: &["command-r", "cohere2"],
-        config: COHERE,
-        gguf: Scales { logits: Factor::Key("logit_scale", 1.0), ..PLAIN },
-        ..TIED
-    },
-    Family {
-        model_types: &["granite", "granitemoe", "granitemoehybrid", "granitemoeshared"],
-        architectures: &["granite", "granitemoe", "granitehybrid"],
-        config: Scales {
-            embedding: Factor::Key("embedding_multiplier", 1.0),
-            logits: Factor::OverKey("logits_scaling", 1.0),
-            ..PLAIN
-        },
-        gguf: GGUF_GRANITE,
-        ..UNTIED
-    },
-    // Its GGUF has neither key, so the defaults are what llama.cpp applies.
-    Family { model_types: &["minicpm3"], architectures: &["minicpm3"], config: MINICPM, gguf: MINICPM, ..TIED },
-    Family {
-        model_types: &["minicpm"],
-        architectures: &["minicpm"],
-        config: MINICPM,
-        gguf: Scales { embedding: Factor::Key("embedding_scale", 12.0), ..GGUF_GRANITE },
-        ..TIED
-    },
-    Family {
-        model_types: &["falcon", "bloom"],
-        architectures: &["falcon", "bloom"],
-        names: Names { embedding: &["transformer.word_embeddings.weight", "word_embeddings.weight"], ..USUAL_NAMES },
-        ..TIED
-    },
-    Family {
-        model_types: &["falcon_h1"],
-        architectures: &["falcon-h1"],
-        config: Scales {
-            embedding: Factor::Key("embedding_multiplier", 1.0),
-            logits: Factor::Key("lm_head_multiplier", 1.0),
-            ..PLAIN
-        },
-        baked: Some(Scales {
-            logits: Factor::IfTied(&Factor::Ratio("lm_head_multiplier", "embedding_multiplier")),
-            ..PLAIN
-        }),
-        ..UNTIED
-    },
-    Family {
-        model_types: &["t5"],
-        architectures: &["t5"],
-        names: Names { embedding: &["shared.weight", "decoder.embed_tokens.weight"], ..USUAL_NAMES },
-        ties_anyway: true,
-        config: Scales {
-            logits: Factor::OverRootOfWidthUnless(&["scale_decoder_outputs", "tie_word_embeddings"]),
-            ..PLAIN
-        },
-        // GGUF keeps neither flag, but a T5 scales exactly when it is tied.
-        gguf: Scales { logits: Factor::IfTied(&Factor::OverRootOfWidthUnless(&[])), ..PLAIN },
-        ..TIED
-    },
-    Family {
-        model_types: &["whisper"],
-        names: Names {
-            embedding: &["model.decoder.embed_tokens.weight", "decoder.embed_tokens.weight"],
-            head: &["proj_out.weight"],
-            bias: &[],
-        },
-        ..TIED
-    },
-    Family { model_types: &["mamba", "falcon_mamba"], architectures: &["mamba"], names: MAMBA_NAMES, ..TIED },
-    Family { model_types: &["mamba2"], architectures: &["mamba2"], names: MAMBA_NAMES, ..UNTIED },
-    Family {
-        model_types: &["rwkv", "rwkv5", "rwkv6", "rwkv7"],
-        architectures: &["rwkv6", "rwkv7"],
-        names: Names {
-            embedding: &["rwkv.embeddings.weight", "model.embeddings.weight"],
-            head: &["head.weight", "lm_head.weight"],
-            bias: &[],
-        },
-        ..UNTIED
-    },
-    Family {
-        model_types: &["bert", "roberta", "xlm-roberta"],
-        names: Names {
-            embedding: &[
-                "bert.embeddings.word_embeddings.weight",
-                "roberta.embeddings.word_embeddings.weight",
-                "embeddings.word_embeddings.weight",
-            ],
-            head: &["cls.predictions.decoder.weight", "lm_head.decoder.weight"],
-            bias: &["cls.predictions.decoder.bias", "lm_head.decoder.bias", "cls.predictions.bias", "lm_head.bias"],
-        },
-        ..TIED
-    },
-];
-
-const MAMBA_NAMES: Names =
-    Names { embedding: &["backbone.embeddings.weight", "backbone.embedding.weight"], ..USUAL_NAMES };
+/// Whether a list with spaces between its words has this one.
+pub(super) fn lists(list: &str, word: &str) -> bool {
+    list.split(' ').any(|listed| listed == word)
+}

@@ -1,7 +1,7 @@
 //! The GGUF header, versions 2 and 3: counts, typed keys and values, then a description of each tensor.
 //!
 //! The GGUF crates that parse from plain bytes allocate what a header's counts claim, or fail on a tensor type newer
-//! than they are. This one allocates only for what it has read, and keeps no array.
+//! than they are. This one allocates only for what it has read, and keeps no long array.
 
 use std::collections::BTreeMap;
 
@@ -24,7 +24,10 @@ const DEFAULT_ALIGNMENT: u64 = 32;
 /// The tokens' texts and their types. Converters fill both up to the table's rows.
 const TOKEN_KEYS: [&str; 2] = ["tokenizer.ggml.tokens", "tokenizer.ggml.token_type"];
 const UNUSED_TOKEN: u32 = 5;
+const SUPPRESSED_KEY: &str = "tokenizer.ggml.suppress_tokens";
+const MAX_SUPPRESSED: u64 = 1 << 20;
 
+const UINT32: u32 = 4;
 const INT32: u32 = 5;
 const STRING: u32 = 8;
 const ARRAY: u32 = 9;
@@ -60,8 +63,11 @@ pub(super) fn parse(start: &[u8], file_len: u64) -> Result<Header, Stop> {
     let mut values = Map::new();
     for _ in 0..key_count {
         let (key, kind) = (reader.name()?, reader.u32()?);
-        let value =
-            if kind == ARRAY && TOKEN_KEYS.contains(&key.as_str()) { reader.tokens()? } else { reader.value(kind)? };
+        let value = match kind {
+            ARRAY if TOKEN_KEYS.contains(&key.as_str()) => reader.tokens()?,
+            ARRAY if key == SUPPRESSED_KEY => reader.ids()?,
+            _ => reader.value(kind)?,
+        };
         values.insert(key, value);
     }
     let alignment = values.get("general.alignment").map_or(Some(DEFAULT_ALIGNMENT), Value::as_u64);
@@ -86,6 +92,11 @@ pub(super) fn parse(start: &[u8], file_len: u64) -> Result<Header, Stop> {
 pub(super) fn token_count(metadata: &Settings) -> Result<Option<u64>> {
     let [texts, types] = TOKEN_KEYS.map(|key| metadata.number(key));
     Ok([texts?, types?].into_iter().flatten().map(|count| count as u64).filter(|&count| count > 0).min())
+}
+
+/// The tokens that the model must never give.
+pub(super) fn suppressed(metadata: &Settings) -> impl Iterator<Item = u32> {
+    metadata.list(SUPPRESSED_KEY).iter().filter_map(|id| id.as_u64()?.try_into().ok())
 }
 
 /// The text of each token, from a whole header. Empty if it has no tokenizer.
@@ -195,6 +206,13 @@ impl<'a> Reader<'a> {
             tokens = if is_padding { tokens } else { id + 1 };
         }
         Ok(tokens.into())
+    }
+
+    fn ids(&mut self) -> Result<Value, Stop> {
+        let (kind, count) = (self.u32()?, self.u64()?);
+        ensure!(matches!(kind, UINT32 | INT32) || count == 0, Model, "{SUPPRESSED_KEY} is not a list of ids");
+        ensure!(count <= MAX_SUPPRESSED, Unsupported, "{SUPPRESSED_KEY} is past the limit of {MAX_SUPPRESSED} ids");
+        (0..count).map(|_| self.value(kind)).collect()
     }
 
     fn skip_array(&mut self, depth: usize) -> Result<(), Stop> {

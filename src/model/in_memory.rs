@@ -1,7 +1,8 @@
 //! A checkpoint of one file, whose bytes the app holds.
 
 use super::Model;
-use super::assemble::{Chosen, assemble};
+use super::assemble::assemble;
+use super::find::Chosen;
 use super::header::{Container, Header, Tensor};
 use super::settings::Settings;
 use super::tensors::Tensors;
@@ -25,10 +26,10 @@ impl Model {
         let header = Header::parse_whole(bytes.bytes())?;
         let settings = match (header.container, config) {
             (Container::Gguf, _) => header.check_shards(1).map(|()| header.metadata.clone())?,
-            (_, Some(config)) => Settings::from_json(config).map_err(|error| error.within("config.json"))?,
+            (_, Some(config)) => Settings::from_config(config).map_err(|error| error.within("config.json"))?,
             (_, None) => Settings::default(),
         };
-        assemble(&mut InMemory { header, bytes, settings }, &Chosen::default()).map_err(crate::Error::blame_file)
+        assemble(&mut InMemory { header, bytes, settings }, &Chosen::default(), true).map_err(crate::Error::blame_file)
     }
 }
 

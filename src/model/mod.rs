@@ -1,16 +1,20 @@
 //! From checkpoints to the two ends of a model.
 //!
-//! The parsers ([`safetensors`], [`gguf`], [`settings`]) take bytes and do no I/O. [`family`] is the table of what
-//! each kind of model calls its tensors and does around them, and [`assemble`] applies it. `files` finds and maps the
-//! files.
+//! The parsers ([`safetensors`], [`gguf`], [`settings`]) take bytes and do no I/O. [`find`] picks the tables among
+//! the tensors, [`family`] lists what each kind of model does around them, and [`assemble`] applies that. `files` finds
+//! and maps the files.
 
 mod assemble;
 mod family;
 pub(crate) mod files;
+mod find;
 mod gguf;
 mod header;
 mod identity;
 mod in_memory;
+mod mlx;
+mod packed;
+mod plain_families;
 mod safetensors;
 mod scaled;
 pub(crate) mod settings;
@@ -23,7 +27,6 @@ pub use files::Loader;
 use std::ops::Range;
 
 use crate::error::{Result, ensure, error};
-use crate::format::Format;
 use crate::table::{Embedding, Head, Table};
 
 /// A model's embedding, its head, or both. Clones share the tables.
@@ -145,7 +148,7 @@ impl Model {
                 widths[0],
                 widths[1]
             );
-            let bare = matches!(format, Format::MLX4 | Format::MLX8) && !table.scales_along_rows();
+            let bare = format.is_mlx_affine() && !table.scales_along_rows();
             ensure!(!bare, Input, "a table in {format} needs its scales and offsets, from Table::with_scales");
         }
         Ok(self)

@@ -1,8 +1,7 @@
-//! Tables whose scales are tensors of their own: FP8, and MLX's affine formats.
+//! Tables of bytes whose scales are tensors of their own: FP8 and int8.
 
-use super::header::Tensor;
-use super::settings::Settings;
-use super::tensors::{Tensors, format_of};
+use super::packed;
+use super::tensors::{Tensors, format_of, sibling, vector};
 use crate::error::{Result, ensure, error};
 use crate::format::Format;
 use crate::table::{Layout, Plane, Table};
@@ -10,13 +9,18 @@ use crate::table::{Layout, Plane, Table};
 /// The blocks of FP8 checkpoints whose config does not give them.
 const FP8_BLOCK: [u64; 2] = [128, 128];
 
-/// The name of a tensor in the same module as the weights `name`.
-fn sibling(name: &str, part: &str) -> String {
-    format!("{}.{part}", name.strip_suffix(".weight").unwrap_or(name))
+/// Two to the power of `exponent - 127`. The largest is no number.
+fn power_as_bf16(exponent: u8) -> [u8; 2] {
+    match exponent {
+        0 => 0x0040,
+        u8::MAX => 0x7FC0,
+        _ => u16::from(exponent) << 7,
+    }
+    .to_le_bytes()
 }
 
 /// A tensor of scales, as a column if it has fewer than two dimensions.
-fn scales(source: &mut dyn Tensors, name: &str) -> Result<Table> {
+pub(super) fn scales(source: &mut dyn Tensors, name: &str) -> Result<Table> {
     ensure!(source.has(name), Model, "its tensor {name:?} is missing");
     let (tensor, bytes) = source.fetch_small(name)?;
     let table = || {
@@ -26,9 +30,13 @@ fn scales(source: &mut dyn Tensors, name: &str) -> Result<Table> {
             [rows, columns] => (rows, columns),
             _ => return Err(error!(Model, "its shape is {:?}; scales have at most two dimensions", tensor.shape)),
         };
+        if ["U8", "F8_E8M0"].contains(&tensor.type_name.as_str()) {
+            let powers: Vec<_> = bytes.bytes().iter().flat_map(|&exponent| power_as_bf16(exponent)).collect();
+            return Table::over(Plane::lent(powers), Layout::new(Format::BF16, rows, columns)?);
+        }
         Table::over(bytes, Layout::new(format_of(&tensor)?, rows, columns)?)
     };
-    table().map_err(|error| error.within(format_args!("tensor {name:?}")))
+    table().map(|table| table.named(name)).map_err(|error| error.within(format_args!("tensor {name:?}")))
 }
 
 /// Adds an FP8 table's scales: one in all, one for each row, or one for each block. Whatever its name, a scale
@@ -47,52 +55,61 @@ pub(super) fn fp8(source: &mut dyn Tensors, name: &str, table: Table) -> Result<
         return Ok(table);
     };
     let factors = scales(source, found)?;
+    let block = block_of(source, &table, &factors)?;
+    table.with_scales(factors, None, block)
+}
+
+/// The rows and the columns that share one of the `factors`.
+fn block_of(source: &dyn Tensors, table: &Table, factors: &Table) -> Result<[usize; 2]> {
+    let config = source.settings().section("quantization_config")?;
     let (shape, counts) = ([table.rows(), table.width()], [factors.rows(), factors.width()]);
     let stated = config.map(|config| config.pair("weight_block_size")).transpose()?.flatten();
     let covers =
         |block: &[usize; 2]| !block.contains(&0) && [0, 1].map(|axis| shape[axis].div_ceil(block[axis])) == counts;
     let even = [0, 1].map(|axis| if shape[axis].is_multiple_of(counts[axis]) { shape[axis] / counts[axis] } else { 0 });
     let usual = stated.unwrap_or(FP8_BLOCK).map(|size| usize::try_from(size).unwrap_or(usize::MAX));
-    let block = [usual, even].into_iter().find(covers);
-    let block =
-        block.ok_or_else(|| error!(Model, "its scales {found:?} are {counts:?}, which fits no blocks of {shape:?}"))?;
-    table.with_scales(factors, None, block)
+    let (block, name) = ([usual, even].into_iter().find(covers), factors.name().unwrap_or_default());
+    block.ok_or_else(|| error!(Model, "its scales {name:?} are {counts:?}, which fits no blocks of {shape:?}"))
 }
 
-pub(super) fn is_mlx(source: &dyn Tensors, name: &str, tensor: &Tensor) -> bool {
-    tensor.type_name == "U32" && source.has(&sibling(name, "scales"))
+/// Adds an int8 table's scales, as compressed-tensors, torchao or bitsandbytes keep them.
+pub(super) fn int8(source: &mut dyn Tensors, name: &str, table: Table) -> Result<Table> {
+    let [largest, zeros] = ["SCB", "weight_zero_point"].map(|part| sibling(name, part));
+    if source.has(&largest) {
+        let factors: Vec<_> = vector(source, &largest)?.iter().map(|largest| largest / 127.0).collect();
+        let (count, block) = (factors.len(), [1, table.width()]);
+        return table.with_scales(Table::from_f32(factors, count, 1)?, None, block);
+    }
+    let names = ["weight_scale", "weight_scales", "scales", "scale"].map(|part| sibling(name, part));
+    let found = names.iter().find(|name| source.has(name)).ok_or_else(|| packed::unread(source, name))?;
+    let factors = scales(source, found)?;
+    let (block, size) = (block_of(source, &table, &factors)?, [factors.rows(), factors.width()]);
+    let mut offsets = None;
+    if source.has(&zeros) {
+        let (zeros, scales) = (vector(source, &zeros)?, vector(source, found)?);
+        let products: Vec<_> = zeros.iter().zip(scales).map(|(zero, scale)| -zero * scale).collect();
+        offsets = Some(Table::from_f32(products, size[0], size[1])?);
+    }
+    table.with_scales(factors, offsets, block)
 }
 
-/// A table of `words` packed words a row.
-pub(super) fn mlx(source: &mut dyn Tensors, name: &str, bytes: Plane, rows: u64, words: u64) -> Result<Table> {
-    let (format, group) = mlx_settings(source.settings(), name)?;
-    let width = mlx_width(source.settings(), name, words)?;
-    let table = Table::over(bytes, Layout::new(format, rows, width)?)?;
-    let (factors, offsets) = (scales(source, &sibling(name, "scales"))?, scales(source, &sibling(name, "biases"))?);
-    table
-        .with_scales(factors, Some(offsets), [1, group])
-        .map_err(|error| error.within("by the quantization in config.json"))
+/// model2vec's only table has no module, and no scale when it is int8, as the model normalises what it sums.
+pub(super) fn is_model2vec(name: &str) -> bool {
+    name == "embeddings"
 }
 
-pub(super) fn mlx_width(config: &Settings, name: &str, words: u64) -> Result<u64> {
-    Ok(words.saturating_mul(mlx_settings(config, name)?.0.block_weights() as u64))
-}
-
-/// The format and the group size. The shapes cannot tell them: 4 bits in groups of 64 look like 8 in groups of 32.
-fn mlx_settings(config: &Settings, name: &str) -> Result<(Format, usize)> {
-    let all = config.section("quantization")?.or(config.section("quantization_config")?);
-    let all =
-        all.ok_or_else(|| error!(Model, "it is packed by MLX, and needs `quantization` from config.json to be read"))?;
-    // A module's own entry may also be a plain `true`.
-    let own = all.section(name.strip_suffix(".weight").unwrap_or(name)).ok().flatten();
-    let number = |key| own.iter().chain([&all]).find_map(|settings| settings.number(key).transpose()).transpose();
-    let mode = own.as_ref().unwrap_or(&all).text("mode")?.unwrap_or("affine");
-    ensure!(mode == "affine", Unsupported, "it is in MLX's mode {mode:?}; bookend reads \"affine\"");
-    let format = match number("bits")? {
-        Some(4.0) => Format::MLX4,
-        Some(8.0) => Format::MLX8,
-        Some(bits) => return Err(error!(Unsupported, "it is packed by MLX in {bits} bits; bookend reads 4 and 8")),
-        None => return Err(error!(Model, "the quantization in config.json gives no bits")),
-    };
-    Ok((format, number("group_size")?.unwrap_or(64.0) as usize))
+/// Adds model2vec's factor for each token, where it has them.
+pub(super) fn model2vec(source: &mut dyn Tensors, table: Table) -> Result<Table> {
+    let is_mapped = source.has("mapping");
+    ensure!(
+        !is_mapped,
+        Unsupported,
+        "its tokens share rows through model2vec's \"mapping\", which bookend does not read"
+    );
+    if !source.has("weights") {
+        return Ok(table);
+    }
+    let factors = vector(source, "weights")?;
+    let (count, rows) = (factors.len(), table.rows());
+    table.with_row_factors(factors).ok_or_else(|| error!(Model, "it has {rows} rows, but \"weights\" has {count}"))
 }

@@ -4,8 +4,10 @@ use serde_json::{Map, Value, json};
 
 use crate::error::{Result, ensure, error};
 
-/// The largest config.json or index. Real indexes reach about 20 MB.
+/// The largest index or tokenizer_config.json. Real ones reach about 20 MB.
 const MAX_JSON: usize = 100_000_000;
+/// The largest config.json, which takes up to thirty times its size to hold. Real ones reach about 1 MB.
+const MAX_CONFIG: usize = 4 << 20;
 /// How transformers writes a float that JSON cannot hold: `{"__float__": "Infinity"}`.
 const FLOAT_TAG: &str = "__float__";
 
@@ -24,6 +26,11 @@ impl Settings {
         serde_json::from_str(&text)
             .map(Settings)
             .map_err(|cause| error!(Model, "not a valid JSON object").because(cause))
+    }
+
+    pub fn from_config(bytes: &[u8]) -> Result<Self> {
+        ensure!(bytes.len() <= MAX_CONFIG, Unsupported, "its {} bytes are past the limit of {MAX_CONFIG}", bytes.len());
+        Settings::from_json(bytes)
     }
 
     /// Whether the key is there, even as a null.
@@ -57,6 +64,11 @@ impl Settings {
         self.typed(key, "a string", Value::as_str)
     }
 
+    /// The entries of a list. There are none if it is anything else.
+    pub fn list(&self, key: &str) -> &[Value] {
+        self.0.get(key).and_then(Value::as_array).map_or(&[], Vec::as_slice)
+    }
+
     pub fn pair(&self, key: &str) -> Result<Option<[u64; 2]>> {
         self.typed(key, "two whole numbers", |value| serde_json::from_value(value.clone()).ok())
     }
@@ -67,6 +79,11 @@ impl Settings {
 
     pub fn keys(&self) -> impl Iterator<Item = &str> {
         self.0.keys().map(String::as_str)
+    }
+
+    pub fn without_zeros(mut self) -> Settings {
+        self.0.retain(|_, value| value.as_f64() != Some(0.0));
+        self
     }
 
     /// The keys that start with `prefix`, without it.

@@ -1,8 +1,8 @@
 //! From named tensors to tables and vectors.
 
 use super::header::{Container, Tensor};
-use super::scaled;
 use super::settings::Settings;
+use super::{mlx, packed, scaled};
 use crate::error::{Result, ensure, error};
 use crate::format::Format;
 use crate::table::{Layout, Plane, Table};
@@ -28,6 +28,21 @@ pub(super) trait Tensors {
     fn fetch_small(&mut self, name: &str) -> Result<(Tensor, Plane)> {
         self.fetch(name)
     }
+
+    /// The tokenizer's count, from its files.
+    fn token_count(&self) -> Result<Option<u64>> {
+        Ok(None)
+    }
+}
+
+/// The name of the module whose weights are the tensor `name`.
+pub(super) fn module_of(name: &str) -> &str {
+    [".weight", ".weight_packed", ".qweight"].iter().find_map(|part| name.strip_suffix(part)).unwrap_or(name)
+}
+
+/// The name of a tensor in the same module as the weights `name`.
+pub(super) fn sibling(name: &str, part: &str) -> String {
+    format!("{}.{part}", module_of(name))
 }
 
 /// A few tensor names, those that look like a table's first, for an error message.
@@ -67,38 +82,59 @@ pub(super) fn format_of(tensor: &Tensor) -> Result<Format> {
     tensor.format.ok_or_else(unknown)
 }
 
-fn two_dimensions(tensor: &Tensor) -> Result<[u64; 2]> {
+pub(super) fn two_dimensions(tensor: &Tensor) -> Result<[u64; 2]> {
     tensor.shape[..]
         .try_into()
         .map_err(|_| error!(Model, "its shape is {:?}; a table has two dimensions", tensor.shape))
 }
 
-pub(super) fn shape(source: &mut dyn Tensors, name: &str) -> Result<[u64; 2]> {
+/// `width` is the model's, for a table that should have it.
+pub(super) fn shape(source: &mut dyn Tensors, name: &str, width: Option<u64>) -> Result<[u64; 2]> {
     ensure!(source.has(name), Model, "there is no tensor {name:?}. {}", listing(source));
     let tensor = source.describe(name)?;
-    let [rows, width] = two_dimensions(&tensor)?;
-    Ok([
-        rows,
-        if scaled::is_mlx(source, name, &tensor) { scaled::mlx_width(source.settings(), name, width)? } else { width },
-    ])
+    if mlx::is_mlx(source, name, &tensor) {
+        mlx::shape(source, name, &tensor, width)
+    } else if packed::is_packed(name) {
+        packed::shape(source, name, &tensor)
+    } else {
+        two_dimensions(&tensor)
+    }
 }
 
-pub(super) fn table(source: &mut dyn Tensors, name: &str) -> Result<Table> {
-    with_tensor(source, (name, false), |source, tensor, bytes| {
-        let [rows, width] = two_dimensions(&tensor)?;
-        if scaled::is_mlx(source, name, &tensor) {
-            return Ok(scaled::mlx(source, name, bytes, rows, width)?.named(name));
+/// `width` is the model's, for a table that should have it.
+pub(super) fn table(source: &mut dyn Tensors, name: &str, width: Option<u64>) -> Result<Table> {
+    let table = with_tensor(source, (name, false), |source, tensor, bytes| {
+        if mlx::is_mlx(source, name, &tensor) {
+            return mlx::table(source, name, &tensor, bytes, width);
         }
-        let table = Table::over(bytes, Layout::new(format_of(&tensor)?, rows, width)?)?.named(name);
-        if table.format() == Format::FP8 { scaled::fp8(source, name, table) } else { Ok(table) }
-    })
+        if packed::is_packed(name) {
+            return packed::table(source, name, &tensor, bytes);
+        }
+        // bitsandbytes' 4 bits, for one.
+        if tensor.type_name == "U8" && source.settings().has("quantization_config") {
+            return Err(packed::unread(source, name));
+        }
+        let [rows, width] = two_dimensions(&tensor)?;
+        let table = Table::over(bytes, Layout::new(format_of(&tensor)?, rows, width)?)?;
+        match table.format() {
+            Format::FP8 => scaled::fp8(source, name, table),
+            _ if scaled::is_model2vec(name) => scaled::model2vec(source, table),
+            Format::I8 => scaled::int8(source, name, table),
+            _ => Ok(table),
+        }
+    });
+    table.map(|table| table.named(name))
 }
 
 /// All of a small tensor's values, as floats.
 pub(super) fn vector(source: &mut dyn Tensors, name: &str) -> Result<Vec<f32>> {
     with_tensor(source, (name, true), |_, tensor, bytes| {
+        if tensor.type_name == "F64" {
+            return Ok(bytes.bytes().as_chunks().0.iter().map(|&value| f64::from_le_bytes(value) as f32).collect());
+        }
         let format = format_of(&tensor)?;
-        ensure!(!format.takes_scales(), Unsupported, "its type is {}; expected floats", tensor.type_name);
+        let is_plain = format == Format::I8 || !format.takes_scales();
+        ensure!(is_plain, Unsupported, "its type is {}; expected floats", tensor.type_name);
         let count = bytes.bytes().len() / format.block_bytes() * format.block_weights();
         let claimed = tensor.shape.iter().fold(1u64, |product, &size| product.saturating_mul(size));
         ensure!(claimed == count as u64, Model, "its shape is {:?}, but its bytes hold {count} values", tensor.shape);

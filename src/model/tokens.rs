@@ -3,9 +3,9 @@
 use std::fmt;
 
 use serde::Deserialize;
-use serde::de::{Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::de::{DeserializeOwned, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
-use super::settings::Settings;
+use super::settings::{Settings, decode_text};
 use crate::error::{Error, ErrorKind, Result, ensure, error};
 use crate::table::Plane;
 
@@ -32,9 +32,8 @@ pub(super) fn count(open: impl Fn(&str) -> Result<Option<Plane>>) -> Result<Opti
     Ok(base.map(|base| base.max(added).max(older.unwrap_or(0))).filter(|&count| count > 0))
 }
 
-fn json<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T> {
-    let text = bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(bytes);
-    serde_json::from_slice(text).map_err(|cause| Error::from_cause(ErrorKind::Model, cause))
+fn json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    serde_json::from_str(&decode_text(bytes)).map_err(|cause| Error::from_cause(ErrorKind::Model, cause))
 }
 
 fn tokenizer(bytes: &[u8]) -> Result<u64> {

@@ -126,6 +126,17 @@ impl Sampler {
         parts.iter().fold(0, |hash, part| mix(hash).wrapping_add(hash_of(part)))
     }
 
+    /// For a model's head. `unseen` more tokens have come on a GPU.
+    pub(crate) fn request_of(&self, want: Want, head: &crate::Head, unseen: usize) -> Result<Request<'_>> {
+        let mut request = self.request(want, [head.all_rows(), head.tokens()], unseen)?;
+        if let banned @ [_, ..] = head.suppressed() {
+            request.adjustments.retain(|adjustment| banned.binary_search(&adjustment.id).is_err());
+            request.adjustments.extend(banned.iter().map(|&id| Adjustment { id, bias: f32::NEG_INFINITY, count: 0 }));
+            order::sort_by(&mut request.adjustments, |adjustment| adjustment.id);
+        }
+        Ok(request)
+    }
+
     /// For a head of `rows` rows, of which `tokens` are no padding. `unseen` more tokens have come on a GPU.
     pub(crate) fn request(&self, want: Want, [rows, tokens]: [usize; 2], unseen: usize) -> Result<Request<'_>> {
         let Sampling { filters, penalties, bias, window, .. } = &self.sampling;

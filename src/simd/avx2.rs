@@ -5,7 +5,7 @@ use std::arch::x86_64::*;
 
 use bytemuck::must_cast;
 
-use super::{EACH_BIT, GROUP, LANES, Packed, Simd};
+use super::{EACH_BIT, GROUP, LANES, Packed, Simd, Spreading};
 
 /// Proof that the processor has AVX2, FMA and F16C. With `AVX512`, it has 32 registers and `avx512.rs` too.
 #[derive(Clone, Copy, Debug)]
@@ -106,6 +106,20 @@ impl<const AVX512: bool> Simd for Avx2<AVX512> {
     fn load_i8(self, bytes: &[u8; 8]) -> __m256 {
         // SAFETY: `self` proves the features.
         unsafe { _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_cvtsi64_si128(i64::from_le_bytes(*bytes)))) }
+    }
+
+    #[inline(always)]
+    fn spread_fields(self, words: [u64; 4], bits: u32) -> __m256i {
+        let mut words: __m256i = must_cast(words);
+        for Spreading { stays, moves, shift } in Spreading::steps(bits) {
+            // SAFETY: `self` proves the features.
+            words = unsafe {
+                let moved =
+                    _mm256_and_si256(_mm256_sll_epi64(words, _mm_cvtsi32_si128(shift as i32)), must_cast([moves; 4]));
+                _mm256_or_si256(_mm256_and_si256(words, must_cast([stays; 4])), moved)
+            };
+        }
+        words
     }
 
     #[inline(always)]

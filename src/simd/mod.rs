@@ -52,6 +52,24 @@ pub(crate) struct Packed(pub [u32; 16]);
 #[repr(C, align(32))]
 pub(crate) struct Lanes(pub [f32; LANES]);
 
+/// A step of [`Simd::spread_fields`], which moves the upper half of each run of fields to its own half of the run's bytes.
+pub(crate) struct Spreading {
+    stays: u64,
+    /// Where those bits are afterwards.
+    moves: u64,
+    shift: u32,
+}
+
+impl Spreading {
+    #[inline(always)]
+    fn steps(bits: u32) -> [Spreading; 3] {
+        [(4, 1), (2, 1 | 1 << 32), (1, 0x0001_0001_0001_0001)].map(|(fields, runs): (u32, u64)| {
+            let stays = ((1 << (fields * bits)) - 1) * runs;
+            Spreading { stays, moves: stays << (8 * fields), shift: fields * (8 - bits) }
+        })
+    }
+}
+
 /// The operations that the kernels need. Bytes in memory are little-endian.
 pub(crate) trait Simd: Copy + Send + Sync {
     /// Eight floats.
@@ -163,6 +181,15 @@ pub(crate) trait Simd: Copy + Send + Sync {
         let pairs: [i32; LANES] = bytemuck::must_cast(self.store_bytes(halves));
         let tiny = |top: i32| f32::from_bits((top >> 3) as u32 & TINY_HALF_BITS);
         [self.load(&pairs.map(|pair| tiny(pair << 16))), self.load(&pairs.map(tiny))]
+    }
+
+    /// The first eight fields of `bits` bits in each word, lowest first, as a byte each.
+    #[inline(always)]
+    fn spread_fields(self, mut words: [u64; 4], bits: u32) -> Self::Bytes {
+        for Spreading { stays, moves, shift } in Spreading::steps(bits) {
+            words = words.map(|word| word & stays | word << shift & moves);
+        }
+        self.load_bytes(&bytemuck::must_cast(words))
     }
 
     /// The even ones of 16 signed 16-bit integers and then the odd ones.

@@ -83,6 +83,8 @@ pub struct Head {
     /// The rows of the whole table, of which this may be a slice.
     all_rows: usize,
     tokens: usize,
+    /// Ids that are never sampled, sorted.
+    suppressed: Arc<[u32]>,
 }
 
 impl Head {
@@ -96,6 +98,7 @@ impl Head {
             bias: None,
             soft_cap: None,
             first_id: 0,
+            suppressed: Arc::default(),
         }
     }
 
@@ -133,6 +136,18 @@ impl Head {
         Ok(Head { tokens, ..self })
     }
 
+    /// Bans ids from every sampler. Those past the rows are left out.
+    pub(crate) fn with_suppressed(self, ids: impl Iterator<Item = u32>) -> Self {
+        let mut ids: Vec<_> = ids.filter(|&id| (id as usize) < self.all_rows).collect();
+        crate::order::sort_by(&mut ids, |&id| id);
+        ids.dedup();
+        Head { suppressed: ids.into(), ..self }
+    }
+
+    pub(crate) fn suppressed(&self) -> &[u32] {
+        &self.suppressed
+    }
+
     /// Sets or removes the soft-cap.
     ///
     /// # Errors
@@ -166,7 +181,7 @@ impl Head {
         }
         let rows = ids.start - self.first_id..ids.end - self.first_id;
         let bias = self.bias().map(|bias| bias[rows.clone()].into());
-        Head { table: self.table.slice(rows), bias, first_id: ids.start, ..*self }
+        Head { table: self.table.slice(rows), bias, first_id: ids.start, suppressed: self.suppressed.clone(), ..*self }
     }
 
     /// The factor on every dot product.

@@ -67,6 +67,19 @@ impl<'a> Rows<'a> {
         }
     }
 
+    /// Writes the factor and the offset that [`Rows::decode`] gives each of a row's groups of columns, if it gives any.
+    pub fn group_scales<S: Simd, const N: usize>(
+        &self,
+        s: S,
+        row: usize,
+        groups: Range<usize>,
+        out: &mut [[f32; N]; 2],
+    ) {
+        if let Some(scales) = self.scales.as_ref().filter(|scales| scales.along_rows) {
+            scales.of_groups(s, self.source(row), groups, out);
+        }
+    }
+
     /// The factor that [`Rows::decode`] leaves out of each row. Empty if it leaves out none.
     pub fn row_factors(&self) -> Vec<f32> {
         let scales = self.scales.iter().filter(|scales| !scales.along_rows);

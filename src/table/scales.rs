@@ -1,5 +1,6 @@
 //! Scales that are kept apart from a table's codes, as in FP8 and MLX checkpoints.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::Table;
@@ -17,7 +18,7 @@ pub(crate) struct Scales {
 }
 
 impl Table {
-    /// Gives a table in FP8, SFP, MLX4 or MLX8 its scales: a weight is then `code * factor + offset`.
+    /// Gives a table in FP8, SFP, I8 or one of MLX's formats its scales: a weight is then `code * factor + offset`.
     ///
     /// `block` is the rows and the columns that share a factor. Its columns are a multiple of 32, or the whole width.
     /// `factors` and `offsets` are float tables with an entry for each block, ragged ones at the edges included.
@@ -36,6 +37,12 @@ impl Table {
     /// If the table's format takes no scales, or the shapes disagree.
     pub fn with_scales(self, factors: Table, offsets: Option<Table>, block: [usize; 2]) -> Result<Self> {
         ensure!(self.format().takes_scales(), Input, "a table in {} takes no separate scales", self.format());
+        ensure!(
+            offsets.is_none() || self.format() != Format::MLX_FP4,
+            Input,
+            "a table in {} takes no offsets",
+            self.format()
+        );
         let block = [block[0].min(self.rows()), block[1].min(self.width())];
         let [rows, columns] = block;
         ensure!(rows > 0 && columns > 0, Input, "a block of {rows} x {columns} is empty");
@@ -59,6 +66,25 @@ impl Table {
         Ok(Table { scales: Some(Arc::new(Scales { factors, offsets, block })), first_scaled: 0, ..self })
     }
 
+    /// The same with a factor on each row. `None` unless it is plain floats or bytes, which every device can scale so.
+    pub(crate) fn with_row_factors(&self, factors: Vec<f32>) -> Option<Table> {
+        let is_plain =
+            matches!(self.format(), Format::F32 | Format::F16 | Format::BF16 | Format::I8) && self.scales.is_none();
+        let factors = Table::from_f32(factors, self.rows(), 1).ok().filter(|_| is_plain)?;
+        let scales = Scales { factors, offsets: None, block: [1, self.width()] };
+        Some(Table { scales: Some(Arc::new(scales)), first_scaled: 0, ..self.clone() })
+    }
+
+    /// One over the length of each row, as PyTorch's `normalize` takes it. `None` unless the table is on the host.
+    pub(crate) fn inverse_lengths(&self) -> Option<Vec<f32>> {
+        let of_row = |row: usize| {
+            let weights = self.view(row..row + 1).decode_reference(0);
+            let length = weights.iter().map(|&weight| f64::from(weight).powi(2)).sum::<f64>().sqrt();
+            (1.0 / length.max(1e-12)) as f32
+        };
+        self.is_on_host().then(|| (0..self.rows()).map(of_row).collect())
+    }
+
     pub(crate) fn scales(&self) -> Option<&Scales> {
         self.scales.as_deref()
     }
@@ -71,7 +97,7 @@ impl Table {
 
 impl Scales {
     /// The bytes of the entries that cover some rows.
-    pub(super) fn size(&self, rows: std::ops::Range<usize>) -> u64 {
+    pub(super) fn size(&self, rows: Range<usize>) -> u64 {
         let blocks = rows.end.div_ceil(self.block[0]) - rows.start / self.block[0];
         let parts = [&self.factors].into_iter().chain(&self.offsets);
         parts.map(|part| blocks as u64 * part.layout.row_bytes() as u64).sum()
@@ -145,6 +171,26 @@ impl ScalesView<'_> {
     /// The factor and the offset of a row's block of columns.
     pub fn at(&self, row: usize, block: usize) -> (f32, f32) {
         self.entry(self.first_entry(row) + block)
+    }
+
+    /// Writes the factor of each of some groups of a row's columns, and its offset if there are any.
+    pub fn of_groups<S: Simd, const N: usize>(&self, s: S, row: usize, groups: Range<usize>, out: &mut [[f32; N]; 2]) {
+        let each = self.block[1].div_ceil(GROUP);
+        let (first, count) = (groups.start / each, (groups.end - 1) / each + 1 - groups.start / each);
+        for ((format, bytes), out) in [self.factors].into_iter().chain(self.offsets).zip(out) {
+            let (start, mut blocks) = (format.bytes_of(self.first_entry(row) + first), [0.0; N]);
+            format.decode(s, &bytes[start..][..format.bytes_of(count)], &mut blocks[..count]);
+            // MLX's usual blocks of 64 get a loop that vectorises.
+            if each == 2 && groups.start.is_multiple_of(2) {
+                vectorised!(
+                    s,
+                    out.as_chunks_mut().0.iter_mut().zip(blocks).for_each(|(pair, value)| *pair = [value; 2])
+                );
+            } else {
+                let (head, rest) = out.split_at_mut((each - groups.start % each).min(N));
+                [head].into_iter().chain(rest.chunks_mut(each)).zip(blocks).for_each(|(same, value)| same.fill(value));
+            }
+        }
     }
 
     /// Scales part of a row, which starts at `column`.

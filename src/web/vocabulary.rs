@@ -10,7 +10,7 @@ use super::engine::handle;
 use super::sampler::{RawSampler, copies};
 use crate::error::{Result, ensure, error};
 use crate::interop::{self, Slice, Workspace};
-use crate::{Table, Vocabulary};
+use crate::{Candidate, Table, Vocabulary};
 
 /// The most results that are in wasm's memory at once, which never shrinks: 8 MiB.
 const STEP_VALUES: usize = 2 << 20;
@@ -40,6 +40,10 @@ impl Drop for RawVocabulary {
 fn describe(table: &Table, scale: f32) -> Value {
     let (format, bytes) = (table.format().name(), table.size());
     json!({ "tensor": table.name(), "format": format, "rows": table.rows(), "width": table.width(), "bytes": bytes, "scale": scale })
+}
+
+fn numbers(candidate: &Candidate) -> [f64; 3] {
+    [candidate.id.into(), candidate.logit.into(), candidate.log_prob.into()]
 }
 
 /// Fills `out` with `each` values for each `width` of `input`, some at a time.
@@ -149,7 +153,28 @@ impl RawVocabulary {
     /// An id, a logit and a log-probability for each, best first, of one state.
     pub async fn candidates(&self, hidden: Vec<f32>, sampler: RawSampler, count: usize) -> Result<Vec<f64>> {
         let found = self.vocab.candidates_async(&hidden, &copies(&[sampler])[0], count).await?;
-        Ok(found.iter().flatten().flat_map(|each| [each.id.into(), each.logit.into(), each.log_prob.into()]).collect())
+        Ok(found.iter().flatten().flat_map(numbers).collect())
+    }
+
+    /// The same, with no log-probabilities.
+    pub async fn best(&self, hidden: Vec<f32>, sampler: RawSampler, count: usize) -> Result<Vec<f64>> {
+        let found = self.vocab.best_async(&hidden, &copies(&[sampler])[0], count).await?;
+        Ok(found.iter().flatten().flat_map(|&(id, logit)| [id.into(), logit.into(), f64::NAN]).collect())
+    }
+
+    /// The same, of the drawn token and then the likeliest.
+    #[wasm_bindgen(js_name = sampleWithLogProbs)]
+    pub async fn sample_with_log_probs(
+        &self,
+        hidden: Vec<f32>,
+        sampler: RawSampler,
+        count: usize,
+        error: f32,
+    ) -> Result<Vec<f64>> {
+        let mut copy = sampler.0.borrow().clone();
+        let drawn = self.vocab.sample_with_log_probs_async(&hidden, &mut copy, count, error).await?;
+        sampler.advance(&[drawn.token.id]);
+        Ok([&drawn.token].into_iter().chain(&drawn.best).flat_map(numbers).collect())
     }
 
     #[wasm_bindgen(js_name = submitEmbed)]

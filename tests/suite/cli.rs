@@ -364,6 +364,8 @@ fn sample_draws_the_steps_of_one_sequence() {
         assert_eq!(greedy("--logit-bias 0=-inf --presence-penalty 3 --prompt 2")[0], json!([1, 1, 2]));
         assert!(succeed(&mut run("h.npy --top-k 1 --candidates 2")).starts_with("2\t2:0.0000\n0\t"));
         sequences.extend([7, 8].map(|seed| succeed(&mut run(&format!("flat.npy --exact --seed {seed}")))));
+        assert_eq!(succeed(&mut run("flat.npy --top-k=-1")), succeed(&mut run("flat.npy --top-k 0")));
+        assert_ne!(succeed(&mut run("flat.npy --seed=-1")), succeed(&mut run("flat.npy --seed -1")));
         assert_mentions(fail(&mut run("h.npy --mask none.npy"), 1), &["allows no token"]);
         assert_mentions(fail(&mut run("flat.npy --mask each.npy"), 1), &["[3, 1]", "[40, words]"]);
         assert_mentions(fail(&mut run("h.npy --temperature -1"), 1), &["temperature is -1"]);

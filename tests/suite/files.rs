@@ -10,20 +10,20 @@ use serde_json::json;
 
 use crate::support::*;
 
-const EMBEDDING: &str = "model.embed_tokens.weight";
-const LLAMA: &str = r#"{"model_type": "llama", "hidden_size": 4, "vocab_size": 3}"#;
+pub const EMBEDDING: &str = "model.embed_tokens.weight";
+pub const LLAMA: &str = r#"{"model_type": "llama", "hidden_size": 4, "vocab_size": 3}"#;
 
-fn embedding(name: &'static str) -> Tensor {
+pub fn embedding(name: &'static str) -> Tensor {
     Tensor::floats(name, &[3, 4], &counting(3, 4))
 }
 
-fn head(name: &'static str) -> Tensor {
+pub fn head(name: &'static str) -> Tensor {
     Tensor::floats(name, &[3, 4], &[[1.0; 4], [2.0; 4], [3.0; 4]].concat())
 }
 
 /// Holds a model to [`embedding`] and [`head`].
 #[track_caller]
-fn assert_untied(model: bookend::Result<Model>) {
+pub fn assert_untied(model: bookend::Result<Model>) {
     let vocab = cpu().load(&model.unwrap()).unwrap();
     assert_eq!(embed(&vocab, &[2]), [8.0, 9.0, 10.0, 11.0]);
     assert_eq!(project(&vocab, &[1.0; 4]), [4.0, 8.0, 12.0]);
@@ -36,7 +36,7 @@ fn refusal(path: &Path) -> String {
     message
 }
 
-fn with_config(config: impl AsRef<[u8]>, tensors: &[Tensor]) -> (Folder, bookend::Result<Model>) {
+pub fn with_config(config: impl AsRef<[u8]>, tensors: &[Tensor]) -> (Folder, bookend::Result<Model>) {
     let folder = Folder::new();
     folder.put("config.json", config);
     let model = Model::open(folder.put("model.safetensors", safetensors(tensors)));
@@ -85,13 +85,6 @@ fn an_untied_model_with_no_head_only_gathers() {
     let vocab = cpu().load(&model.unwrap()).unwrap();
     assert_eq!(embed(&vocab, &[0]), [0.0, 1.0, 2.0, 3.0]);
     assert_mentions(vocab.project(&[0.0; 4], &mut [0.0; 3]).unwrap_err(), &["not tied", "lm_head.weight"]);
-}
-
-#[test]
-fn a_head_never_stands_in_for_an_embedding_under_another_name() {
-    let model = with_config(LLAMA, &[embedding("tower.embed_tokens.weight"), head("lm_head.weight")]).1.unwrap();
-    assert_mentions(model.embedding().unwrap_err(), &["tower.embed_tokens.weight", "by hand"]);
-    assert_eq!(project(&cpu().load(&model).unwrap(), &[1.0; 4]), [4.0, 8.0, 12.0]);
 }
 
 #[test]
@@ -152,7 +145,10 @@ fn a_bad_config_is_named() {
     let cases = [
         (LLAMA.replace('4', "8"), "hidden_size 8, but tensor \"model.embed_tokens.weight\" is 4 wide"),
         (LLAMA.replace('3', "9"), "vocab_size 9"),
-        (r#"{"model_type": "granite", "embedding_multiplier": NaN}"#.into(), "scale is NaN"),
+        (r#"{"model_type": "granite", "embedding_multiplier": NaN}"#.into(), "embedding_multiplier is NaN"),
+        (r#"{"model_type": "granite", "logits_scaling": Infinity}"#.into(), "logits_scaling is inf"),
+        (r#"{"model_type": "cohere", "logit_scale": 0}"#.into(), "logit_scale is 0"),
+        (r#"{"model_type": "gemma2", "final_logit_softcapping": -1}"#.into(), "final_logit_softcapping is -1"),
         (r#"{"model_type": "granite", "embedding_multiplier": "12"}"#.into(), "expected a number"),
         (r#"{"tie_word_embeddings": "no"}"#.into(), "expected true or false"),
         (LLAMA[..20].into(), "not a valid JSON object"),
@@ -160,7 +156,7 @@ fn a_bad_config_is_named() {
         (format!("{{\"a\": {}", "[".repeat(100_000)), "recursion limit"),
     ];
     for (config, message) in cases {
-        let error = with_config(config, &[embedding(EMBEDDING)]).1.unwrap_err();
+        let error = with_config(config, &[embedding(EMBEDDING), head("lm_head.weight")]).1.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Model);
         assert_mentions(error, &["config.json", message]);
     }
@@ -220,6 +216,25 @@ fn a_missing_shard_is_named_unless_it_is_not_needed() {
 }
 
 #[test]
+fn an_index_of_shards_that_were_merged_or_renamed_is_passed_over() {
+    let index = || sharded().into_iter().filter(|(name, _)| name.ends_with(".json"));
+    let merged = vec![("consolidated.safetensors", safetensors(&[embedding(EMBEDDING), head("lm_head.weight")]))];
+    let renamed = vec![
+        ("model-00001-of-00002.safetensors", safetensors(&[embedding(EMBEDDING)])),
+        ("model-00002-of-00002.safetensors", safetensors(&[head("lm_head.weight")])),
+    ];
+    for weights in [merged, renamed] {
+        assert_untied(Model::open(folder_of(&Vec::from_iter(index().chain(weights))).path()));
+    }
+}
+
+#[test]
+fn a_config_past_its_limit_is_refused() {
+    let config = format!(r#"{{"a": [{}0]}}"#, "0,".repeat(3 << 20));
+    assert_mentions(with_config(config, &[embedding(EMBEDDING)]).1.unwrap_err(), &["config.json", "limit of 4194304"]);
+}
+
+#[test]
 fn an_index_cannot_lead_outside_its_folder() {
     for shard in ["../other.safetensors", "/other.safetensors"] {
         let folder = folder_of(&[(INDEX, json!({ "weight_map": { EMBEDDING: shard } }).to_string().into())]);
@@ -248,7 +263,7 @@ fn a_folder_must_hold_one_model() {
     let file = gguf(&[("general.alignment", 256)], &[embedding("token_embd.weight"), head("output.weight")]);
     let folder = folder_of(&[("pytorch_model.bin", vec![])]);
     assert_mentions(refusal(folder.path()), &["no .safetensors or .gguf", "pytorch_model.bin"]);
-    for name in ["a.gguf", "._a.gguf", "mmproj-a.gguf"] {
+    for name in ["a.gguf", "._a.gguf", "mmproj-a.gguf", "imatrix.gguf", "a.imatrix.gguf", "a-imatrix.gguf"] {
         folder.put(name, &file);
     }
     assert_untied(Model::open(folder.path()));

@@ -1,97 +1,34 @@
 //! Models by id, from a stand-in for the Hub on this machine.
 
-use std::io::{BufRead, BufReader, Write};
-use std::net::{TcpListener, TcpStream};
-use std::process::Command;
-use std::sync::{Arc, Mutex};
+use std::fs;
+use std::process::Stdio;
+use std::time::{Duration, Instant};
 
-use serde_json::json;
-
-use crate::cli::{bookend, fail, json_of};
+use crate::cli::{fail, json_of};
 use crate::files::{sharded, split};
+use crate::mock_hub::{Fault, Hub};
 use crate::support::*;
 
-/// Serves the repository `test/model`, and refuses `test/gated`.
-struct Hub {
-    address: String,
-    requests: Arc<Mutex<Vec<String>>>,
-    home: Folder,
-}
-
-impl Hub {
-    fn new(files: Vec<(&'static str, Vec<u8>)>) -> Self {
-        Hub::start(files, false)
-    }
-
-    /// A mirror gives a file's commit only on HEAD.
-    fn start(files: Vec<(&'static str, Vec<u8>)>, mirror: bool) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let hub = Hub {
-            address: format!("http://{}", listener.local_addr().unwrap()),
-            requests: Arc::default(),
-            home: Folder::new(),
-        };
-        let requests = hub.requests.clone();
-        std::thread::spawn(move || {
-            listener.incoming().for_each(|stream| answer(stream.unwrap(), &files, mirror, &requests))
-        });
-        hub
-    }
-
-    fn command(&self, args: &str) -> Command {
-        let mut command = bookend(&self.home, args);
-        command.env("HF_ENDPOINT", &self.address).env("HF_HOME", self.home.path()).env("NO_PROXY", "127.0.0.1");
-        command.env_remove("HF_HUB_CACHE").env_remove("HF_HUB_OFFLINE").env_remove("HF_TOKEN");
-        command
-    }
-
-    fn cached(&self) -> Vec<String> {
-        let snapshot = std::fs::read_dir(self.home.path().join("hub/models--test--model/snapshots/c0ffee")).unwrap();
-        let mut names: Vec<_> = snapshot.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
-        names.sort();
-        names
-    }
-}
-
-fn answer(mut stream: TcpStream, files: &[(&str, Vec<u8>)], mirror: bool, requests: &Mutex<Vec<String>>) {
-    let lines: Vec<_> =
-        BufReader::new(&stream).lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
-    let path = lines[0].split(' ').nth(1).unwrap();
-    requests.lock().unwrap().push(path.into());
-    let file = files.iter().find(|(name, _)| path.strip_prefix("/test/model/resolve/main/") == Some(name));
-    let is_head = lines[0].starts_with("HEAD");
-    let (status, headers, body) = if let Some((name, bytes)) = file {
-        let range = lines.iter().find_map(|line| line.strip_prefix("range: bytes=")?.split_once('-'));
-        let (first, last) = range.unwrap_or(("0", ""));
-        let (first, last) = (first.parse().unwrap(), last.parse().unwrap_or(usize::MAX).min(bytes.len() - 1));
-        let mut headers = format!("content-range: bytes {first}-{last}/{}\r\n", bytes.len());
-        if is_head || !mirror {
-            headers += &format!("x-repo-commit: c0ffee\r\netag: \"{name}\"\r\n");
-        }
-        (if range.is_some() { 206 } else { 200 }, headers, bytes[first..=last].to_vec())
-    } else if path.starts_with("/api/models/test/model") {
-        let siblings: Vec<_> = files.iter().map(|(name, _)| json!({ "rfilename": name })).collect();
-        (200, String::new(), json!({ "sha": "c0ffee", "siblings": siblings }).to_string().into())
-    } else {
-        (if path.contains("gated") { 401 } else { 404 }, String::new(), Vec::new())
-    };
-    let head = format!("HTTP/1.1 {status} -\r\nconnection: close\r\ncontent-length: {}\r\n{headers}\r\n", body.len());
-    _ = stream.write_all(&[head.into_bytes(), if is_head { Vec::new() } else { body }].concat());
-}
+const INSPECT: &str = "inspect test/model --json --device cpu";
+const HEAD_SHARD: &str = "model-00003-of-00003.safetensors";
 
 #[test]
 fn only_the_shards_with_tables_are_fetched_and_then_the_cache_serves() {
-    [false, true].map(|mirror| Hub::start(sharded(), mirror)).iter().for_each(fetch_and_reuse);
+    for is_mirror in [false, true] {
+        let hub = Hub::new(sharded());
+        hub.state().is_mirror = is_mirror;
+        fetch_and_reuse(&hub);
+    }
 }
 
 fn fetch_and_reuse(hub: &Hub) {
-    let report = json_of(&mut hub.command("inspect test/model --json --device cpu"));
+    let report = json_of(&mut hub.command(INSPECT));
     assert_eq!(report["head"]["tensor"], "lm_head.weight");
     let shard = |number| format!("model-0000{number}-of-00003.safetensors");
     assert_eq!(hub.cached(), ["config.json".into(), shard(1), shard(3), "model.safetensors.index.json".into()]);
-    hub.requests.lock().unwrap().clear();
-    assert_eq!(json_of(&mut hub.command("inspect test/model --json --device cpu")), report);
-    assert!(hub.requests.lock().unwrap().is_empty());
+    hub.state().requests.clear();
+    assert_eq!(json_of(&mut hub.command(INSPECT)), report);
+    assert!(hub.state().requests.is_empty());
 }
 
 #[test]
@@ -109,10 +46,8 @@ fn a_split_gguf_is_found_by_its_headers() {
 #[test]
 fn a_cached_model_opens_offline_with_no_config() {
     let bare = sharded().into_iter().filter(|(name, _)| *name != "config.json").collect();
-    for hub in
-        [Hub::new(bare), Hub::new(vec![("m.gguf", std::fs::read(fixture("families/llama/model.gguf")).unwrap())])]
-    {
-        let mut inspect = hub.command("inspect test/model --json --device cpu");
+    for hub in [Hub::new(bare), Hub::new(vec![("m.gguf", fs::read(fixture("families/llama/model.gguf")).unwrap())])] {
+        let mut inspect = hub.command(INSPECT);
         assert_eq!(json_of(&mut inspect), json_of(inspect.env("HF_HUB_OFFLINE", "1")));
     }
 }
@@ -132,8 +67,90 @@ fn what_the_hub_cannot_give_is_named() {
         &["test/absent", "no such local file", "no such model"],
     );
     assert_mentions(fail(&mut hub.command("inspect test/gated"), 1), &["401", "HF_TOKEN"]);
-    hub.requests.lock().unwrap().clear();
+    hub.state().requests.clear();
     assert_mentions(fail(hub.command("inspect test/model").env("HF_HUB_OFFLINE", "1"), 1), &["HF_HUB_OFFLINE"]);
     assert_mentions(fail(&mut hub.command("inspect test/model.gguf"), 1), &["no such file or folder"]);
-    assert!(hub.requests.lock().unwrap().is_empty());
+    assert!(hub.state().requests.is_empty());
+}
+
+#[test]
+fn the_token_goes_to_the_hub_and_to_no_other_origin() {
+    let (hub, storage) = (Hub::new(sharded()), Hub::new(sharded()));
+    hub.state().storage = Some(storage.address.clone());
+    json_of(hub.command(INSPECT).env("HF_TOKEN", "secret"));
+    assert!(hub.state().requests.iter().all(|request| request.contains("Bearer secret")));
+    // The storage redirects once more, within itself.
+    let stored = storage.state().requests.clone();
+    assert!(stored.len() >= 4 && stored.iter().all(|request| !request.contains("secret")), "{stored:?}");
+}
+
+#[test]
+fn a_busy_hub_is_asked_again_when_it_says_but_not_for_ever() {
+    let (hub, start) = (Hub::new(sharded()), Instant::now());
+    hub.state().faults = vec![Fault::Status(429, Some(1)), Fault::Status(503, None)];
+    json_of(&mut hub.command(INSPECT));
+    assert!(start.elapsed() >= Duration::from_secs(1));
+    for (fault, words, left) in [(Fault::Status(502, Some(0)), "502", 5), (Fault::Status(429, Some(9000)), "9000 s", 9)]
+    {
+        let hub = Hub::new(sharded());
+        hub.state().faults = vec![fault; 10];
+        assert_mentions(fail(&mut hub.command("inspect test/model"), 1), &[words]);
+        assert_eq!(hub.state().faults.len(), left);
+    }
+}
+
+#[test]
+fn a_cut_download_goes_on_where_it_stopped() {
+    for ignores_ranges in [false, true] {
+        let hub = Hub::new(sharded());
+        hub.state().faults = vec![Fault::Cut(20), Fault::Cut(30)];
+        hub.state().ignores_ranges = ignores_ranges;
+        json_of(&mut hub.command(INSPECT));
+        assert_eq!(fs::read(hub.snapshot().join(HEAD_SHARD)).unwrap(), sharded()[2].1);
+        let second = if ignores_ranges { "bytes=30-" } else { "bytes=50-" };
+        assert!(hub.state().requests.iter().any(|request| request.contains(second)));
+    }
+}
+
+#[test]
+fn a_second_process_waits_for_the_first() {
+    let hub = Hub::new(sharded());
+    hub.state().faults = vec![Fault::Slow(Duration::from_secs(6))];
+    let both = [(); 2].map(|()| hub.command(INSPECT).stdout(Stdio::null()).spawn().unwrap());
+    assert!(both.map(|mut child| child.wait().unwrap()).iter().all(|status| status.success()));
+    assert_eq!(hub.downloads(HEAD_SHARD), 1);
+}
+
+#[test]
+fn weights_are_reused_when_the_branch_moves_and_offline_the_last_whole_commit_opens() {
+    let hub = Hub::new(sharded());
+    let report = json_of(&mut hub.command(INSPECT));
+    let model = hub.snapshot().join("../..");
+    // Another client has seen the new commit, and has fetched none of its weights.
+    hub.state().commit = "beef";
+    fs::write(model.join("refs/main"), "beef").unwrap();
+    assert_eq!(json_of(hub.command(INSPECT).env("HF_HUB_OFFLINE", "1")), report);
+    hub.state().faults = vec![Fault::Status(503, Some(0)); 5];
+    assert_eq!(json_of(&mut hub.command(INSPECT)), report);
+    assert_eq!(json_of(&mut hub.command(INSPECT)), report);
+    assert!(hub.snapshot().join(HEAD_SHARD).exists());
+
+    // The branch is found to have moved in the middle of a load.
+    fs::remove_file(hub.snapshot().join("config.json")).unwrap();
+    hub.state().commit = "f00d";
+    assert_eq!(json_of(&mut hub.command(INSPECT)), report);
+    assert_eq!((fs::read_to_string(model.join("refs/main")).unwrap().as_str(), hub.cached().len()), ("f00d", 4));
+    assert_eq!(hub.downloads(HEAD_SHARD), 1);
+}
+
+#[cfg(unix)]
+#[test]
+fn the_python_clients_variables_apply() {
+    let hub = Hub::new(sharded());
+    hub.home.put("keys/hub", "filed\n");
+    let mut command = hub.command(INSPECT);
+    json_of(command.env("HOME", hub.home.path()).env("HF_HOME", "~/hf").env("HF_TOKEN_PATH", "~/keys/hub"));
+    json_of(command.env("HUGGINGFACE_HUB_CACHE", "$HOME/old"));
+    assert!(["hf/hub", "old"].iter().all(|cache| hub.home.path().join(cache).join("models--test--model").exists()));
+    assert!(hub.state().requests.iter().all(|request| request.contains("Bearer filed")));
 }

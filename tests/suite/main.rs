@@ -12,11 +12,15 @@ mod cli;
 mod compression;
 mod families;
 mod files;
+mod finding;
 #[cfg(all(feature = "cli", feature = "hub"))]
 mod hub;
 #[cfg(feature = "gpu")]
 mod interop;
 mod layers;
+#[cfg(all(feature = "cli", feature = "hub"))]
+mod mock_hub;
+mod model_types;
 #[cfg(feature = "gpu")]
 mod no_adapter;
 mod placement;

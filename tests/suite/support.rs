@@ -134,11 +134,17 @@ pub fn gguf_start(tensors: u64, keys: u64) -> Vec<u8> {
 
 /// A Llama GGUF, with more keys of type u32.
 pub fn gguf(keys: &[(&str, u32)], tensors: &[Tensor]) -> Vec<u8> {
-    let alignment = keys.iter().find(|(key, _)| *key == "general.alignment").map_or(32, |(_, value)| *value as usize);
+    gguf_of("llama", keys.iter().map(|&(key, value)| (key.into(), 4, value.to_le_bytes().into())).collect(), tensors)
+}
+
+/// Each key has its type and its bytes.
+pub fn gguf_of(architecture: &str, keys: Vec<(String, u8, Vec<u8>)>, tensors: &[Tensor]) -> Vec<u8> {
+    let stated = keys.iter().find(|(key, ..)| key == "general.alignment");
+    let alignment = stated.map_or(32, |(.., bytes)| bytemuck::pod_read_unaligned::<u32>(bytes) as usize);
     let mut file = gguf_start(tensors.len() as u64, keys.len() as u64 + 1);
-    file.extend([with_length("general.architecture"), vec![8, 0, 0, 0], with_length("llama")].concat());
-    for (key, value) in keys {
-        file.extend([with_length(key), vec![4, 0, 0, 0], value.to_le_bytes().into()].concat());
+    file.extend([with_length("general.architecture"), vec![8, 0, 0, 0], with_length(architecture)].concat());
+    for (key, kind, bytes) in keys {
+        file.extend([with_length(&key), vec![kind, 0, 0, 0], bytes].concat());
     }
     let mut data = Vec::new();
     for tensor in tensors {

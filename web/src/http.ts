@@ -2,6 +2,7 @@
 
 import { Blocks } from "./cache.js";
 import { BookendError, ensure, messageOf } from "./error.js";
+import { askedWait, Passing, withRetries } from "./retry.js";
 import type { FetchOptions } from "./types.js";
 
 type Bytes = Uint8Array<ArrayBuffer>;
@@ -34,12 +35,15 @@ async function request(url: URL, options: FetchOptions, init: RequestInit, range
     if (url.origin !== globalThis.location?.origin && (await fetch(url, probe).catch(() => undefined))) {
       throw new Hidden("io", `could not fetch ${shown(url)}: its CORS headers do not allow this origin or request`);
     }
-    throw new BookendError("io", `could not fetch ${shown(url)}: the server cannot be reached (${messageOf(thrown)})`);
+    throw new Passing(`could not fetch ${shown(url)}: the server cannot be reached (${messageOf(thrown)})`);
   }
 }
 
-function refusal(url: URL, { status, statusText }: Response): BookendError {
-  return new BookendError("io", `${shown(url)} answered ${`${status} ${statusText}`.trim()}`);
+function refusal(url: URL, response: Response): BookendError {
+  const { status, statusText } = response;
+  const message = `${shown(url)} answered ${`${status} ${statusText}`.trim()}`;
+  const mayPass = status === 429 || status >= 500;
+  return mayPass ? new Passing(message, { waitMs: askedWait(response) }) : new BookendError("io", message);
 }
 
 /** Object stores answer 403 for a file that they lack, and app servers answer with their page. */
@@ -49,7 +53,11 @@ function isAbsent(response: Response): boolean {
 }
 
 /** A small file, through the browser's own HTTP cache. Undefined if there is none. */
-export async function fetchWhole(url: URL, most: number, options: FetchOptions): Promise<Bytes | undefined> {
+export function fetchWhole(url: URL, most: number, options: FetchOptions): Promise<Bytes | undefined> {
+  return withRetries(options.signal, () => fetchWholeOnce(url, most, options));
+}
+
+async function fetchWholeOnce(url: URL, most: number, options: FetchOptions): Promise<Bytes | undefined> {
   const response = await request(url, options, { cache: options.cache === false ? "no-store" : "no-cache" });
   if (!response.ok || isAbsent(response)) {
     void response.body?.cancel();
@@ -85,13 +93,11 @@ class Body {
   }
 
   /** Up to `most` bytes, and none only at the end. */
-  async #next(most: number): Promise<Uint8Array> {
+  async #next(most: number, had?: Uint8Array): Promise<Uint8Array> {
     while (this.#rest.length === 0) {
       const chunk = await this.#reader?.read().catch((thrown: unknown) => {
-        throw new BookendError(
-          "io",
-          `the download of ${shown(this.url)} was truncated at byte ${this.position} (${messageOf(thrown)})`,
-        );
+        const message = `the download of ${shown(this.url)} was truncated at byte ${this.position}`;
+        throw new Passing(`${message} (${messageOf(thrown)})`, had && { had });
       });
       if (!chunk?.value) {
         break;
@@ -114,7 +120,7 @@ class Body {
     bytes.set(had);
     let filled = had.length;
     while (filled < length) {
-      const more = await this.#next(length - filled);
+      const more = await this.#next(length - filled, bytes.subarray(0, filled));
       if (more.length === 0) {
         break;
       }
@@ -151,7 +157,11 @@ export class HttpFile {
   private constructor(private readonly url: URL) {}
 
   /** It always asks the server, and so notices a changed file. Undefined if it may be absent, and is. */
-  static async open(url: URL, mayBeAbsent: boolean, options: FetchOptions): Promise<HttpFile | undefined> {
+  static open(url: URL, mayBeAbsent: boolean, options: FetchOptions): Promise<HttpFile | undefined> {
+    return withRetries(options.signal, () => HttpFile.#openOnce(url, mayBeAbsent, options));
+  }
+
+  static async #openOnce(url: URL, mayBeAbsent: boolean, options: FetchOptions): Promise<HttpFile | undefined> {
     const file = new HttpFile(url);
     const response = await file.#request(0, FIRST_BYTES, options);
     if (mayBeAbsent && isAbsent(response)) {
@@ -214,7 +224,19 @@ export class HttpFile {
     if (cached) {
       return cached;
     }
-    const had = this.#start.subarray(start);
+    const known = this.#start.subarray(start);
+    const bytes = await withRetries(options.signal, (had) =>
+      this.#download(had.length > known.length ? had : known, [start, end, until], options).catch((thrown: unknown) => {
+        this.close();
+        throw thrown;
+      }),
+    );
+    await this.#blocks?.put(start, bytes);
+    return bytes;
+  }
+
+  /** The same from the server, but for the first bytes, which it `had`. */
+  async #download(had: Uint8Array, [start, end, until]: [number, number, number], options: FetchOptions): Promise<Bytes> {
     const from = start + had.length;
     // Where Range is ignored, reading on is cheaper than starting again.
     const reaches = (body: Body): boolean =>
@@ -223,12 +245,10 @@ export class HttpFile {
     const body = open ?? this.#adopt(await this.#request(from, until, options), from, until);
     await body.skipTo(from);
     const bytes = await body.take(end - start, had);
-    ensure(
-      body.position === end,
-      `the download of ${shown(this.url)} was truncated at byte ${body.position}, before ${end}`,
-      "io",
-    );
-    await this.#blocks?.put(start, bytes);
+    if (body.position !== end) {
+      const message = `the download of ${shown(this.url)} was truncated at byte ${body.position}, before ${end}`;
+      throw new Passing(message, { had: bytes });
+    }
     return bytes;
   }
 

@@ -9,6 +9,11 @@ const NUMBERS = "temperature topK topP minP repetitionPenalty frequencyPenalty p
 export function settings(sampling: Sampling): object {
   checkKeys(sampling, `${NUMBERS} seed logitBias`);
   const { seed = 0, logitBias = {}, ...numbers } = sampling;
+  // Other tools write -1 for no top-k, and for any seed.
+  if (numbers.topK === -1) {
+    numbers.topK = 0;
+  }
+  const chosen = seed === -1 || seed === -1n ? crypto.getRandomValues(new BigUint64Array(1))[0] : seed;
   for (const [name, value] of Object.entries(numbers).filter(([, value]) => value !== undefined)) {
     ensure(Number.isFinite(value), `\`${name}\` is ${value}; expected a finite number`);
     if (name === "topK" || name === "penaltyWindow") {
@@ -17,7 +22,7 @@ export function settings(sampling: Sampling): object {
   }
   const biases = logitBias instanceof Map ? [...logitBias] : Object.entries(logitBias);
   const bias = biases.map(([id, bias]) => [count("an id of logitBias", Number(id)), String(bias)]);
-  return { ...numbers, seed: String(seed), logitBias: bias };
+  return { ...numbers, seed: String(chosen), logitBias: bias };
 }
 
 /** The settings and the state of one sequence. A call that fails leaves it as it was. Change it between calls. */

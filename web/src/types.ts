@@ -77,10 +77,11 @@ export interface LoadOptions extends FetchOptions {
 export interface Sampling {
   /** 1 by default; 0 is greedy. */
   temperature?: number;
+  /** 0 and -1 keep all. */
   topK?: number;
   topP?: number;
   minP?: number;
-  /** 0 by default. */
+  /** 0 by default; -1 is a random one. */
   seed?: number | bigint;
   /** By token id. `-Infinity` bans a token. */
   logitBias?: Record<number, number>;
@@ -141,6 +142,12 @@ export interface Candidate {
   id: number;
   logit: number;
   logProb: number;
+}
+
+export interface Drawn {
+  token: Candidate;
+  /** The likeliest tokens, best first, whether or not the filters keep them. */
+  best: Candidate[];
 }
 
 /** The work of sampling since the tables were last loaded. */

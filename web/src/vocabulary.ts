@@ -3,7 +3,15 @@ import { count, output, states, tokenIds } from "./arrays.js";
 import { ensure, guarded } from "./error.js";
 import { Sampler, samplerList } from "./sampler.js";
 import type { Tables } from "./tables.js";
-import type { Candidate, Counters, GpuArray, Ids, ModelInfo, Placement } from "./types.js";
+import type { Candidate, Counters, Drawn, GpuArray, Ids, ModelInfo, Placement } from "./types.js";
+
+/** From an id, a logit and a log-probability for each. */
+function listed(found: Float64Array): Candidate[] {
+  return Array.from({ length: found.length / 3 }, (_, at) => {
+    const [id = 0, logit = 0, logProb = 0] = found.subarray(3 * at);
+    return { id, logit, logProb };
+  });
+}
 
 /**
  * A model's two ends, ready to run.
@@ -64,16 +72,35 @@ export class Vocabulary {
 
   /** The likeliest tokens after one state, best first: those that `sampler` could draw, or by default the model's own. */
   async candidates(hidden: ArrayLike<number>, most: number, sampler: Sampler = new Sampler({})): Promise<Candidate[]> {
+    const values = this.#oneState(hidden, sampler);
+    return listed(await this.#tables.run((raw) => raw.candidates(values, sampler.raw.share(), count("most", most))));
+  }
+
+  /** The best logits after one state, best first, under `sampler`'s bias, penalties and mask. They can be screened for. */
+  async best(hidden: ArrayLike<number>, most: number, sampler: Sampler = new Sampler({})): Promise<Omit<Candidate, "logProb">[]> {
+    const values = this.#oneState(hidden, sampler);
+    const found = await this.#tables.run((raw) => raw.best(values, sampler.raw.share(), count("most", most)));
+    return listed(found).map(({ id, logit }) => ({ id, logit }));
+  }
+
+  /**
+   * Draws as `sample` does, and gives the token's log-probability and the `most` likeliest tokens, before top-k, top-p
+   * and min-p. With screening they may all be too high by up to `error`; with none allowed they take the full scan.
+   */
+  async sampleWithLogProbs(hidden: ArrayLike<number>, sampler: Sampler, most = 0, error = 0): Promise<Drawn> {
+    const values = this.#oneState(hidden, sampler);
+    const found = await this.#tables.run((raw) => raw.sampleWithLogProbs(values, sampler.raw.share(), count("most", most), error));
+    const [token, ...best] = listed(found) as [Candidate, ...Candidate[]];
+    return { token, best };
+  }
+
+  #oneState(hidden: ArrayLike<number>, sampler: Sampler): Float32Array {
     const [values, batch] = states(hidden, this.model.width);
     ensure(
       batch === 1 && sampler instanceof Sampler,
       `expected one hidden state and one sampler, and there are ${batch} states`,
     );
-    const found = await this.#tables.run((raw) => raw.candidates(values, sampler.raw.share(), count("most", most)));
-    return Array.from({ length: found.length / 3 }, (_, at) => {
-      const [id = 0, logit = 0, logProb = 0] = found.subarray(3 * at);
-      return { id, logit, logProb };
-    });
+    return values;
   }
 
   #submit(call: (raw: RawVocabulary, slice: (name: string, array: GpuArray) => RawSlice) => void): void {

@@ -113,7 +113,10 @@ for (const webgpu of [true, false]) {
           const masked = await vocab.sample(hidden.slice(0, 2 * 576), [sampler, greedy()]);
           const logits = await vocab.project(state(0));
           const allowed = await vocab.candidates(state(0), 5, sampler);
+          const plain = engine.createSampler({ temperature: 0, topK: -1, seed: -1 });
           return {
+            listed: [await vocab.best(state(0), 3), await vocab.candidates(state(0), 3)],
+            drawn: [await vocab.sampleWithLogProbs(state(0), plain, 3, 0.01), plain.step],
             tokens,
             counters,
             placement,
@@ -131,6 +134,10 @@ for (const webgpu of [true, false]) {
         JSON.stringify(found.counters),
       );
       assert.deepEqual([found.masked, found.allowed[0].id], [[found.best, columns[1]], found.best]);
+      const [[best, likeliest], [drawn, step]] = [found.listed, found.drawn];
+      const ids = (list) => list.map(({ id }) => id);
+      assert.deepEqual([ids(best), ids(drawn.best), drawn.token.id, step], [ids(likeliest), ids(likeliest), columns[0], 1]);
+      assert.ok(drawn.best.every(({ logProb }, at) => Math.abs(logProb - likeliest[at].logProb) <= 0.01));
     });
 
     test("compression gives the native command's rows and logits", async () => {
@@ -188,7 +195,7 @@ for (const webgpu of [true, false]) {
           const errors = [];
           for (const path of paths) {
             const [vocab, expected] = [
-              await engine.load(url + path),
+              await engine.load(url + path, { exact: true }),
               await fetchArrays(new URL("expected.safetensors", url + path)),
             ];
             const { rows, width } = vocab.model;

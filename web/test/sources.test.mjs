@@ -193,6 +193,20 @@ test("a failed download names its cause", async () => {
   });
 });
 
+test("a busy server is asked again when it says, and a cut download goes on", async () => {
+  const busy = browser.server.mount(files(), { busy: [429, 503], headers: { "Retry-After": "1" } });
+  const cut = browser.server.mount(files(), { cutAfter: 1_000_000 });
+  const down = browser.server.mount(files(), { busy: Array(9).fill(502), headers: { "Retry-After": "0" } });
+  await browser.withEngine(async (page) => {
+    const start = Date.now();
+    assert.deepEqual(await page.evaluate(load, { url: busy.url }), ends(table));
+    assert.ok(Date.now() - start >= 2000);
+    assert.deepEqual(await page.evaluate(load, { url: cut.url }), ends(table));
+    assert.match(await page.evaluate(load, { url: down.url }), /answered 502/);
+    assert.equal(down.busy.length, 4);
+  });
+});
+
 test("a file that changes between its header and its table is refused", async () => {
   const [first, second] = [1, 2].map((seed) => inMemory(safetensors(weights(seed), WIDTH), seed));
   let requests = 0;

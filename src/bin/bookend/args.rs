@@ -1,6 +1,8 @@
 //! The command line.
 
 use std::ffi::OsString;
+use std::hash::{BuildHasher, RandomState};
+use std::num::ParseIntError;
 use std::path::PathBuf;
 
 use bookend::bench::Op;
@@ -167,8 +169,8 @@ pub struct Draw {
     /// Divides the logits; 0 is greedy
     #[arg(long, value_name = "T", default_value = "1")]
     temperature: f32,
-    /// Keep the K best tokens; 0 keeps all
-    #[arg(long, value_name = "K", default_value = "0")]
+    /// Keep the K best tokens; 0 or -1 keeps all
+    #[arg(long, value_name = "K", default_value = "0", allow_negative_numbers = true, value_parser = top_k)]
     top_k: usize,
     /// Keep the fewest best tokens that have this share of the probability
     #[arg(long, value_name = "P", default_value = "1")]
@@ -176,8 +178,8 @@ pub struct Draw {
     /// Keep the tokens with at least this share of the best one's probability
     #[arg(long, value_name = "P", default_value = "0")]
     min_p: f32,
-    /// Chooses the noise
-    #[arg(long, value_name = "N", default_value = "0")]
+    /// Chooses the noise; -1 is a random seed
+    #[arg(long, value_name = "N", default_value = "0", allow_negative_numbers = true, value_parser = seed)]
     seed: u64,
     /// Add to some tokens' logits, such as 17=2.5,9=-inf
     #[arg(long, value_name = "ID=X", value_delimiter = ',', value_parser = bias)]
@@ -191,6 +193,14 @@ pub struct Draw {
     /// Taken off the logit of a token that has come
     #[arg(long, value_name = "X", default_value = "0")]
     presence_penalty: f32,
+}
+
+fn top_k(text: &str) -> Result<usize, ParseIntError> {
+    if text == "-1" { Ok(0) } else { text.parse() }
+}
+
+fn seed(text: &str) -> Result<u64, ParseIntError> {
+    if text == "-1" { Ok(RandomState::new().hash_one(())) } else { text.parse() }
 }
 
 impl Draw {

@@ -5,8 +5,6 @@ use std::collections::{BTreeMap, HashMap};
 use super::Store;
 use super::locate::{self, INDEX, Numbered};
 use crate::error::{Error, Result, ensure, error};
-use crate::model::Model;
-use crate::model::assemble::{Chosen, assemble};
 use crate::model::header::{Container, Header, Tensor};
 use crate::model::settings::Settings;
 use crate::model::tensors::Tensors;
@@ -44,39 +42,21 @@ impl Checkpoint {
         };
         if main.ends_with(".json") {
             checkpoint.homes = checkpoint.index(&main)?.ok_or_else(|| checkpoint.missing(&main))?;
+            if let Some(weights) = checkpoint.in_place_of_index() {
+                log::info!("no file that {main} names is there, so {weights} is read in its place");
+                checkpoint.homes.clear();
+                checkpoint.read_headers(&weights)?;
+            }
         } else if let Some(homes) = checkpoint.index_that_lists(&main)? {
             checkpoint.homes = homes;
         } else {
             checkpoint.read_headers(&main)?;
         }
         if checkpoint.container == Container::Safetensors {
-            checkpoint.settings = checkpoint.json(&locate::beside(&main, CONFIG))?.unwrap_or_default();
+            checkpoint.settings =
+                checkpoint.json(&locate::beside(&main, CONFIG), Settings::from_config)?.unwrap_or_default();
         }
         Ok(checkpoint)
-    }
-
-    pub fn model(&mut self, chosen: &Chosen, reads_tokenizer: bool) -> Result<Model> {
-        let mut model = assemble(self, chosen)?;
-        if !reads_tokenizer || model.head.is_err() {
-            return Ok(model);
-        }
-        let tokens = self.token_count().unwrap_or_else(|error| {
-            let warning = format!("the token count is unknown, so padding rows could be sampled: {error}");
-            log::warn!("{warning}");
-            model.warnings.push(warning);
-            None
-        });
-        model.with_token_count(tokens)
-    }
-
-    /// The tokenizer's count, from its files. GGUF has none, as it holds the tokenizer itself.
-    fn token_count(&self) -> Result<Option<u64>> {
-        match self.container {
-            Container::Safetensors => {
-                crate::model::tokens::count(|name| self.store.open(&locate::beside(&self.main, name)))
-            }
-            Container::Gguf => Ok(None),
-        }
     }
 
     fn about(&self, file: &str, error: Error) -> Error {
@@ -87,8 +67,8 @@ impl Checkpoint {
         self.about(file, error!(Io, "the file is missing"))
     }
 
-    fn json(&self, file: &str) -> Result<Option<Settings>> {
-        let parse = |bytes: Plane| Settings::from_json(bytes.bytes());
+    fn json(&self, file: &str, parse: fn(&[u8]) -> Result<Settings>) -> Result<Option<Settings>> {
+        let parse = |bytes: Plane| parse(bytes.bytes());
         self.store.open(file).and_then(|bytes| bytes.map(parse).transpose()).map_err(|error| self.about(file, error))
     }
 
@@ -108,7 +88,18 @@ impl Checkpoint {
             };
             map.keys().map(home).collect::<Result<_>>()
         };
-        self.json(file)?.map(parse).transpose().map_err(|error| self.about(file, error))
+        self.json(file, Settings::from_json)?.map(parse).transpose().map_err(|error| self.about(file, error))
+    }
+
+    /// The weights beside an index whose shards have all been merged or renamed since it was written.
+    fn in_place_of_index(&self) -> Option<String> {
+        let is_stale = |names: &Vec<String>| !self.homes.values().any(|home| names.binary_search(home).is_ok());
+        if self.main.contains('/') || self.homes.values().any(|home| self.store.is_local(home)) {
+            return None;
+        }
+        let mut names = self.store.list().ok().filter(is_stale)?;
+        names.retain(|name| name.ends_with(".safetensors"));
+        locate::only_model(names).ok()
     }
 
     fn index_that_lists(&self, shard: &str) -> Result<Option<BTreeMap<String, String>>> {
@@ -207,5 +198,9 @@ impl Tensors for Checkpoint {
 
     fn fetch_small(&mut self, name: &str) -> Result<(Tensor, Plane)> {
         self.fetch(name).and_then(|(tensor, bytes)| Ok((tensor, self.store.hold(bytes)?)))
+    }
+
+    fn token_count(&self) -> Result<Option<u64>> {
+        crate::model::tokens::count(|name| self.store.open(&locate::beside(&self.main, name)))
     }
 }

@@ -9,7 +9,8 @@ use super::folder::Folder;
 use super::hub;
 use crate::error::{Error, ErrorKind, Result, error};
 use crate::format::Format;
-use crate::model::assemble::{Chosen, shape};
+use crate::model::assemble::{assemble, shape};
+use crate::model::find::Chosen;
 use crate::model::{Model, tensors};
 use crate::progress::{Progress, Reporter};
 use crate::table::{Embedding, Head, Table};
@@ -104,7 +105,8 @@ impl Loader {
     /// As for [`Model::open`].
     pub fn open(&self, model: impl AsRef<Path>) -> Result<Model> {
         let path = model.as_ref();
-        let model = self.with_checkpoint(path, |checkpoint| checkpoint.model(&self.chosen, !self.skips_tokenizer))?;
+        let model =
+            self.with_checkpoint(path, |checkpoint| assemble(checkpoint, &self.chosen, !self.skips_tokenizer))?;
         self.compressed(model).map_err(|error| error.within(path.display()))
     }
 
@@ -115,7 +117,7 @@ impl Loader {
     /// As for [`Model::open`], and if there is no such tensor.
     pub fn open_table(&self, model: impl AsRef<Path>, tensor: &str) -> Result<Table> {
         let path = model.as_ref();
-        let table = self.with_checkpoint(path, |checkpoint| tensors::table(checkpoint, tensor))?;
+        let table = self.with_checkpoint(path, |checkpoint| tensors::table(checkpoint, tensor, None))?;
         let model = self.compressed(Model::from_tables(Some(Embedding::new(table)), None)?);
         Ok(model.map_err(|error| error.within(path.display()))?.embedding()?.table().clone())
     }
@@ -150,32 +152,21 @@ impl Loader {
         })
     }
 
-    fn with_checkpoint<T>(&self, model: &Path, read: impl FnOnce(&mut Checkpoint) -> Result<T>) -> Result<T> {
-        let open = || {
-            let (store, file) = self.store(model)?;
-            read(&mut Checkpoint::open(store, file)?)
-        };
-        open().map_err(|error| error.in_file(model.display()))
-    }
-
-    /// Where the files are, and the one that the caller named, if any.
-    fn store(&self, model: &Path) -> Result<(Box<dyn Store>, Option<String>)> {
-        let cause = match std::fs::metadata(model) {
-            Ok(found) => return Folder::around(model, found.is_dir()),
-            Err(cause) => cause,
-        };
-        if cause.kind() != std::io::ErrorKind::NotFound {
-            return Err(Error::from_cause(ErrorKind::Io, cause));
-        }
-        if model.is_symlink() {
-            return Err(error!(Io, "it is a link to a file that is missing"));
-        }
-        if !self.local_only {
-            #[cfg(feature = "hub")]
-            if let Some(id) = model.to_str().and_then(hub::Id::parse) {
-                return Ok((Box::new(hub::Hub::new(&id, self.reporter.clone())?), id.file));
+    fn with_checkpoint<T>(&self, model: &Path, read: impl Fn(&mut Checkpoint) -> Result<T>) -> Result<T> {
+        let read = |store: Box<dyn Store>, named: Option<String>| read(&mut Checkpoint::open(store, named)?);
+        let outcome = match std::fs::metadata(model) {
+            Ok(found) => Folder::around(model, found.is_dir()).and_then(|(store, named)| read(store, named)),
+            Err(cause) if cause.kind() != std::io::ErrorKind::NotFound => Err(Error::from_cause(ErrorKind::Io, cause)),
+            Err(_) if model.is_symlink() => Err(error!(Io, "it is a link to a file that is missing")),
+            Err(_) => {
+                let id = model.to_str().filter(|_| !self.local_only);
+                #[cfg(feature = "hub")]
+                let fetched = id.and_then(hub::Id::parse).map(|id| hub::read(&id, &self.reporter, read));
+                #[cfg(not(feature = "hub"))]
+                let fetched = id.and(None);
+                fetched.unwrap_or_else(|| Err(error!(Io, "no such file or folder")))
             }
-        }
-        Err(error!(Io, "no such file or folder"))
+        };
+        outcome.map_err(|error| error.in_file(model.display()))
     }
 }

@@ -59,12 +59,15 @@ pub(super) fn main_file(store: &dyn Store) -> Result<String> {
     }
 }
 
-fn only_model(mut names: Vec<String>) -> Result<String> {
+pub(super) fn only_model(mut names: Vec<String>) -> Result<String> {
     // macOS leaves `._` files on foreign disks, and a projector holds no language model.
     names.retain(|name| !name.starts_with('.') && !name.contains("mmproj"));
     for extension in [".safetensors.index.json", ".safetensors", ".gguf"] {
         let mut models: Vec<_> = names.iter().filter(|name| name.to_lowercase().ends_with(extension)).collect();
         models.dedup_by(|a, b| Numbered::parse(a).is_some_and(|shard| Numbered::parse(b) == Some(shard)));
+        if models.len() > 1 {
+            models.retain(|name| !is_importance_matrix(name));
+        }
         let choices: Vec<_> = models.iter().map(|name| format!("{name:?}")).collect();
         ensure!(
             models.len() < 2,
@@ -79,6 +82,13 @@ fn only_model(mut names: Vec<String>) -> Result<String> {
     let pickle = names.iter().find(|name| [".bin", ".pt", ".pth"].iter().any(|extension| name.ends_with(extension)));
     let hint = pickle.map(|name| format!("; convert {name:?} to safetensors")).unwrap_or_default();
     Err(error!(Io, "it holds no .safetensors or .gguf file{hint}"))
+}
+
+/// `imatrix.gguf`, `imatrix_unsloth.gguf` or `m.imatrix.gguf`, but not `m-imatrix-Q4_K_M.gguf`, which was made with one.
+fn is_importance_matrix(name: &str) -> bool {
+    let name = name.rsplit('/').next().unwrap_or(name).to_lowercase();
+    let names_a_type = ["q1", "q2", "q3", "q4", "q5", "q6", "q8"].iter().any(|kind| name.contains(kind));
+    name.starts_with("imatrix") || name.ends_with(".imatrix.gguf") || (name.contains("imatrix") && !names_a_type)
 }
 
 /// A name in the same folder as `name`.

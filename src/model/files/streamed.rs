@@ -12,7 +12,8 @@ use super::checkpoint::Checkpoint;
 use crate::error::{Error, Result, ensure, error};
 use crate::format::Format;
 use crate::model::Model;
-use crate::model::assemble::Chosen;
+use crate::model::assemble::assemble;
+use crate::model::find::Chosen;
 use crate::model::header::Header;
 use crate::table::Plane;
 
@@ -130,7 +131,7 @@ pub(crate) async fn open(files: &impl Files, request: Request) -> Result<Model> 
     let fetched = Rc::new(RefCell::new(Fetched { names: files.names(), ..Default::default() }));
     let model = loop {
         let checkpoint = Checkpoint::open(Box::new(Partly(fetched.clone())), file.clone());
-        let outcome = checkpoint.and_then(|mut checkpoint| checkpoint.model(&chosen, !skips_tokenizer));
+        let outcome = checkpoint.and_then(|mut checkpoint| assemble(&mut checkpoint, &chosen, !skips_tokenizer));
         let need = fetched.borrow_mut().need.take();
         match need {
             None => break outcome.map_err(Error::blame_file)?,

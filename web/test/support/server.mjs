@@ -41,7 +41,8 @@ export class Server {
 
   /**
    * Serves a folder, or an object of files, at a new URL. The result can be changed as it is served:
-   * `ignoresRange`, `cutAt` (an offset), `pause` (ms a chunk) and `headers`. It counts `sent` and `open`.
+   * `ignoresRange`, `cutAt` (an offset), `cutAfter` (bytes a response), `busy` (statuses to answer first), `pause` (ms
+   * a chunk) and `headers`. It counts `sent` and `open`.
    */
   mount(files, behaviour = {}) {
     const mount = { files, sent: 0, open: 0, ...behaviour, url: `${this.origin}/${this.#mounts.length}/` };
@@ -58,6 +59,9 @@ export class Server {
       // As nginx does, it sends no CORS headers with a 404.
       return response.writeHead(file ? 204 : 404, file ? headers : {}).end();
     }
+    if (mount.busy?.length) {
+      return response.writeHead(mount.busy.shift(), headers).end();
+    }
     const range = !mount.ignoresRange && /^bytes=(\d+)-(\d+)$/.exec(request.headers.range);
     const [start, end] = range ? [Number(range[1]), Math.min(Number(range[2]) + 1, file.size)] : [0, file.size];
     if (range) {
@@ -73,7 +77,7 @@ export class Server {
     const closed = new Promise((resolve) => response.once("close", resolve));
     mount.open++;
     closed.then(() => mount.open--);
-    const stop = Math.min(end, mount.cutAt ?? end);
+    const stop = Math.min(end, mount.cutAt ?? end, start + (mount.cutAfter ?? end));
     for await (const chunk of request.method === "HEAD" || stop <= start ? [] : file.chunks(start, stop)) {
       if (response.destroyed) {
         return;

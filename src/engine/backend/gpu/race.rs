@@ -84,7 +84,7 @@ async fn run(engine: &Engine, open: &OpenGpu, head: &Head, share: f64) -> Result
     let parts = carry_out(&racer, &slice, None).await?.parts;
 
     let sampler = Sampler::new(Sampling::greedy())?;
-    let requests = vec![sampler.request(Want::Draw, [head.all_rows(), head.tokens()], 0)?; batch];
+    let requests = vec![sampler.request_of(Want::Draw, head, 0)?; batch];
     let hidden = Vec::from_iter((0..batch * table.width()).map(|at| (at as f32).sin()));
     let lap =
         Lap { parts: &parts, batch: Batch { hidden: &hidden, requests: &requests }, exact: engine.options.is_exact() };

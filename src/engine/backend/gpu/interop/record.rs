@@ -195,8 +195,7 @@ pub fn record_sample(
     let (hidden, hidden_end) = hidden.hidden(batch, head.width())?;
     let drawn = tokens.holding("tokens", position.saturating_add(1), batch)?;
     check_apart(["hidden", "tokens"], [(hidden.place.clone(), hidden_end), drawn.clone()], 1)?;
-    let head_rows = [part.end.all_rows(), part.end.tokens()];
-    let requests = samplers.iter().map(|sampler| sampler.request(Want::Draw, head_rows, position));
+    let requests = samplers.iter().map(|sampler| sampler.request_of(Want::Draw, &part.end, position));
     let requests = requests.collect::<Result<Vec<_>>>()?;
     let states_at_once = check_requests(head, part.token_ids(), &requests)?;
     let answers = Answers::Ids { ids: drawn.0, first: position * batch, step_stride: batch };

@@ -101,7 +101,7 @@ pub fn record_scores(
     let ((_, head), parts) = (head(vocab)?, vocab.parts());
     let (part, batch) = (&parts.head[0], scoring.batch);
     let (hidden, hidden_end) = scoring.hidden.hidden(batch, head.width())?;
-    let request = scoring.sampler.request(Want::Top(scoring.depth()?), [part.end.all_rows(), part.end.tokens()], 0)?;
+    let request = scoring.sampler.request_of(Want::Top(scoring.depth()?), &part.end, 0)?;
 
     let mut arrays = vec![("hidden", (hidden.place.clone(), hidden_end))];
     let mut place_of = |name: &'static str, slice: &Slice, words: usize| {

@@ -1,0 +1,5 @@
+// MLX5: a span is 32 codes. src/format/mlx.rs has the layout.
+
+#import lib/packed_codes
+
+const CODE_BITS = 5u;

@@ -1,0 +1,5 @@
+// MLX6: a span is 32 codes. src/format/mlx.rs has the layout.
+
+#import lib/packed_codes
+
+const CODE_BITS = 6u;

@@ -1,0 +1,233 @@
+//! Which of a checkpoint's tensors are its embedding, its head and its bias: by the ends of their names and by their
+//! shapes, whatever wraps them.
+
+use super::family::lists;
+use super::identity::Identity;
+use super::tensors::{self, Tensors};
+use crate::error::{Result, error};
+
+/// The ends of the names of the modules that may hold one table. Of two under usual names, the earlier is taken.
+struct Role {
+    what: &'static str,
+    sure: &'static str,
+    /// These also name other things, so their shapes must fit.
+    likely: &'static str,
+}
+
+const EMBEDDING: Role = Role {
+    what: "embedding",
+    sure: "shared embed_tokens word_embeddings word_embedding wte tok_embeddings token_embedding token_embeddings \
+           token_embd tokens_embed embed_in",
+    likely: "embeddings embedding embed emb tok_emb w",
+};
+const HEAD: Role = Role {
+    what: "head",
+    sure: "embed_out lm_head predictions.decoder lm_head.decoder output_layer output_projection \
+           generator_lm_head vocab_projector unembed",
+    likely: "proj_out output head decoder cls lm_loss pred_layer.proj log_softmax.mlp.layer0 ff_out",
+};
+/// Besides a head's own `bias`.
+const BIAS_ENDS: &str = "final_logits_bias predictions.bias embedding_decoder.bias";
+/// The parts of the names that transformers, llama.cpp and the models' makers give when nothing wraps the model.
+const USUAL_PARTS: &str =
+    "model language_model text_model transformer decoder backbone bert roberta gpt_neox rwkv cls embeddings";
+/// Parts of the names of towers beside the language model, some of which have tables of their own.
+const OTHER_TOWERS: &str = "vision visual image audio speech talker vocoder t2u codec depth token2wav qformer vq mtp draft projector connector";
+
+/// Tensor names, given by the caller or found.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Chosen {
+    pub embedding: Option<String>,
+    pub head: Option<String>,
+    pub bias: Option<String>,
+}
+
+/// The tensor of each end, or why there is no telling which it is. `None` where nothing could be it.
+pub(super) struct Found {
+    pub ends: [Option<Result<String>>; 2],
+    pub doubt: Option<String>,
+}
+
+struct Candidate {
+    name: String,
+    is_sure: bool,
+    in_other_tower: bool,
+    /// Lower is likelier, and two that are equal cannot be told apart.
+    rank: [usize; 3],
+}
+
+/// What precedes `end`, if a name ends in those whole parts.
+fn before<'a>(name: &'a str, end: &str) -> Option<&'a str> {
+    name.strip_suffix(end).filter(|start| start.is_empty() || start.ends_with('.'))
+}
+
+/// A number in front is no layer's: sentence-transformers puts one there.
+fn is_in_a_layer(name: &str) -> bool {
+    name.split('.').skip(1).any(|part| part.bytes().all(|byte| byte.is_ascii_digit()))
+}
+
+fn is_in_other_tower(name: &str) -> bool {
+    OTHER_TOWERS.split(' ').any(|mark| name.contains(mark))
+}
+
+impl Role {
+    fn ends(&self) -> impl Iterator<Item = &'static str> {
+        self.sure.split(' ').chain(self.likely.split(' '))
+    }
+
+    fn candidate(&self, name: &str) -> Option<Candidate> {
+        let module = tensors::module_of(name);
+        let (order, start) = self.ends().enumerate().find_map(|(order, end)| Some((order, before(module, end)?)))?;
+        let is_sure = order < self.sure.split(' ').count();
+        let is_usual = start.split_terminator('.').all(|part| lists(USUAL_PARTS, part));
+        let is_encoders = start.split('.').any(|part| part.ends_with("encoder"));
+        let among_usual = if is_usual { order * 1000 + start.len() } else { usize::MAX };
+        let rank = [usize::from(is_encoders), usize::from(!is_sure), among_usual];
+        Some(Candidate { name: name.into(), is_sure, in_other_tower: is_in_other_tower(start), rank })
+    }
+
+    fn either(&self, first: &str, second: &str) -> crate::Error {
+        let what = self.what;
+        error!(
+            Model,
+            "the {what} could be {first:?} or {second:?}; name it by hand, with --{what}-name or Loader::{what}_name"
+        )
+    }
+}
+
+struct Search<'a> {
+    source: &'a mut dyn Tensors,
+    identity: &'a Identity,
+    /// Of the tensors outside the layers.
+    names: Vec<String>,
+}
+
+impl Search<'_> {
+    /// `None` for what is no table, or is in a shard that is not there.
+    fn shape(&mut self, name: &str) -> Option<[u64; 2]> {
+        tensors::shape(self.source, name, self.identity.width()).ok()
+    }
+
+    fn fits_settings(&mut self, name: &str) -> Option<bool> {
+        self.shape(name).map(|shape| self.identity.contradiction(name, shape).is_none())
+    }
+
+    /// Whether a tensor under a name that is only likely has a table's shape, given a candidate for the other end.
+    fn is_plausible(&mut self, name: &str, other: Option<&str>) -> bool {
+        let Some([rows, width]) = self.shape(name) else { return false };
+        let by_settings = self.identity.gives_rows() && self.fits_settings(name) == Some(true);
+        // The two ends may differ by a few special tokens.
+        let is_like = |other: [u64; 2]| other[1] == width && other[0].abs_diff(rows) <= rows / 2;
+        by_settings || other.and_then(|other| self.shape(other)).map_or(!self.identity.gives_rows(), is_like)
+    }
+
+    fn choose(&mut self, role: &Role, candidates: &[Candidate], other: Option<&str>) -> Option<Result<String>> {
+        let mut ranked = Vec::new();
+        for Candidate { name, is_sure, rank, .. } in candidates {
+            if *is_sure || self.is_plausible(name, other) {
+                // Finding a shape may take a request, so one that stands alone is not looked at.
+                let misfits = candidates.len() > 1 && self.fits_settings(name) == Some(false);
+                ranked.push(((misfits, *rank), name));
+            }
+        }
+        let (best, first) = *ranked.iter().min()?;
+        Some(match ranked.iter().find(|&&(rank, name)| rank == best && name != first) {
+            Some((_, second)) => Err(role.either(first, second)),
+            None => Ok(first.clone()),
+        })
+    }
+
+    /// A tensor in a module that is named as an embedding, which a lone head then does not stand in for.
+    fn part_of_embedding(&self) -> Option<&String> {
+        let is_part = |name: &str| name.split('.').any(|part| part != "shared" && lists(EMBEDDING.sure, part));
+        self.names.iter().find(|name| is_part(name) && !is_in_other_tower(name))
+    }
+
+    /// The tensors under unknown names that have the shape of the only table that was found.
+    fn twins(&mut self, table: &str) -> Vec<String> {
+        let Some(shape) = self.shape(table) else { return Vec::new() };
+        let is_unknown = |name: &String| {
+            let is_known = EMBEDDING.candidate(name).or_else(|| HEAD.candidate(name)).is_some();
+            let is_other = is_in_other_tower(name) || name.contains("pos") || name.contains("wpe");
+            let is_weights = tensors::module_of(name) != name || !name.contains('.');
+            name != table && is_weights && !is_known && !is_other
+        };
+        let unknown: Vec<_> = self.names.iter().filter(|name| is_unknown(name)).cloned().collect();
+        unknown.into_iter().filter(|name| self.shape(name) == Some(shape)).collect()
+    }
+}
+
+/// The tensors of the embedding and the head, but for those that the caller has `chosen`.
+pub(super) fn tables(source: &mut dyn Tensors, identity: &Identity, chosen: &Chosen) -> Found {
+    let names: Vec<_> = source.names().into_iter().filter(|name| !is_in_a_layer(name)).map(String::from).collect();
+    let roles = [&EMBEDDING, &HEAD];
+    let mut candidates = roles.map(|role| Vec::from_iter(names.iter().filter_map(|name| role.candidate(name))));
+    // A wrapper's own name may look like a tower's, and then every table is in one.
+    let are_all_in_towers = candidates.iter().flatten().all(|candidate| candidate.in_other_tower);
+    candidates.iter_mut().for_each(|all| all.retain(|candidate| are_all_in_towers || !candidate.in_other_tower));
+
+    let mut search = Search { source, identity, names };
+    let given = [&chosen.embedding, &chosen.head];
+    let mut ends = [0, 1].map(|end| {
+        let likeliest = candidates[1 - end].iter().min_by_key(|other| other.rank).map(|other| &other.name);
+        // A likely name is not judged by another, lest a classifier's head rule out the embedding.
+        let other = likeliest.filter(|_| end == 1 || candidates[1].iter().any(|other| other.is_sure));
+        let other = given[1 - end].as_ref().or(other).map(String::as_str);
+        given[end].clone().map(Ok).or_else(|| search.choose(roles[end], &candidates[end], other))
+    });
+
+    let mut doubt = None;
+    let lone = match &ends {
+        [None, Some(Ok(head))] => Some((0, head.clone())),
+        [Some(Ok(embedding)), None] if identity.tied != Some(true) => Some((1, embedding.clone())),
+        _ => None,
+    };
+    if let Some((lacking, table)) = lone.filter(|_| given == [&None; 2]) {
+        let role = roles[lacking];
+        ends[lacking] = match &search.twins(&table)[..] {
+            [] if lacking == 0 => search.part_of_embedding().map(|name| {
+                Err(error!(
+                    Model,
+                    "the model has no embedding under a known name; if it is {name:?}, name that by hand"
+                ))
+            }),
+            [] => None,
+            [only] => {
+                doubt = Some(format!("{only:?} is taken for the {}, as it has the shape of {table:?}", role.what));
+                Some(Ok(only.clone()))
+            }
+            [first, second, ..] => Some(Err(role.either(first, second))),
+        };
+    }
+    Found { ends, doubt }
+}
+
+/// The bias of a head of `rows` rows, whose weights are the tensor `head`, or else the embedding's.
+pub(super) fn bias(source: &mut dyn Tensors, head: Option<&str>, rows: usize) -> Option<String> {
+    let own = head.map(|head| tensors::sibling(head, "bias"));
+    if let Some(own) = own.filter(|own| source.has(own)) {
+        return Some(own);
+    }
+    let is_bias = |name: &&str| {
+        let of_a_head = name.strip_suffix(".bias").and_then(|module| HEAD.candidate(module));
+        let start = BIAS_ENDS.split(' ').find_map(|end| before(name, end));
+        let in_other_tower = of_a_head.map(|head| head.in_other_tower).or(start.map(is_in_other_tower));
+        !is_in_a_layer(name) && in_other_tower.is_some_and(|is_in| !is_in || head.is_some_and(is_in_other_tower))
+    };
+    let mut names: Vec<_> = source.names().into_iter().filter(is_bias).map(String::from).collect();
+    // Of `predictions.bias` and `predictions.decoder.bias`, the model adds the second.
+    crate::order::sort_by(&mut names, |name| u32::from(!name.ends_with("decoder.bias")));
+    // One in a shard that is missing must not pass for none.
+    let has_rows = |shape: &[u64]| shape == [rows as u64] || shape == [1, rows as u64];
+    names.into_iter().find(|name| source.describe(name).map_or(true, |tensor| has_rows(&tensor.shape)))
+}
+
+/// A tensor of a head whose weights are packed in some way that has no `weight`.
+pub(super) fn packed_head(source: &dyn Tensors) -> Option<&str> {
+    let is_part = |name: &&str| {
+        let part = name.split_once("lm_head.").filter(|(start, _)| !is_in_other_tower(start)).map(|(_, part)| part);
+        let is_weights = |part: &str| !part.contains('.') || part.starts_with("weight.") || part == "base_layer.weight";
+        !is_in_a_layer(name) && part.is_some_and(|part| part != "bias" && is_weights(part))
+    };
+    source.names().into_iter().find(is_part)
+}
