@@ -58,7 +58,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("| Settings | Draws | Differ | Bytes | Rescored | Fallbacks | Violations | Errors: largest, rms |");
     for (name, settings, ask) in cases {
         let screened = Engine::new(options.clone().screen(&settings[0]))?.load(&model)?;
-        screened.finish_sketch();
+        screened.finish_sketch()?;
         let samplers = (0..).zip(settings).map(|(seed, sampling)| Sampler::new(sampling.seed(seed)));
         let (mut samplers, mut differ) = (samplers.collect::<Result<Vec<_>>>()?, 0);
         let (mut largest, mut squares, mut count) = (0f32, 0.0, 0.0);

@@ -89,7 +89,7 @@ fn main() -> Outcome<()> {
     let start = Instant::now();
     let screened = load(Options::default().screen_auto())?;
     let loaded = start.elapsed();
-    screened.finish_sketch();
+    screened.finish_sketch()?;
     let (built, mib) = (start.elapsed() - loaded, screened.placement().bytes.sketch as f64 / f64::from(1 << 20));
     println!("The load takes {loaded:.0?}, and then the sketch of {mib:.1} MiB takes {built:.0?}.\n");
     drop(screened);
@@ -100,7 +100,7 @@ fn main() -> Outcome<()> {
             (if case.has_random_states { &random } else { &real }, Options::default().screen(&case.sampling));
         let round = |_| -> Outcome<[f64; 6]> {
             let built = load(exact.clone())?;
-            built.finish_sketch();
+            built.finish_sketch()?;
             let built = run(&built, case, states)?;
             let scan = run(&full, case, states)?;
             let cold = run(&load(exact.clone())?, case, states)?;

@@ -25,12 +25,14 @@ typedef enum BookendStatus {
   BOOKEND_STATUS_IO = 2,
   // A model's files are damaged.
   BOOKEND_STATUS_MODEL = 3,
-  // The request is past a limit, or in a format that bookend does not read.
+  // The request is past a limit, or in a format that bookend does not read, or memory ran out.
   BOOKEND_STATUS_UNSUPPORTED = 4,
   // A device could not be had.
   BOOKEND_STATUS_DEVICE = 5,
   // A bug in bookend.
   BOOKEND_STATUS_INTERNAL = 6,
+  // The progress callback cancelled it.
+  BOOKEND_STATUS_CANCELLED = 7,
 } BookendStatus;
 
 // An embedding, a head or both, to load.
@@ -47,6 +49,10 @@ typedef struct BookendTable BookendTable;
 
 // A model's two ends, ready to run.
 typedef struct BookendVocabulary BookendVocabulary;
+
+// Hears that `done` of `total` bytes of a task are done. It returns true to go on, and false to cancel. `task` is text
+// for people, which lasts until it returns.
+typedef bool (*BookendProgress)(void *context, const char *task, uint64_t done, uint64_t total);
 
 // Calls `work(task)` on up to `most` threads at once, and returns when all those calls have. Each call takes shares of
 // the work until none is left, so any number of them is right.
@@ -127,6 +133,14 @@ enum BookendStatus bookend_options_set(struct BookendOptions *options, const cha
 enum BookendStatus bookend_options_screen(struct BookendOptions *options,
                                           const struct BookendSampler *usual);
 
+// Has `callback` hear of downloads, compression and loading inside `bookend_open` and `bookend_load`, and of the sketch
+// inside `bookend_finish_sketch`. It may be called from any thread, until the vocabulary is freed. A call that it
+// cancels returns `BOOKEND_STATUS_CANCELLED`, and leaves nothing but the part of a download that the next one resumes.
+enum BookendStatus bookend_options_progress(struct BookendOptions *options, BookendProgress callback, void *context);
+
+// Finishes the head's sketch, if that is still being built. Sampling never needs this, and works after it is cancelled.
+enum BookendStatus bookend_finish_sketch(const struct BookendVocabulary *vocabulary);
+
 // Points `*value` at a fact of where the vocabulary runs now. The text lasts until the vocabulary is freed.
 //
 // - "device": the name of the device that runs the head, such as "cpu"
@@ -158,7 +172,7 @@ enum BookendStatus bookend_sampler_set_step(struct BookendSampler *sampler, uint
 // Frees a sampler, or does nothing with null.
 void bookend_sampler_free(struct BookendSampler *sampler);
 
-// Sets the filters. A temperature of 0 is greedy. A top-k of 0, a top-p of 1 and a min-p of 0 are off.
+// Sets the filters. A temperature of 0 is greedy. A top-k of 0 or -1, a top-p of 1 and a min-p of 0 are off.
 enum BookendStatus bookend_sampler_set_filters(struct BookendSampler *sampler,
                                                float temperature,
                                                size_t top_k,

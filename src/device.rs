@@ -87,7 +87,7 @@ impl FromStr for Device {
     type Err = Infallible;
 
     fn from_str(text: &str) -> Result<Self, Infallible> {
-        Ok(match text.to_lowercase().as_str() {
+        Ok(match text.to_ascii_lowercase().as_str() {
             "auto" => Device::Auto,
             "cpu" => Device::Cpu,
             "gpu" => Device::Gpu,

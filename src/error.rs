@@ -51,10 +51,12 @@ pub enum ErrorKind {
     Io,
     /// A model's files are damaged, or contradict each other.
     Model,
-    /// The request is sound, but past a limit or in a format that bookend does not read.
+    /// The request is sound, but past a limit or in a format that bookend does not read, or memory ran out.
     Unsupported,
     /// A device could not be opened, ran out of memory or was lost.
     Device,
+    /// The app cancelled the task.
+    Cancelled,
 }
 
 impl Error {

@@ -1,5 +1,5 @@
 //! The two ends of a language model: the embedding gather, from ids to vectors, and the LM head, from a hidden state
-//! to logits or the next token. WGSL shaders run both through wgpu; without a GPU, Rayon and SIMD kernels do.
+//! to logits or the next token. WGSL shaders run both through wgpu; without a GPU, threaded SIMD kernels do.
 //!
 //! ```
 //! use bookend::{Embedding, Engine, Head, Model, Options, Sampler, Sampling, Table};
@@ -56,9 +56,11 @@ mod gpu;
 #[cfg(test)]
 mod harness;
 mod lookup;
+mod memory;
 mod model;
 mod order;
 mod placement;
+mod process;
 mod progress;
 mod ranges;
 #[cfg(not(target_family = "wasm"))]

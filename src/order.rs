@@ -1,22 +1,23 @@
 //! The one sort. Each use of the standard library's, on another type or by another key, would add 1.5 kB to the gzipped
 //! wasm.
 
+use crate::memory;
+
 /// Sorts by a key, and keeps equal items in their order. There are fewer than 2^32.
 pub(crate) fn sort_by<T>(items: &mut Vec<T>, key: impl Fn(&T) -> u32) {
     if items.is_sorted_by_key(&key) {
         return;
     }
-    let order = order_of(items.iter().map(key).collect());
-    let mut unsorted: Vec<_> = items.drain(..).map(Some).collect();
+    let order = order_of(memory::collected(items.iter().map(key)));
+    let mut unsorted = memory::collected(items.drain(..).map(Some));
     items.extend(order.into_iter().filter_map(|position| unsorted[position as usize].take()));
 }
 
 /// The positions of some keys, from the lowest key's to the highest's.
 pub(crate) fn order_of(keys: Vec<u32>) -> Vec<u32> {
-    let mut words: Vec<_> =
-        keys.into_iter().zip(0u64..).map(|(key, position)| u64::from(key) << 32 | position).collect();
+    let mut words = memory::collected(keys.into_iter().enumerate().map(|(at, key)| u64::from(key) << 32 | at as u64));
     words.sort_unstable();
-    words.into_iter().map(|word| word as u32).collect()
+    memory::collected(words.into_iter().map(|word| word as u32))
 }
 
 /// A key that puts the largest score first, with both zeros alike. The score is no NaN.

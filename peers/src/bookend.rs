@@ -37,6 +37,6 @@ fn main() -> Outcome {
     let engine = Engine::new(if args.len() > 4 { options.screen(&Sampling::greedy()) } else { options })?;
     let device = format!("{} {}", engine.device(), engine.device().driver);
     let vocab = engine.load(&model)?;
-    vocab.finish_sketch();
+    vocab.finish_sketch()?;
     serve(Bookend(vocab, Reader::new(&engine)?, Sampler::default()), &device, model.rows(), model.width())
 }

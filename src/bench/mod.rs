@@ -31,7 +31,7 @@ pub use run::{Host, Plan, Subject, run, usual_formats};
 
 pub use crate::model::settings::decode_text;
 #[cfg(not(target_family = "wasm"))]
-pub use crate::replace::replace as write_file;
+pub use crate::replace::{Replacement, replace as write_file};
 use crate::{Device, DeviceInfo, Embedding, Engine, Format, Head, Model, Options, Result, Table};
 
 /// A tied model over a random table.

@@ -1,9 +1,8 @@
 //! Seeded random inputs.
 
-use rayon::prelude::*;
-
 use crate::error::{Result, error};
 use crate::table::Layout;
+use crate::threads::{Grain, Threads, take};
 use crate::{Format, Table};
 
 /// The usual size of a trained weight.
@@ -68,7 +67,7 @@ pub fn bytes(format: Format, rows: usize, width: usize, seed: u64) -> Result<Vec
     // Drawing each float would take seconds, so a large table's are short runs from anywhere in a pool.
     let is_large = format.block_weights() == 1 && bytes.len() > 4 * POOL * format.block_bytes();
     let pool = if is_large { self::bytes(format, POOL / RUN, RUN, seed)? } else { Vec::new() };
-    bytes.par_chunks_mut(layout.row_bytes()).enumerate().for_each(|(row, bytes)| {
+    let fill = |(row, bytes): (usize, &mut [u8])| {
         let mut random = Random::new(seed << 32 | row as u64);
         if is_large {
             for run in bytes.chunks_mut(RUN * format.block_bytes()) {
@@ -83,6 +82,11 @@ pub fn bytes(format: Format, rows: usize, width: usize, seed: u64) -> Result<Vec
         for block in bytes.chunks_exact_mut(format.block_bytes()) {
             (format.spec().tame)(block, random.normal() * WEIGHT_SIZE);
         }
+    };
+    let (mut rest, least) = (&mut bytes[..], POOL.div_ceil(width));
+    let claim = |len| take(&mut rest, len * layout.row_bytes());
+    Threads::new(None)?.share(rows, Grain { least, most: least }, claim, |rows, bytes| {
+        rows.zip(bytes.chunks_mut(layout.row_bytes())).for_each(fill);
     });
     Ok(bytes)
 }

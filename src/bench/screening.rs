@@ -19,7 +19,7 @@ pub fn errors(vocab: &Vocabulary, state: &[f32]) -> Result<Vec<f32>> {
     let (head, rows) = (&screen.head, screen.head.table().rows());
     let sift = Sift { head, norms: &[], allowed: &Allowed::all(head.ids()), hidden: state, requests: &[] };
     let [mut guesses, mut bounds] = [(); 2].map(|()| vec![[0.0; BLOCK]; rows.div_ceil(BLOCK)]);
-    vocab.finish_sketch();
+    vocab.finish_sketch()?;
     building
         .sketch
         .with_bounds(cpu, &sift, |fill| fill(0..guesses.len(), &mut [[&mut guesses, &mut bounds]]))

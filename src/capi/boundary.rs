@@ -6,6 +6,7 @@ use std::mem::MaybeUninit;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::error::{ErrorKind, Result, ensure, error};
+use crate::memory;
 
 /// How a call ended. More values may be added.
 #[repr(C)]
@@ -19,12 +20,14 @@ pub enum BookendStatus {
     Io = 2,
     /// A model's files are damaged.
     Model = 3,
-    /// The request is past a limit, or in a format that bookend does not read.
+    /// The request is past a limit, or in a format that bookend does not read, or memory ran out.
     Unsupported = 4,
     /// A device could not be had.
     Device = 5,
     /// A bug in bookend.
     Internal = 6,
+    /// The progress callback cancelled it.
+    Cancelled = 7,
 }
 
 thread_local! {
@@ -45,7 +48,7 @@ pub extern "C" fn bookend_version() -> *const c_char {
 
 /// Runs the body of a function, and turns its error or its panic into a status.
 pub(super) fn guarded(call: impl FnOnce() -> Result<()>) -> BookendStatus {
-    let (status, message) = match catch_unwind(AssertUnwindSafe(call)) {
+    let (status, message) = match catch_unwind(AssertUnwindSafe(|| memory::caught(call))) {
         Ok(Ok(())) => return BookendStatus::Ok,
         Ok(Err(error)) => {
             let status = match error.kind() {
@@ -54,6 +57,7 @@ pub(super) fn guarded(call: impl FnOnce() -> Result<()>) -> BookendStatus {
                 ErrorKind::Model => BookendStatus::Model,
                 ErrorKind::Unsupported => BookendStatus::Unsupported,
                 ErrorKind::Device => BookendStatus::Device,
+                ErrorKind::Cancelled => BookendStatus::Cancelled,
             };
             (status, error.to_string())
         }

@@ -5,6 +5,7 @@
 mod boundary;
 mod model;
 mod options;
+mod progress;
 mod report;
 mod sampler;
 mod threads;

@@ -3,6 +3,7 @@
 use super::boundary::{BookendStatus, Output, array, free, given, guarded, output};
 use super::vocabulary::BookendVocabulary;
 use crate::error::{Result, ensure};
+use crate::memory;
 use crate::{Sampler, Sampling};
 
 /// The settings and the state of one sequence.
@@ -191,7 +192,7 @@ pub unsafe extern "C" fn bookend_candidates(
             )
         };
         let candidates = vocab.candidates(hidden, sampler.map_or(&plain, |sampler| &sampler.0), count)?;
-        list.write(candidates[0].iter().map(|each| (each.id, each.log_prob)).collect());
+        list.write(memory::collected(candidates[0].iter().map(|each| (each.id, each.log_prob))));
         Ok(())
     })
 }
@@ -240,7 +241,9 @@ pub unsafe extern "C" fn bookend_sample_with_log_probs(
             (array("hidden", hidden, [1, vocab.model().width()])?, list)
         };
         let drawn = vocab.sample_with_log_probs(hidden, sampler, count, error)?;
-        list.write([&drawn.token].into_iter().chain(&drawn.best).map(|each| (each.id, each.log_prob)).collect());
+        list.write(memory::collected(
+            [&drawn.token].into_iter().chain(&drawn.best).map(|each| (each.id, each.log_prob)),
+        ));
         Ok(())
     })
 }

@@ -36,8 +36,12 @@ pub unsafe extern "C" fn bookend_open(
         let out = given("vocabulary", vocabulary)?.write(None);
         let options = options.cloned().unwrap_or_default();
         // SAFETY: the header's rules for text.
-        let model =
-            options.loader.clone().tokenizer(options.tokens.is_none()).open(unsafe { text("model", model) }?)?;
+        let model = options
+            .loader
+            .clone()
+            .options(&options.engine)
+            .tokenizer(options.tokens.is_none())
+            .open(unsafe { text("model", model) }?)?;
         *out = Some(load(model, options)?);
         Ok(())
     })
@@ -55,7 +59,7 @@ pub extern "C" fn bookend_load(
         let out = given("vocabulary", vocabulary)?.write(None);
         let (ends, options) = (given("model", model)?, options.cloned().unwrap_or_default());
         let model = Model::from_tables(ends.embedding.clone(), ends.head.clone())?;
-        *out = Some(load(options.loader.compressed(model)?, options)?);
+        *out = Some(load(options.loader.clone().options(&options.engine).compressed(model)?, options)?);
         Ok(())
     })
 }

@@ -8,6 +8,7 @@ use super::Cpu;
 use super::dot::CACHE_LINE;
 use super::gather::{SIDE_BY_SIDE, TASK_WEIGHTS};
 use crate::lookup::{SKIPPED, Terms};
+use crate::memory;
 use crate::ranges::cut;
 use crate::simd::{GROUP, LANES, Simd, unroll, vectorised, with_simd};
 use crate::threads::{Grain, take};
@@ -16,8 +17,8 @@ impl Cpu {
     /// Adds each term to its row of `sums`.
     pub fn add_terms(&self, terms: Terms<'_>, sums: &mut [&mut [f32]]) {
         let least = TASK_WEIGHTS.div_ceil(terms.slots.len().max(1)).next_multiple_of(2 * GROUP);
-        let mut rest: Vec<_> = sums.iter_mut().map(|row| &mut **row).collect();
-        let claim = |len| rest.iter_mut().map(|rest| take(rest, len)).collect::<Vec<_>>();
+        let mut rest = memory::collected(sums.iter_mut().map(|row| &mut **row));
+        let claim = |len| memory::collected(rest.iter_mut().map(|rest| take(rest, len)));
         self.threads.share(terms.grid.width, Grain { least, most: 16 * least }, claim, |columns, mut sums| {
             with_simd!(self.isa, s => terms.add_columns(s, columns, &mut sums));
         });

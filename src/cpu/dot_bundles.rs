@@ -12,6 +12,7 @@ use super::dot_integers::{Rounds, SmallDot};
 use super::rounding::{most_change, short_step, to_shorts};
 use super::terms::is_signed;
 use crate::format::SmallBlocks;
+use crate::memory;
 use crate::simd::avx512::{Avx512, Zmm};
 use crate::simd::avx512_blocks::Bundle;
 use crate::simd::{GROUP, LINE, Line, Registers, Simd, keep_order, unroll, vectorised};
@@ -69,7 +70,7 @@ impl<F: SmallBlocks> Rounds<Avx512> for BundleDot<F> {
     fn pack(s: Avx512, states: &[(&[f32], f32)], changes: &mut Vec<f32>) -> Vec<Line> {
         changes.extend(states.iter().map(most_change));
         let bundles = states[0].0.len().div_ceil(Self::BLOCKS * GROUP);
-        let mut packed = vec![Line::zeroed(); bundles * states.len() * Self::LINES];
+        let mut packed = memory::filled(Line::zeroed(), bundles * states.len() * Self::LINES);
         for (at, lines) in packed.chunks_exact_mut(Self::LINES).enumerate() {
             let ((state, step), mut levels) = (states[at % states.len()], [[0; GROUP]; 4]);
             let groups = &state.as_chunks().0[at / states.len() * Self::BLOCKS..];

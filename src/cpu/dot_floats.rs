@@ -8,6 +8,7 @@ use bytemuck::Zeroable;
 
 use super::dot::{Ahead, Dot, Prefetch, parts, reduce};
 use crate::format::Elements;
+use crate::memory;
 use crate::simd::{GROUP, LINE, Line, Registers, Simd, keep_order, unroll, vectorised};
 use crate::table::Rows;
 
@@ -16,7 +17,7 @@ pub(super) const LINES: usize = GROUP / LINE;
 
 /// Packs states times `scale` as `[column / 16][token]`, padded with zeros to whole groups. `column` orders each group.
 pub(super) fn pack(states: &[&[f32]], scale: f32, column: impl Fn(usize) -> usize) -> Vec<Line> {
-    let mut packed = vec![Line::zeroed(); states[0].len().div_ceil(GROUP) * LINES * states.len()];
+    let mut packed = memory::filled(Line::zeroed(), states[0].len().div_ceil(GROUP) * LINES * states.len());
     for (token, state) in states.iter().enumerate() {
         let (groups, tail) = state.as_chunks::<GROUP>();
         let last = (!tail.is_empty()).then(|| from_fn(|i| tail.get(i).copied().unwrap_or(0.0)));

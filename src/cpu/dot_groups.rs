@@ -10,6 +10,7 @@ use super::dot::{Ahead, Dot, Prefetch};
 use super::dot_integers::Rounds;
 use super::rounding::{most_change, short_step, to_shorts};
 use crate::format::{Group, Groups};
+use crate::memory;
 use crate::ranges::cut;
 use crate::simd::{GROUP, LANES, Lanes, Packed, Simd, vectorised};
 use crate::table::Rows;
@@ -40,7 +41,7 @@ impl<S: Simd, F: Groups> Rounds<S> for GroupDot<F> {
 }
 
 fn pack<S: Simd>(s: S, states: &[(&[f32], f32)]) -> Vec<Levels> {
-    let mut packed = vec![Levels::zeroed(); states[0].0.len() / GROUP * states.len()];
+    let mut packed = memory::filled(Levels::zeroed(), states[0].0.len() / GROUP * states.len());
     vectorised!(s, {
         for (at, group) in packed.iter_mut().enumerate() {
             let (state, step) = states[at % states.len()];

@@ -8,6 +8,7 @@ use bytemuck::{Pod, Zeroable};
 use super::dot::{Ahead, Dot, Prefetch, parts, reduce};
 use super::rounding::{Rounded, most_change, offsets, short_step, to_shorts};
 use crate::format::{LargeBlocks, SmallBlocks};
+use crate::memory;
 use crate::simd::{
     GROUP, LANES, Lanes, Line, Packed, Registers, Simd, Vectors, in_memory, keep_order, unroll, vectorised,
 };
@@ -48,7 +49,8 @@ impl<S: Simd, F: SmallBlocks> Rounds<S> for ShortDot<F> {
     fn pack(s: S, states: &[(&[f32], f32)], changes: &mut Vec<f32>) -> Shorts {
         changes.extend(states.iter().map(most_change));
         let count = states[0].0.len() / GROUP * states.len();
-        let mut packed = Shorts { levels: vec![Packed::zeroed(); count], zeros: vec![Lanes::zeroed(); count] };
+        let mut packed =
+            Shorts { levels: memory::filled(Packed::zeroed(), count), zeros: memory::filled(Lanes::zeroed(), count) };
         vectorised!(s, {
             let zero = s.load_codes(&[F::ZERO; GROUP]);
             for (token, &(state, step)) in states.iter().enumerate() {
@@ -150,7 +152,7 @@ impl<S: Simd, F: LargeBlocks, W: Registers<S>> Rounds<S> for ByteDot<F, W> {
     }
 
     fn pack(s: S, states: &[(&[f32], f32)], changes: &mut Vec<f32>) -> Vec<ByteBlock> {
-        let mut blocks = vec![ByteBlock::zeroed(); states[0].0.len() / (LANES * GROUP) * states.len()];
+        let mut blocks = memory::filled(ByteBlock::zeroed(), states[0].0.len() / (LANES * GROUP) * states.len());
         for (token, &(state, unit)) in states.iter().enumerate() {
             let mut change = 0.0;
             for (group, values) in state.as_chunks().0.iter().enumerate() {

@@ -73,6 +73,9 @@ impl<'a> Source<'a> {
     }
 }
 
+/// Saying so keeps what it cannot ask for out of its wasm.
+const IS_PACKAGE: bool = cfg!(all(feature = "web", not(feature = "page"), target_family = "wasm"));
+
 /// `out` is the bytes of the whole array that `grid` describes.
 pub(super) fn gather<S: Simd>(s: S, threads: &Threads, source: Source<'_>, bags: Bags<'_>, grid: Grid, out: &mut [u8]) {
     let ([lines, each], size) = (grid.lines(), grid.value_bytes());
@@ -97,6 +100,7 @@ pub(super) fn gather<S: Simd>(s: S, threads: &Threads, source: Source<'_>, bags:
     threads.share(lines, Grain { least, most: 16 * least }, claim, |range, out| {
         match (grid.channel_first, grid.format) {
             (false, _) => tokens_first(s, source, bags.part(range), grid, out),
+            _ if IS_PACKAGE => unreachable!("the npm package has no call for this layout"),
             (true, Format::F16) => channels_first(
                 s,
                 source,

@@ -2,6 +2,7 @@
 
 use super::Cpu;
 use super::rounding::Rounded;
+use crate::memory;
 use crate::screen::{BLOCK, Line, coefficient_line, length, lesson_slices};
 use crate::simd::with_simd;
 use crate::table::{Head, Table};
@@ -53,7 +54,8 @@ impl Lesson {
         let errors =
             cpu.project_rows((&Head::new(table.slice(rows.clone())), None), directions, &mut products, self.exact);
         *error = errors.into_iter().fold(*error, f32::max);
-        lines.reserve_exact(table.rows().div_ceil(BLOCK) * count.div_ceil(2) - lines.len());
+        let lacking = table.rows().div_ceil(BLOCK) * count.div_ceil(2) - lines.len();
+        memory::reserve(lines, lacking);
         for (first, norms) in (0..).step_by(BLOCK).zip(norms[rows].chunks(BLOCK)) {
             let block = Vec::from_iter(products.iter().map(|products| &products[first..]));
             lines.extend(block.chunks(2).map(|pair| coefficient_line(pair, norms)));

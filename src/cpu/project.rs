@@ -16,6 +16,7 @@ use super::tile::{self, Tile};
 use super::tile_bytes::ByteTile;
 use super::tile_floats::{self, FloatTile};
 use crate::format::{Blocks, Elements, Groups, LargeBlocks, SmallBlocks, Tuned};
+use crate::memory;
 use crate::simd::{GROUP, LANES, LINE, Line, Simd, Vectors, vectorised, with_registers};
 use crate::table::{Head, Rows};
 use crate::threads::{Grain, Threads, take};
@@ -42,7 +43,8 @@ impl Cpu {
         exact: bool,
     ) -> Vec<f32> {
         let (table, threads, mut errors) = (head.table(), &self.threads, Vec::new());
-        let states: Vec<_> = hidden.chunks_exact(table.width()).collect();
+        let states = memory::collected(hidden.chunks_exact(table.width()));
+        memory::reserve(&mut errors, states.len());
         for (states, logits) in states.chunks(SLAB).zip(logits.chunks_mut(SLAB)) {
             let logits = logits.iter_mut().map(|logits| &mut **logits).collect();
             errors.extend(with_registers!(self.isa, s, W => {
@@ -97,17 +99,7 @@ impl<S: Simd, W: SmallDot<S>> Tuned for Slab<'_, S, W> {
     }
 
     fn groups<F: Groups>(self) -> Vec<f32> {
-        let (tiled, streamed) = split(self.states, LINE, FILLS_A_LINE);
-        let is_whole = self.head.table().width().is_multiple_of(GROUP);
-        let Some(streamed) = self.with_units::<GroupDot<F>>(streamed).filter(|_| is_whole) else {
-            return self.generic();
-        };
-        let mut errors = vec![0.0; tiled.len()];
-        let passes =
-            stream::passes::<S, GroupDot<F>, _>(&streamed, |states| GroupDot::<F>::pack(self.s, states, &mut errors));
-        let unit = |token: usize| token.checked_sub(tiled.len()).map_or(1.0, |token| streamed[token].1);
-        self.run::<FloatTile<W>, GroupDot<F>>(tiled.len(), &tile_floats::pack::<S, W>(tiled), &passes, &unit);
-        errors
+        if const { F::IS_COMMON || !cfg!(target_family = "wasm") } { self.in_groups::<F>() } else { self.generic() }
     }
 }
 
@@ -131,6 +123,20 @@ impl<S: Simd, W: SmallDot<S>> Slab<'_, S, W> {
             if token < tiled.len() { 1.0 } else { unit }
         });
         vec![0.0; tiled.len() + streamed.len()]
+    }
+
+    fn in_groups<F: Groups>(self) -> Vec<f32> {
+        let (tiled, streamed) = split(self.states, LINE, FILLS_A_LINE);
+        let is_whole = self.head.table().width().is_multiple_of(GROUP);
+        let Some(streamed) = self.with_units::<GroupDot<F>>(streamed).filter(|_| is_whole) else {
+            return self.generic();
+        };
+        let mut errors = vec![0.0; tiled.len()];
+        let passes =
+            stream::passes::<S, GroupDot<F>, _>(&streamed, |states| GroupDot::<F>::pack(self.s, states, &mut errors));
+        let unit = |token: usize| token.checked_sub(tiled.len()).map_or(1.0, |token| streamed[token].1);
+        self.run::<FloatTile<W>, GroupDot<F>>(tiled.len(), &tile_floats::pack::<S, W>(tiled), &passes, &unit);
+        errors
     }
 
     /// Each state with the unit of its levels, unless one may not or cannot be rounded.

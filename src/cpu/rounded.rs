@@ -9,6 +9,7 @@ use super::Cpu;
 use super::sample::adjust;
 use super::scratch::at_least;
 use super::sift::{Bounded, Bounds, Sift, Sifted};
+use crate::memory;
 use crate::sample::{EXACT_COST, Scores};
 use crate::screen::{BLOCK, NORMS, ROUNDING, length};
 use crate::simd::{Simd, vectorised, with_simd};
@@ -51,10 +52,10 @@ impl Sift<'_> {
     /// Lower and upper bounds on one state's scores of some ids.
     pub(super) fn narrow(&self, cpu: &Cpu, state: usize, ids: &[u32]) -> [Vec<f32>; 2] {
         let (width, first_id) = (self.head.table().width(), self.head.ids().start);
-        let (hidden, mut lower) = (&self.hidden[state * width..][..width], vec![0.0; ids.len()]);
+        let (hidden, mut lower) = (&self.hidden[state * width..][..width], memory::filled(0.0, ids.len()));
         let errors = cpu.project_rows((self.head, Some(ids)), hidden, &mut [&mut lower], false);
         let (margin, mut upper) =
-            (with_simd!(cpu.isa, s => Margin::new(s, self.head, hidden, errors[0])), lower.clone());
+            (with_simd!(cpu.isa, s => Margin::new(s, self.head, hidden, errors[0])), memory::copied(&lower));
         for ((lower, upper), &id) in lower.iter_mut().zip(&mut upper).zip(ids) {
             [*lower, *upper] = margin.around(*lower, self.norms[id as usize - first_id]);
         }
@@ -68,11 +69,11 @@ impl Sift<'_> {
 impl Cpu {
     /// The norm of each row. It reads the table once.
     pub fn norms(&self, table: &Table) -> Vec<f32> {
-        let (mut norms, least) = (vec![0.0; table.rows()], TASK_WEIGHTS.div_ceil(table.width()));
+        let (mut norms, least) = (memory::filled(0.0, table.rows()), TASK_WEIGHTS.div_ceil(table.width()));
         let mut rest = &mut norms[..];
         let claim = |len| take(&mut rest, len);
         self.threads.share(table.rows(), Grain { least, most: 8 * least }, claim, |range, norms| {
-            let (rows, mut weights) = (table.view(range), vec![0.0; table.width()]);
+            let (rows, mut weights) = (table.view(range), memory::filled(0.0, table.width()));
             for (row, norm) in norms.iter_mut().enumerate() {
                 *norm = with_simd!(self.isa, s => {
                     rows.read(s, row, &mut weights);
@@ -113,7 +114,8 @@ impl Cpu {
         let errors = self.project_distinct((head, list), hidden, &mut logits, false);
         let seconds = start.elapsed().as_secs_f64();
 
-        let listed_norms = list.map(|ids| Vec::from_iter(ids.iter().map(|&id| norms[id as usize - allowed.ids.start])));
+        let listed_norms =
+            list.map(|ids| memory::collected(ids.iter().map(|&id| norms[id as usize - allowed.ids.start])));
         let norms = listed_norms.as_deref().unwrap_or(norms);
         let budget = EXACT_COST * (allowed.count / BUDGETS[usize::from(!must_be_exact)]).max(4 * BLOCK);
         let sifted = self.each_state(logits, &|cpu, state, logits| {

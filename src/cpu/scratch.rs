@@ -1,5 +1,6 @@
 //! The memory of one call, which is kept for the next.
 
+use crate::memory;
 use std::sync::PoisonError;
 
 use super::Cpu;
@@ -34,6 +35,7 @@ impl Borrowed<'_> {
 }
 
 pub(super) fn at_least(values: &mut Vec<f32>, len: usize) -> &mut [f32] {
+    memory::reserve(values, len.saturating_sub(values.len()));
     values.resize(values.len().max(len), 0.0);
     &mut values[..len]
 }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::Cpu;
 use super::sample::{adjust, distinct};
 use super::scratch::{Scratch, at_least};
+use crate::memory;
 use crate::sample::{Allowed, Brackets, EXACT_COST, Found, Goal, Request, Scores, Stop, seeds_for};
 use crate::screen::BLOCK;
 use crate::simd::{Simd, vectorised, with_simd};
@@ -64,7 +65,7 @@ impl<'a> Sift<'a> {
         let (request, width) = (&self.requests[state], self.head.table().width());
         let Some(goal) = Goal::of(request) else { return Sifted::default() };
         let score = |ids: &[u32]| {
-            let mut scores = vec![0.0; ids.len()];
+            let mut scores = memory::filled(0.0, ids.len());
             cpu.project_rows((self.head, Some(ids)), &self.hidden[state * width..][..width], &mut [&mut scores], true);
             adjust(ids, &mut scores, request, true);
             scores
@@ -73,7 +74,7 @@ impl<'a> Sift<'a> {
         let narrow = (!is_two_sided && self.can_round()).then_some(&narrow as _);
         with_simd!(cpu.isa, s => {
             let seeds = Scores { ids, scores: lower }.top(s, seeds_for(request, goal).min(budget / (2 * EXACT_COST)));
-            let seeds = seeds.iter().map(|seed| ids.partition_point(|&id| id < seed.id)).collect();
+            let seeds = memory::collected(seeds.iter().map(|seed| ids.partition_point(|&id| id < seed.id)));
             if !is_two_sided {
                 lower.fill(f32::NEG_INFINITY);
             }
@@ -91,7 +92,7 @@ impl Cpu {
         let (all, width) = (&sift.allowed.ids, sift.head.table().width());
         if (ids.first(), ids.last(), ids.len()) != (Some(&(all.start as u32)), Some(&(all.end as u32 - 1)), all.len()) {
             ids.clear();
-            ids.extend(all.start as u32..all.end as u32);
+            memory::extend(ids, all.start as u32..all.end as u32);
         }
         let (blocks, filled) = (all.len().div_ceil(BLOCK), sift.distinct_states().len() / width);
         let values = at_least(values, 2 * sift.requests.len() * blocks * BLOCK).as_chunks_mut::<BLOCK>().0;

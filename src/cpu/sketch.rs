@@ -39,6 +39,11 @@ impl HostSketch {
         self.head.table().rows().min(BLOCK * self.built_blocks.load(Ordering::Acquire))
     }
 
+    /// Whether no thread is building it now.
+    pub fn is_free(&self) -> bool {
+        !matches!(self.lines.try_read(), Err(std::sync::TryLockError::WouldBlock))
+    }
+
     pub fn is_built(&self) -> bool {
         self.built_rows() == self.head.table().rows()
     }

@@ -10,6 +10,7 @@ use bytemuck::{Pod, Zeroable};
 use super::rounding::{Rounded, median, offsets, safe_peak};
 use super::tile::band_of;
 use crate::format::Blocks;
+use crate::memory;
 use crate::simd::{GROUP, LANES, LINE, Line, Registers, Simd, vectorised};
 
 /// Quads in a group.
@@ -61,8 +62,9 @@ impl Terms {
     pub fn new<S: Simd, F: Blocks, W: Registers<S>>(s: S, states: &[&[f32]], changes: &mut [f32]) -> Option<Self> {
         let Some(first) = states.first() else { return Some(Terms::default()) };
         let count = first.len() / GROUP;
-        let mut errors = vec![0.0; count];
-        let mut rounded = Vec::with_capacity(states.len() * count);
+        let mut errors = memory::filled(0.0, count);
+        let mut rounded = Vec::new();
+        memory::reserve(&mut rounded, states.len() * count);
         for state in states {
             let peak = safe_peak(s, state)?;
             for (values, error) in state.as_chunks().0.iter().zip(&mut errors) {
@@ -76,9 +78,9 @@ impl Terms {
             .flat_map(|group| std::iter::repeat_n(group, if errors[group] > COARSE * median { 2 } else { 1 }))
             .collect();
 
-        let pack = |((states, rounded), changes): ((&[&[f32]], &[Rounded]), &mut [f32])| {
+        let pack = |states: &[&[f32]], rounded: &[Rounded], changes: &mut [f32]| {
             let (lines, each) = (states.len().div_ceil(LINE), lanes_each::<S, W>(states.len()));
-            let mut terms = vec![Term::zeroed(); groups.len() * lines];
+            let mut terms = memory::filled(Term::zeroed(), groups.len() * lines);
             for (token, state) in states.iter().enumerate() {
                 for (index, &group) in groups.iter().enumerate() {
                     let first = &rounded[token * count + group];
@@ -94,8 +96,12 @@ impl Terms {
             terms
         };
         let band = band_of::<S, W>();
-        let bands =
-            states.chunks(band).zip(rounded.chunks(band * count)).zip(changes.chunks_mut(band)).map(pack).collect();
+        let bands = states
+            .chunks(band)
+            .zip(rounded.chunks(band * count))
+            .zip(changes.chunks_mut(band))
+            .map(|((states, rounded), changes)| pack(states, rounded, changes))
+            .collect();
         Some(Terms { groups, bands })
     }
 

@@ -6,6 +6,7 @@ use std::ops::Range;
 use bytemuck::Zeroable;
 
 use super::tile::{CHUNK, Cursor, PANEL, PanelSums, Tile, band_of};
+use crate::memory;
 use crate::simd::{LANES, LINE, Lanes, Line, Registers, Simd, keep_order, unroll, vectorised};
 use crate::table::Rows;
 
@@ -15,7 +16,7 @@ pub(super) struct FloatTile<W>(PhantomData<W>);
 pub(super) fn pack<S: Simd, W: Registers<S>>(states: &[&[f32]]) -> Vec<Vec<Line>> {
     let pack = |states: &[&[f32]]| {
         let lines = states.len().div_ceil(LINE);
-        let mut packed = vec![Line::zeroed(); lines * states[0].len().next_multiple_of(LANES)];
+        let mut packed = memory::filled(Line::zeroed(), lines * states[0].len().next_multiple_of(LANES));
         for (token, state) in states.iter().enumerate() {
             for (column, &value) in state.iter().enumerate() {
                 packed[lines * column + token / LINE].0[token % LINE] = value;

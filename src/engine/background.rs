@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use crate::process::Process;
 use crate::threads::Threads;
 
 /// How often a waiting caller looks.
@@ -15,6 +16,7 @@ pub(crate) struct Background<T> {
     outcome: Arc<OnceLock<T>>,
     /// Nothing but the drop changes it.
     thread: Option<std::panic::AssertUnwindSafe<JoinHandle<()>>>,
+    process: Process,
 }
 
 impl<T> Background<T> {
@@ -27,7 +29,11 @@ impl<T> Background<T> {
         let outcome = Arc::new(OnceLock::new());
         let slot = outcome.clone();
         let thread = std::thread::Builder::new().name("bookend-load".into()).spawn(move || _ = slot.set(work()));
-        Some(Background { outcome, thread: Some(std::panic::AssertUnwindSafe(thread.ok()?)) })
+        Some(Background {
+            outcome,
+            thread: Some(std::panic::AssertUnwindSafe(thread.ok()?)),
+            process: Process::current(),
+        })
     }
 
     /// `None` until the work is done, and for ever if it panicked.
@@ -37,7 +43,10 @@ impl<T> Background<T> {
 
     /// Waits until the work ends, or `is_held_up` has been true for as long as `patience` in all.
     pub fn wait_unless(&self, is_held_up: impl Fn() -> bool, mut patience: Duration) -> Option<&T> {
-        while self.thread.as_ref().is_some_and(|thread| !thread.is_finished()) && !patience.is_zero() {
+        while self.process.is_current()
+            && self.thread.as_ref().is_some_and(|thread| !thread.is_finished())
+            && !patience.is_zero()
+        {
             let start = web_time::Instant::now();
             // The work may need the Rayon pool that the caller is a thread of.
             if rayon::yield_now() != Some(rayon::Yield::Executed) {
@@ -57,7 +66,9 @@ impl<T> Background<T> {
 
 impl<T> Drop for Background<T> {
     fn drop(&mut self) {
-        if !cfg!(target_family = "wasm") {
+        if !self.process.is_current() {
+            std::mem::forget(self.thread.take());
+        } else if !cfg!(target_family = "wasm") {
             self.wait();
             // Its panic has been reported where it happened.
             _ = self.thread.take().map(|thread| thread.0.join());

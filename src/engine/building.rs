@@ -11,6 +11,8 @@ use super::screen::locked;
 use crate::cpu::Cpu;
 use crate::cpu::sketch::HostSketch;
 use crate::error::Result;
+use crate::process::Process;
+use crate::progress::Reporter;
 use crate::screen::Basis;
 use crate::table::Head;
 
@@ -20,12 +22,16 @@ const MOST_SCANS: f64 = 1.35;
 const WHOLE_SCANS: f64 = 60.0;
 /// The weights that each thread encodes between two looks at whether a call is waiting: about 0.2 ms.
 const STEP_WEIGHTS: usize = 1 << 17;
+/// The steps in which a sketch is finished.
+const REPORTS: usize = 32;
 
 pub(crate) struct Building {
     /// First, so that it has stopped before the rest is dropped.
     _errand: Option<Errand<()>>,
     pub sketch: Arc<HostSketch>,
     rows: usize,
+    row_bytes: u64,
+    process: Process,
     /// The calls in progress, which the errand gives way to.
     calls: Arc<AtomicUsize>,
     seconds_a_row: Mutex<Option<f64>>,
@@ -58,7 +64,15 @@ impl Building {
                 }
             })
         });
-        Ok(Building { _errand: errand.flatten(), sketch, rows, calls, seconds_a_row: Mutex::default() })
+        Ok(Building {
+            _errand: errand.flatten(),
+            sketch,
+            rows,
+            row_bytes: head.table().layout().row_bytes() as u64,
+            process: Process::current(),
+            calls,
+            seconds_a_row: Mutex::default(),
+        })
     }
 
     pub(super) fn call(&self) -> Call<'_> {
@@ -85,8 +99,18 @@ impl Building {
         *locked(&self.seconds_a_row) = Some(measured.clamp(each / 2.0, each * 2.0));
     }
 
-    pub(super) fn finish(&self, cpu: &Cpu) {
+    pub(super) fn finish(&self, cpu: &Cpu, reporter: &Reporter) -> Result<()> {
         let _call = self.call();
-        self.sketch.build(cpu, self.rows);
+        let bytes_of = |rows: usize| rows as u64 * self.row_bytes;
+        while self.is_usable() && !self.sketch.is_built() {
+            self.sketch.build(cpu, self.rows.div_ceil(REPORTS));
+            reporter.report("building the sketch", bytes_of(self.sketch.built_rows()), bytes_of(self.rows))?;
+        }
+        Ok(())
+    }
+
+    /// A child that was forked in the middle of the building may find its lock held for ever.
+    pub(super) fn is_usable(&self) -> bool {
+        self.sketch.is_free() || self.process.is_current()
     }
 }

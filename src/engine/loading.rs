@@ -38,6 +38,17 @@ impl From<Loaded> for Loading {
     }
 }
 
+/// A forked child must not call its parent's GPU driver, even to free.
+#[cfg(unix)]
+impl Drop for Loading {
+    fn drop(&mut self) {
+        let has_gpu = self.for_recording.is_some() || self.first.parts.links.count() > 0;
+        if has_gpu && !crate::process::may_use_gpus() {
+            std::mem::forget(self.clone());
+        }
+    }
+}
+
 impl Loading {
     /// Those so far, in order.
     pub fn stages(&self) -> impl Iterator<Item = &Loaded> {

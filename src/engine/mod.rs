@@ -33,8 +33,10 @@ pub use vocabulary::Vocabulary;
 use crate::cpu::Cpu;
 use crate::device::{Device, DeviceInfo, DeviceKind};
 use crate::error::{ErrorKind, Result, ensure};
+use crate::memory;
 use crate::model::Model;
 use crate::placement::{self, Offer, Placement, Race, Tables, Tier, Wishes};
+use crate::process::{FORKED, may_use_gpus};
 use crate::simd::Isa;
 
 /// The devices that bookend can run on, in order of preference. The CPU is always among them.
@@ -70,7 +72,7 @@ struct Survey {
 
 impl Survey {
     async fn take(with_gpus: bool) -> Self {
-        let adapters = if with_gpus { backend::adapters().await } else { Vec::new() };
+        let adapters = if with_gpus && may_use_gpus() { backend::adapters().await } else { Vec::new() };
         let mut all: Vec<_> = adapters.into_iter().map(|(info, adapter)| (info, Some(adapter))).collect();
         all.insert(all.partition_point(|(info, _)| info.kind < DeviceKind::Cpu), (cpu_info(Isa::best()), None));
         let (devices, adapters) = all.into_iter().unzip();
@@ -111,6 +113,7 @@ impl Engine {
         let Options { device, spill_to, embedding, head, .. } = &engine.options;
         let needs_no_gpu = *device == Device::Auto && [*embedding, *head] == [Some(Tier::Host); 2];
         let device = if needs_no_gpu { &Device::Cpu } else { device };
+        ensure!(matches!(device, Device::Auto | Device::Cpu) || may_use_gpus(), Device, "{FORKED}");
         let survey = Survey::take(*device != Device::Cpu).await;
         let (first, reason) = placement::choose(&survey.devices, device)?;
         engine.reasons.extend((!needs_no_gpu).then_some(reason));
@@ -239,10 +242,13 @@ impl Engine {
     /// # Errors
     /// As for `Engine::load`.
     pub async fn load_async(&self, model: &Model) -> Result<Vocabulary> {
+        ensure!(self.gpus.is_empty() || may_use_gpus(), Device, "{FORKED}; make a new engine");
+        self.options.reporter.report("loading", 0, model.size())?;
         let loading = match self.gpus.is_empty() {
-            true => self.load_on_cpu(model)?.into(),
-            false => backend::load(self, model).await?,
+            true => memory::caught(|| self.load_on_cpu(model))?.into(),
+            false => memory::caught_async(backend::load(self, model)).await?,
         };
+        self.options.reporter.report("loading", model.size(), model.size())?;
         let precision = if self.options.is_exact() { Precision::Exact } else { self.options.precision };
         Ok(Vocabulary { loading, precision, deduplicate: self.options.deduplicate })
     }
@@ -256,6 +262,7 @@ impl Engine {
             links: Links::default(),
             counters: Default::default(),
             screens: self.options.screens(),
+            reporter: self.options.reporter.clone(),
         }
     }
 

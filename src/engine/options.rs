@@ -5,6 +5,8 @@ use std::sync::Arc;
 use crate::device::Device;
 use crate::error::{Result, ensure};
 use crate::placement::{Tier, Wishes};
+use crate::process::Process;
+use crate::progress::{Progress, Reporter};
 use crate::sample::{Goal, Sampling};
 use crate::threads::{Lender, Runner, Threads};
 
@@ -38,6 +40,7 @@ pub struct Options {
     pub(crate) pool: Option<Arc<rayon::ThreadPool>>,
     /// If `threads` are the app's.
     pub(crate) lender: Option<Lender>,
+    pub(crate) reporter: Reporter,
     pub(crate) precision: Precision,
     pub(crate) max_binding: Option<u64>,
     pub(crate) gpu_budget: Option<u64>,
@@ -79,9 +82,9 @@ impl Options {
         Options { lender: Some(Lender(runner)), ..self.threads(threads) }
     }
 
-    pub(super) fn start_threads(&self) -> Result<Threads> {
+    pub(crate) fn start_threads(&self) -> Result<Threads> {
         match (self.pool.clone(), self.threads.zip(self.lender.clone())) {
-            (Some(pool), _) => Ok(Threads::App(pool)),
+            (Some(pool), _) => Ok(Threads::App(pool, Process::current())),
             (None, Some((count, lender))) => Threads::lent(count, lender),
             (None, None) => Threads::new(self.threads),
         }
@@ -90,6 +93,18 @@ impl Options {
     /// Runs CPU kernels on the app's own pool. The calling thread works too, in place of one of the pool's.
     pub fn thread_pool(self, pool: Arc<rayon::ThreadPool>) -> Self {
         Options { pool: Some(pool), ..self }
+    }
+
+    /// Calls `callback` as a load or [`finish_sketch`](crate::Vocabulary::finish_sketch) advances, possibly from other
+    /// threads.
+    pub fn progress(self, callback: impl Fn(Progress<'_>) + Send + Sync + 'static) -> Self {
+        Options { reporter: self.reporter.clone().heard_by(callback), ..self }
+    }
+
+    /// Ends either with [`ErrorKind::Cancelled`](crate::ErrorKind::Cancelled) once `is_cancelled` says so. That is
+    /// asked after each report of progress.
+    pub fn cancel_when(self, is_cancelled: impl Fn() -> bool + Send + Sync + 'static) -> Self {
+        Options { reporter: self.reporter.clone().cancelled_by(is_cancelled), ..self }
     }
 
     /// Chooses the precision. The default is [`Precision::Fast`].

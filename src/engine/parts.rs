@@ -8,7 +8,10 @@ use super::screen::Screen;
 use super::together::{Job, Waiters};
 use super::{Counters, Options};
 use crate::cpu::Cpu;
-use crate::error::Result;
+use crate::error::{Result, ensure};
+use crate::memory;
+use crate::process::{FORKED, may_use_gpus};
+use crate::progress::Reporter;
 use crate::table::{Embedding, Head, Table};
 
 pub(crate) struct Parts {
@@ -20,6 +23,7 @@ pub(crate) struct Parts {
     pub counters: Mutex<Counters>,
     /// Whether screening was asked for.
     pub screens: bool,
+    pub reporter: Reporter,
 }
 
 pub(crate) struct EmbeddingPart {
@@ -61,9 +65,9 @@ impl HeadPart {
         token_ids(&self.end)
     }
 
-    pub(super) fn finish_sketch(&self, cpu: &Cpu) {
-        self.screen.iter().flat_map(|screen| &screen.on_host).for_each(|building| building.finish(cpu));
+    pub(super) fn finish_sketch(&self, cpu: &Cpu, reporter: &Reporter) -> Result<()> {
         self.backend.gpu().into_iter().for_each(HeadOnGpu::finish_sketch);
+        self.screen.iter().flat_map(|screen| &screen.on_host).try_for_each(|building| building.finish(cpu, reporter))
     }
 
     /// Its GPU, unless that has failed.
@@ -127,6 +131,7 @@ impl Parts {
 
     /// Fails only where a GPU does, and the CPU may not take over or has no rows to take over with.
     pub(super) async fn run(&self, jobs: &mut [impl Job]) -> Result<()> {
+        ensure!(self.links.count() == 0 || may_use_gpus(), Device, "{FORKED}; load the model again, on the CPU");
         let mut tables = self.head.iter().map(|part| part.end.table());
         if tables.all(Table::is_on_host) && self.embedding.iter().all(|part| part.end.table().is_on_host()) {
             return self.waiters.run(self.links.count(), jobs).await;
@@ -144,7 +149,7 @@ impl Parts {
         let mut jobs: Vec<_> = self.head.iter().map(job).collect();
         for mut rest in logits.chunks_exact_mut(self.head.iter().map(rows).sum()) {
             for job in &mut jobs {
-                job.logits.extend(rest.split_off_mut(..rows(job.part)));
+                memory::extend(&mut job.logits, rest.split_off_mut(..rows(job.part)));
             }
         }
         self.run(&mut jobs).await

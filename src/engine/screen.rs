@@ -1,6 +1,6 @@
 //! One part's screening, wherever its sketch is: whether it pays, what its calls cost, and when it learns.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
 
 use super::building::Building;
 use super::parts::{bytes_of_rows, token_ids};
@@ -174,14 +174,22 @@ impl Screen {
 
     /// Takes one step of learning on the host, if one is due. Unless `exact`, the directions are not quite orthogonal.
     pub(super) fn study(&self, cpu: &Cpu, current: &[f32], exact: bool) -> Study {
-        // Another call is at it.
-        let Ok(mut lesson) = self.lesson.try_lock() else { return Study::Underway };
-        let Some(begun) = &mut *lesson else {
+        let mut lesson = match self.lesson.try_lock() {
+            Ok(lesson) => lesson,
+            Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
+            // Another call is at it.
+            Err(TryLockError::WouldBlock) => return Study::Underway,
+        };
+        // It is taken out, so that a step which runs out of memory ends it.
+        let Some(mut begun) = lesson.take() else {
             *lesson = self.review(cpu, current).map(|new| Lesson::new(cpu, self.head.table(), new, exact));
             return if lesson.is_some() { Study::Underway } else { Study::Idle };
         };
-        let is_done = begun.advance(cpu, self.head.table(), &self.norms);
-        lesson.take_if(|_| is_done).map_or(Study::Underway, |lesson| Study::Done(lesson.learnt))
+        if begun.advance(cpu, self.head.table(), &self.norms) {
+            return Study::Done(begun.learnt);
+        }
+        *lesson = Some(begun);
+        Study::Underway
     }
 }
 

@@ -10,6 +10,7 @@ use super::screen::{self, Cost, Offered, Screen};
 use super::together::Job;
 use crate::cpu::{self, Sifted};
 use crate::error::Result;
+use crate::memory;
 use crate::sample::plan::{Pause, Plan, Slab};
 use crate::sample::{Allowed, Found, Goal, Request};
 
@@ -125,8 +126,8 @@ impl<'a> Batch<'a> {
         let each = self.hidden.chunks_exact(self.hidden.len() / sifted.len()).zip(self.requests).zip(sifted);
         let (mut hidden, mut requests) = (Vec::new(), Vec::new());
         for ((state, request), _) in each.filter(|(_, sifted)| sifted.found.is_none()) {
-            hidden.extend(state);
-            requests.push(request.clone());
+            memory::extend(&mut hidden, state.iter().copied());
+            requests.push(Request { adjustments: memory::copied(&request.adjustments), ..*request });
         }
         (!requests.is_empty()).then_some((hidden, requests))
     }
@@ -151,7 +152,9 @@ impl Job for Search<'_> {
     }
 
     fn on_cpu(&mut self) {
-        if let Some(screen @ Screen { on_host: Some(building), .. }) = &self.part.screen {
+        if let Some(screen @ Screen { on_host: Some(building), .. }) = &self.part.screen
+            && building.is_usable()
+        {
             return self.with_host_sketch(screen, building);
         }
         let Plan::Scan { slabs, .. } = self.plan(cpu::states_at_once(self.ids.len()), None) else {

@@ -5,6 +5,7 @@ use super::loading::{Loaded, Loading};
 use super::parts::Parts;
 use crate::error::{Error, Result, ensure, error};
 use crate::lookup::{Bags, Grid, Lookup, RowLayout, Value, check_ids};
+use crate::memory;
 use crate::model::Model;
 use crate::placement::{Placement, Tier};
 
@@ -127,7 +128,7 @@ impl Vocabulary {
     }
 
     async fn gather(&self, bags: Bags<'_>, grid: Grid, out: &mut [u8]) -> Result<()> {
-        self.parts().gather(bags, grid, out, self.deduplicate).await
+        memory::caught_async(self.parts().gather(bags, grid, out, self.deduplicate)).await
     }
 
     /// Writes the model's final logits, with its scale, bias and soft-cap, to `logits` as `[token][row]`.
@@ -149,7 +150,7 @@ impl Vocabulary {
         let head = self.model().head()?;
         let batch = self.check_hidden(hidden)?;
         check_output("logits", logits.len(), batch, head.table().rows())?;
-        self.parts().project(hidden, logits, self.precision == Precision::Exact).await
+        memory::caught_async(self.parts().project(hidden, logits, self.precision == Precision::Exact)).await
     }
 }
 

@@ -116,6 +116,8 @@ pub(crate) trait Groups: Encoding {
     const HAS_OFFSETS: bool = false;
     /// Whether the table can have scales beside it. A unit is then one group.
     const SCALES_APART: bool = false;
+    /// Whether it gets a kernel on wasm too, where each adds 2 kB to the download.
+    const IS_COMMON: bool = false;
     const UNIT_WEIGHTS: usize = if Self::SPEC.block_weights > GROUP { Self::SPEC.block_weights } else { GROUP };
     const UNIT_BYTES: usize = Self::UNIT_WEIGHTS / Self::SPEC.block_weights * Self::SPEC.block_bytes;
 

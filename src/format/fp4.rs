@@ -66,6 +66,8 @@ impl Encoding for Mxfp4 {
 }
 
 impl Groups for Mxfp4 {
+    const IS_COMMON: bool = true;
+
     #[inline(always)]
     fn group<S: Simd>(s: S, block: &[u8], _: usize) -> Group<S> {
         Group::scaled(s, look_up(s, s.load_nibbles(field(block, 1))), s.splat(HALF_POWERS[usize::from(block[0])]))

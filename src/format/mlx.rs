@@ -54,6 +54,7 @@ impl<const BITS: usize> Encoding for Mlx<BITS> {
 }
 
 impl<const BITS: usize> Groups for Mlx<BITS> {
+    const IS_COMMON: bool = BITS == 6;
     const HAS_OFFSETS: bool = true;
     const SCALES_APART: bool = true;
 

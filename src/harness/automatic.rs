@@ -168,6 +168,7 @@ fn loads_on_every_thread_of_a_pool_do_not_wait_for_each_other() {
     let folder = tempfile::tempdir().unwrap();
     let Some(mut engine) = engine(folder.path()) else { return };
     let pool = std::sync::Arc::new(rayon::ThreadPoolBuilder::new().num_threads(2).build().unwrap());
-    engine.cpu = crate::cpu::Cpu::new(engine.cpu.isa, crate::threads::Threads::App(pool.clone())).into();
+    let threads = crate::threads::Threads::App(pool.clone(), crate::process::Process::current());
+    engine.cpu = crate::cpu::Cpu::new(engine.cpu.isa, threads).into();
     assert_eq!(pool.broadcast(|_| settled(&engine).placement().race.is_some()), [true; 2]);
 }

@@ -108,7 +108,9 @@ fn every_setting_gives_the_token_of_the_full_scan() {
 
 #[test]
 fn every_format_is_screened() {
-    for (engine, &format) in two_engines().flat_map(|engine| Format::ALL.iter().map(move |format| (engine, format))) {
+    // Q1_0 is smaller than any sketch.
+    let formats = || Format::ALL.iter().filter(|&&format| format != Format::Q1_0);
+    for (engine, &format) in two_engines().flat_map(|engine| formats().map(move |format| (engine, format))) {
         let model = headed(Head::new(random::table(format, 600, 1024, 1).unwrap()));
         let pair = Pair::new(engine, &model, 2);
         for (state, sampling) in states(&model, 2, 0.0, 2).iter().zip([Sampling::greedy(), Sampling::default()]) {
@@ -419,7 +421,7 @@ fn a_large_sketch_is_finished_with_no_call_and_dropping_it_stops_that() {
                     std::thread::yield_now();
                 }
             }
-            None => pair.screened.finish_sketch(),
+            None => pair.screened.finish_sketch().unwrap(),
         }
         pair.bytes(&states(&model, 3, 0.0, 2));
         // The first two time the full scan.

@@ -1,5 +1,7 @@
 //! Sorting ids, so that each distinct one is dealt with once.
 
+use crate::memory;
+
 /// An id that belongs to no group.
 pub(crate) const SKIPPED: u32 = u32::MAX;
 
@@ -12,11 +14,12 @@ pub(crate) struct Groups {
 
 impl Groups {
     pub fn new(ids: &[u32]) -> Self {
-        let mut groups = Groups { ids: Vec::new(), slots: vec![SKIPPED; ids.len()] };
-        for position in crate::order::order_of(ids.to_vec()).into_iter().map(|position| position as usize) {
+        let mut groups = Groups { ids: Vec::new(), slots: memory::filled(SKIPPED, ids.len()) };
+        for position in crate::order::order_of(memory::copied(ids)).into_iter().map(|position| position as usize) {
             let id = ids[position];
             if id != SKIPPED {
-                groups.ids.extend((groups.ids.last() != Some(&id)).then_some(id));
+                let new = (groups.ids.last() != Some(&id)).then_some(id);
+                memory::extend(&mut groups.ids, new);
                 groups.slots[position] = groups.ids.len() as u32 - 1;
             }
         }

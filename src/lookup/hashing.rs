@@ -3,6 +3,7 @@
 
 use super::Lookup;
 use crate::error::{Result, ensure};
+use crate::memory;
 use crate::sample::mix;
 use crate::table::MAX_ROWS;
 
@@ -79,7 +80,11 @@ impl Hashing {
     /// # Errors
     /// If an id is past those of a quotient-remainder scheme.
     pub fn lookup(&self, ids: &[u64]) -> Result<Lookup> {
-        let mut rows = Vec::with_capacity(ids.len() * self.ways());
+        let (mut rows, kept) = (Vec::new(), memory::caught(|| Ok(memory::copied(ids)))?);
+        memory::caught(|| {
+            memory::reserve(&mut rows, ids.len().saturating_mul(self.ways()));
+            Ok(())
+        })?;
         for (position, &id) in ids.iter().enumerate() {
             match self.scheme {
                 Scheme::Hashes { count, seed } => {
@@ -91,7 +96,7 @@ impl Hashing {
                 }
             }
         }
-        Ok(Lookup { rows, hashed: Some((*self, ids.to_vec())), padding: None })
+        Ok(Lookup { rows, hashed: Some((*self, kept)), padding: None })
     }
 
     /// The number of ids, if it has a limit.

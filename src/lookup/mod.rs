@@ -16,6 +16,7 @@ pub(crate) use training::{Step, Terms};
 pub use value::Value;
 
 use crate::error::{Result, ensure, error};
+use crate::memory;
 
 /// The most values of distinct rows that a gather holds on the way: 32 MiB.
 pub(crate) const STAGED_VALUES: usize = 8 << 20;
@@ -80,7 +81,9 @@ impl Lookup {
     pub(crate) fn rows_with_gradient(&self) -> Vec<u32> {
         let ways = self.bags().ways;
         let id = |at: usize| self.hashed.as_ref().map_or(self.rows[at].into(), |(_, ids)| ids[at / ways]);
-        (0..self.rows.len()).map(|at| if Some(id(at)) == self.padding { SKIPPED } else { self.rows[at] }).collect()
+        memory::collected(
+            (0..self.rows.len()).map(|at| if Some(id(at)) == self.padding { SKIPPED } else { self.rows[at] }),
+        )
     }
 }
 

@@ -132,7 +132,7 @@ impl Assembly<'_> {
             Container::Gguf => head.with_suppressed(gguf::suppressed(self.source.settings())),
             Container::Safetensors => head,
         };
-        bias.map_or(Ok(head.clone()), |name| head.with_bias(tensors::vector(self.source, &name)?))
+        bias.map_or(Ok(head.clone()), |name| head.with_own_bias(tensors::vector(self.source, &name)?))
     }
 
     /// How many of the head's rows are no padding, where that is known.
@@ -143,10 +143,13 @@ impl Assembly<'_> {
         if matches!(family.quirk, Some(Quirk::HasNoPadding)) {
             return Ok(None);
         }
-        let listed = self.source.token_count().unwrap_or_else(|error| {
-            self.warnings.push(format!("the token count is unknown, so padding rows could be sampled: {error}"));
-            None
-        });
+        let listed = match self.source.token_count() {
+            Err(error) if error.kind() != ErrorKind::Cancelled => {
+                self.warnings.push(format!("the token count is unknown, so padding rows could be sampled: {error}"));
+                None
+            }
+            listed => listed?,
+        };
         Ok(listed.into_iter().chain(self.identity.unpadded_rows()).min())
     }
 }
@@ -184,7 +187,9 @@ pub(super) fn assemble(source: &mut dyn Tensors, chosen: &Chosen, reads_tokenize
     warnings.extend(doubt);
     warnings.extend([embedding.as_ref().err(), head.as_ref().err()].into_iter().flatten().map(Error::to_string));
     warnings.iter().for_each(|warning| log::warn!("{warning}"));
-    Model { embedding, head, family: identity.name, warnings }.checked()?.with_token_count(tokens)
+    Model { embedding, head, family: identity.name, warnings, files: Default::default() }
+        .checked()?
+        .with_token_count(tokens)
 }
 
 /// The rows and the width of the head, or else of the embedding, from headers alone and whatever their type.

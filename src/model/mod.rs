@@ -25,8 +25,11 @@ mod tokens;
 pub use files::Loader;
 
 use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use crate::error::{Result, ensure, error};
+use crate::memory;
 use crate::table::{Embedding, Head, Table};
 
 /// A model's embedding, its head, or both. Clones share the tables.
@@ -37,6 +40,7 @@ pub struct Model {
     head: Result<Head>,
     family: Option<String>,
     warnings: Vec<String>,
+    files: Arc<[PathBuf]>,
 }
 
 impl Model {
@@ -69,7 +73,7 @@ impl Model {
         ensure!(embedding.is_some() || head.is_some(), Input, "a model needs an embedding, a head or both");
         let embedding = embedding.ok_or_else(|| error!(Input, "the model has no embedding"));
         let head = head.ok_or_else(|| error!(Input, "the model has no head"));
-        Model { embedding, head, family: None, warnings: Vec::new() }.checked()
+        Model { embedding, head, family: None, warnings: Vec::new(), files: Arc::default() }.checked()
     }
 
     /// The same model with another input end, such as its own with a different scale.
@@ -116,19 +120,21 @@ impl Model {
     /// # Errors
     /// If the range is empty, or reaches past the rows of both tables. Where one is shorter, it gives what it has.
     pub fn slice(&self, ids: Range<usize>) -> Result<Self> {
-        let held = [self.embedding().map(Embedding::ids), self.head().map(Head::ids)];
-        let longest = held.into_iter().flatten().max_by_key(Range::len).unwrap_or_default();
-        let inside = !ids.is_empty() && longest.start <= ids.start && ids.end <= longest.end;
-        ensure!(inside, Input, "the slice {ids:?} is empty, or is not within the model's ids, {longest:?}");
-        let within = |name: &str, held: Range<usize>| {
-            let both = ids.start.max(held.start)..ids.end.min(held.end);
-            ensure!(!both.is_empty(), Input, "the slice {ids:?} has no row of the {name}, whose ids are {held:?}");
-            Ok(both)
-        };
-        Ok(Model {
-            embedding: self.embedding().and_then(|end| Ok(end.slice(within("embedding", end.ids())?))),
-            head: self.head().and_then(|end| Ok(end.slice(within("head", end.ids())?))),
-            ..self.clone()
+        memory::caught(|| {
+            let held = [self.embedding().map(Embedding::ids), self.head().map(Head::ids)];
+            let longest = held.into_iter().flatten().max_by_key(Range::len).unwrap_or_default();
+            let inside = !ids.is_empty() && longest.start <= ids.start && ids.end <= longest.end;
+            ensure!(inside, Input, "the slice {ids:?} is empty, or is not within the model's ids, {longest:?}");
+            let within = |name: &str, held: Range<usize>| {
+                let both = ids.start.max(held.start)..ids.end.min(held.end);
+                ensure!(!both.is_empty(), Input, "the slice {ids:?} has no row of the {name}, whose ids are {held:?}");
+                Ok(both)
+            };
+            Ok(Model {
+                embedding: self.embedding().and_then(|end| Ok(end.slice(within("embedding", end.ids())?))),
+                head: self.head().and_then(|end| Ok(end.slice(within("head", end.ids())?))),
+                ..self.clone()
+            })
         })
     }
 
@@ -198,6 +204,11 @@ impl Model {
     /// What was doubtful about the checkpoint. Each was also logged.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
+    }
+
+    /// The files of the checkpoint that it was opened from, as far as they are on the disk. An app must not write to them.
+    pub fn files(&self) -> &[PathBuf] {
+        &self.files
     }
 
     /// The same model over a table of the same shape for each of [`Model::tables`].

@@ -4,6 +4,7 @@ use super::packed;
 use super::tensors::{Tensors, format_of, sibling, vector};
 use crate::error::{Result, ensure, error};
 use crate::format::Format;
+use crate::memory;
 use crate::table::{Layout, Plane, Table};
 
 /// The blocks of FP8 checkpoints whose config does not give them.
@@ -31,7 +32,7 @@ pub(super) fn scales(source: &mut dyn Tensors, name: &str) -> Result<Table> {
             _ => return Err(error!(Model, "its shape is {:?}; scales have at most two dimensions", tensor.shape)),
         };
         if ["U8", "F8_E8M0"].contains(&tensor.type_name.as_str()) {
-            let powers: Vec<_> = bytes.bytes().iter().flat_map(|&exponent| power_as_bf16(exponent)).collect();
+            let powers = memory::collected(bytes.bytes().iter().flat_map(|&exponent| power_as_bf16(exponent)));
             return Table::over(Plane::lent(powers), Layout::new(Format::BF16, rows, columns)?);
         }
         Table::over(bytes, Layout::new(format_of(&tensor)?, rows, columns)?)
@@ -76,7 +77,7 @@ fn block_of(source: &dyn Tensors, table: &Table, factors: &Table) -> Result<[usi
 pub(super) fn int8(source: &mut dyn Tensors, name: &str, table: Table) -> Result<Table> {
     let [largest, zeros] = ["SCB", "weight_zero_point"].map(|part| sibling(name, part));
     if source.has(&largest) {
-        let factors: Vec<_> = vector(source, &largest)?.iter().map(|largest| largest / 127.0).collect();
+        let factors = memory::collected(vector(source, &largest)?.iter().map(|largest| largest / 127.0));
         let (count, block) = (factors.len(), [1, table.width()]);
         return table.with_scales(Table::from_f32(factors, count, 1)?, None, block);
     }
@@ -87,7 +88,7 @@ pub(super) fn int8(source: &mut dyn Tensors, name: &str, table: Table) -> Result
     let mut offsets = None;
     if source.has(&zeros) {
         let (zeros, scales) = (vector(source, &zeros)?, vector(source, found)?);
-        let products: Vec<_> = zeros.iter().zip(scales).map(|(zero, scale)| -zero * scale).collect();
+        let products = memory::collected(zeros.iter().zip(scales).map(|(zero, scale)| -zero * scale));
         offsets = Some(Table::from_f32(products, size[0], size[1])?);
     }
     table.with_scales(factors, offsets, block)

@@ -5,6 +5,7 @@ use super::settings::Settings;
 use super::{mlx, packed, scaled};
 use crate::error::{Result, ensure, error};
 use crate::format::Format;
+use crate::memory;
 use crate::table::{Layout, Plane, Table};
 
 /// A checkpoint, however it is stored.
@@ -138,7 +139,7 @@ pub(super) fn vector(source: &mut dyn Tensors, name: &str) -> Result<Vec<f32>> {
         let count = bytes.bytes().len() / format.block_bytes() * format.block_weights();
         let claimed = tensor.shape.iter().fold(1u64, |product, &size| product.saturating_mul(size));
         ensure!(claimed == count as u64, Model, "its shape is {:?}, but its bytes hold {count} values", tensor.shape);
-        let mut values = vec![0.0; count];
+        let mut values = memory::filled(0.0, count);
         format.decode_reference(bytes.bytes(), &mut values);
         Ok(values)
     })

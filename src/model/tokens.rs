@@ -12,6 +12,10 @@ use crate::table::Plane;
 /// Real files reach about 35 MB.
 const MAX_BYTES: u64 = 256 << 20;
 
+#[cfg(not(target_family = "wasm"))]
+pub(super) const FILES: [&str; 5] =
+    ["tokenizer.json", "vocab.json", "tokenizer_config.json", "tokenizer.model", "added_tokens.json"];
+
 /// One past the largest id, or `None` if the files that `open` finds do not say.
 pub(super) fn count(open: impl Fn(&str) -> Result<Option<Plane>>) -> Result<Option<u64>> {
     let read = |name: &str, parse: fn(&[u8]) -> Result<u64>| {

@@ -11,9 +11,9 @@ pub(crate) fn choose(devices: &[DeviceInfo], wanted: &Device) -> Result<(usize, 
         Device::Cpu => first(&|device| device.kind == DeviceKind::Cpu),
         Device::Gpu => first(&|device| device.kind != DeviceKind::Cpu),
         Device::Index(index) => Some(*index).filter(|&index| index < devices.len()),
-        Device::Name(name) => {
-            first(&|device| format!("{} {}", device.name, device.backend).to_lowercase().contains(&name.to_lowercase()))
-        }
+        Device::Name(name) => first(&|device| {
+            format!("{} {}", device.name, device.backend).to_ascii_lowercase().contains(&name.to_ascii_lowercase())
+        }),
     };
     let index = found.ok_or_else(|| {
         let missing = match wanted {

@@ -7,6 +7,7 @@
 use super::request::{Entry, Found, Request, Want};
 use super::select::{columns, exp};
 use super::{Filters, Goal, Scores, noise};
+use crate::memory;
 use crate::order;
 use crate::simd::{LANES, Simd, vectorised};
 
@@ -79,7 +80,7 @@ impl<S: Simd> Brackets<'_, S> {
             return Ok(self.find_among(self.reaching(f32::INFINITY)));
         }
         if self.request.want == Want::Draw && !self.request.filters.is_greedy() {
-            return Ok(Found { entries: Vec::from_iter(self.draw()?), ..Default::default() });
+            return Ok(Found { entries: memory::collected(self.draw()?), ..Default::default() });
         }
         let needed = self.settle_all(|this| {
             let best = Scores { ids: this.ids, scores: this.lower }.top(this.s, goal.kept.unwrap_or(1));
@@ -106,7 +107,7 @@ impl<S: Simd> Brackets<'_, S> {
 
     /// None of `positions` is open.
     fn find_among(&self, positions: Vec<usize>) -> Found {
-        let (ids, scores) = columns(&Vec::from_iter(positions.into_iter().map(|at| self.at_most(at))));
+        let (ids, scores) = columns(&memory::collected(positions.into_iter().map(|at| self.at_most(at))));
         Scores { ids: &ids, scores: &scores }.find(self.s, self.request)
     }
 
@@ -120,7 +121,7 @@ impl<S: Simd> Brackets<'_, S> {
     /// The same, unless many have no lower bound yet. Then it only narrows those, and says that it has not settled them.
     fn try_to_settle(&mut self, positions: Vec<usize>) -> Result<bool, Stop> {
         let is_wide = |&at: &usize| self.lower[at] == f32::NEG_INFINITY && self.upper[at].is_finite();
-        let wide = Vec::from_iter(positions.iter().copied().filter(is_wide));
+        let wide = memory::collected(positions.iter().copied().filter(is_wide));
         match self.narrow.filter(|_| wide.len() > 2 * FEW) {
             // The budget ends this, even if some get no lower bound.
             Some(narrow) => self.close_in(wide, 1, narrow).map(|()| false),
@@ -132,7 +133,7 @@ impl<S: Simd> Brackets<'_, S> {
     fn settle_all(&mut self, needed: impl Fn(&Self) -> Vec<usize>) -> Result<Vec<usize>, Stop> {
         loop {
             let positions = needed(self);
-            if self.try_to_settle(positions.clone())? {
+            if self.try_to_settle(memory::copied(&positions))? {
                 return Ok(positions);
             }
         }
@@ -145,8 +146,8 @@ impl<S: Simd> Brackets<'_, S> {
         }
         self.budget = self.budget.checked_sub(cost * positions.len()).ok_or(Stop::Undecided)?;
         order::sort_by(&mut positions, |&at| at as u32);
-        let [lower, upper] = bounds_of(&Vec::from_iter(positions.iter().map(|&at| self.ids[at])));
-        self.scored.extend(&positions);
+        let [lower, upper] = bounds_of(&memory::collected(positions.iter().map(|&at| self.ids[at])));
+        memory::extend(&mut self.scored, positions.iter().copied());
         for (at, (&least, &most)) in positions.into_iter().zip(lower.iter().zip(upper.iter().chain(&lower))) {
             let (before, overlaps) = (self.upper[at], least <= self.upper[at] && self.lower[at] <= most);
             if before.is_finite() && !overlaps {
@@ -164,7 +165,7 @@ impl<S: Simd> Brackets<'_, S> {
             for (run, bounds) in self.upper.chunks(RUN).enumerate() {
                 if !bounds.iter().fold(true, |all, &bound| all & (bound < threshold)) {
                     let reaches = |&at: &usize| bounds[at] >= threshold || bounds[at].is_nan();
-                    found.extend((0..bounds.len()).filter(reaches).map(|at| run * RUN + at));
+                    memory::extend(&mut found, (0..bounds.len()).filter(reaches).map(|at| run * RUN + at));
                 }
             }
         });
@@ -173,9 +174,9 @@ impl<S: Simd> Brackets<'_, S> {
 
     /// The `count` open ones of some positions that have the largest keys.
     fn likeliest(&self, positions: &[usize], count: usize, key: impl Fn(usize) -> f32) -> Vec<usize> {
-        let open = Vec::from_iter(positions.iter().filter(|&&at| self.is_open(at)).map(|&at| at as u32));
-        let keys = Vec::from_iter(open.iter().map(|&at| key(at as usize)));
-        Scores { ids: &open, scores: &keys }.top(self.s, count).into_iter().map(|entry| entry.id as usize).collect()
+        let open = memory::collected(positions.iter().filter(|&&at| self.is_open(at)).map(|&at| at as u32));
+        let keys = memory::collected(open.iter().map(|&at| key(at as usize)));
+        memory::collected(Scores { ids: &open, scores: &keys }.top(self.s, count).iter().map(|entry| entry.id as usize))
     }
 
     fn draw(&mut self) -> Result<Option<Entry>, Stop> {
@@ -209,7 +210,7 @@ impl<S: Simd> Brackets<'_, S> {
             self.settle(self.likeliest(&rivals, FEW, |at| self.noisy(self.at_most(at))))?;
             rivals = self.rivals(least, lead(self));
         }
-        if !self.try_to_settle(rivals.clone())? {
+        if !self.try_to_settle(memory::copied(&rivals))? {
             rivals = self.settle_all(|this| this.rivals(least, lead(this)))?;
         }
         Ok(leader(self, &rivals).map(|(_, entry)| entry))
@@ -224,7 +225,7 @@ impl<S: Simd> Brackets<'_, S> {
                 let may_win = |(&bound, &id): (&f32, &u32)| can_win(bound, noise::at_most(noise.bits(id)));
                 if bounds.iter().zip(ids).fold(false, |any, each| any | may_win(each)) {
                     let wins = |&at: &usize| may_win((&bounds[at], &ids[at])) && can_win(bounds[at], noise.at(ids[at]));
-                    found.extend((0..ids.len()).filter(wins).map(|at| run * RUN + at));
+                    memory::extend(&mut found, (0..ids.len()).filter(wins).map(|at| run * RUN + at));
                 }
             }
         });
@@ -258,12 +259,13 @@ impl<S: Simd> Brackets<'_, S> {
     fn verdict(&self, drawn: Entry, ahead: &[usize]) -> Verdict {
         let filters = self.request.filters;
         let top_k = if filters.top_k == 0 { usize::MAX } else { filters.top_k };
-        let surely = Vec::from_iter(ahead.iter().map(|&at| self.at_least(at)).filter(|own| own.rank(&drawn).is_lt()));
+        let surely =
+            memory::collected(ahead.iter().map(|&at| self.at_least(at)).filter(|own| own.rank(&drawn).is_lt()));
         let puts_out_of_reach = |score: f32| drawn.score < score - filters.reach();
         if surely.len() >= top_k || surely.iter().any(|entry| puts_out_of_reach(entry.score)) {
             return Verdict::Dropped;
         }
-        let far_ahead = Vec::from_iter(ahead.iter().copied().filter(|&at| puts_out_of_reach(self.upper[at])));
+        let far_ahead = memory::collected(ahead.iter().copied().filter(|&at| puts_out_of_reach(self.upper[at])));
         if !far_ahead.is_empty() {
             return Verdict::Needs(far_ahead);
         }
@@ -272,7 +274,7 @@ impl<S: Simd> Brackets<'_, S> {
             false => Verdict::Kept,
         };
         match by_mass {
-            Verdict::Kept if ahead.len() >= top_k => Verdict::Needs(ahead.to_vec()),
+            Verdict::Kept if ahead.len() >= top_k => Verdict::Needs(memory::copied(ahead)),
             verdict => verdict,
         }
     }
@@ -287,13 +289,13 @@ impl<S: Simd> Brackets<'_, S> {
         };
         let least_kept = within_top_k(self.lower);
         let least_edge = f64::from(top_p) * self.mass(least_kept.as_deref().unwrap_or(self.lower), best);
-        let most_ahead = self.mass(&Vec::from_iter(ahead.iter().map(|&at| self.upper[at])), best);
+        let most_ahead = self.mass(&memory::collected(ahead.iter().map(|&at| self.upper[at])), best);
         if most_ahead * (1.0 + CLEARANCE) < least_edge {
             return Verdict::Kept;
         }
         let least_ahead = self.mass(surely, best) / (1.0 + CLEARANCE);
         if surely.is_empty() || least_ahead <= least_edge {
-            return Verdict::Needs(ahead.to_vec());
+            return Verdict::Needs(memory::copied(ahead));
         }
         if least_ahead >= f64::from(top_p) * self.mass(within_top_k(self.upper).as_deref().unwrap_or(self.upper), best)
         {
@@ -378,7 +380,7 @@ mod tests {
         let mut upper = Vec::from_iter(scores.iter().zip(shares).map(|(score, share)| score + margin * share));
         let below = if is_two_sided { margin } else { f32::INFINITY };
         let mut lower = Vec::from_iter(scores.iter().map(|score| score - below));
-        let (goal, is_narrowed) = (Goal::of(request).unwrap(), request.noise.0[0] % 2 == 0);
+        let (goal, is_narrowed) = (Goal::of(request).unwrap(), request.noise.0[0].is_multiple_of(2));
         let seeds = Scores { ids: &ids, scores: &upper }.top(Baseline, seeds_for(request, goal));
         let narrow = |ids: &[u32]| [-0.1, 0.1].map(|by| ids.iter().map(|&id| scores[id as usize] + by).collect());
         let mut brackets = Brackets {

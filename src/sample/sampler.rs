@@ -6,6 +6,7 @@ use super::request::{Adjustment, Request, Want};
 use super::settings::Filters;
 use super::{Noise, Partial, Sampling, mix};
 use crate::error::{Result, ensure, error};
+use crate::memory;
 use crate::order;
 
 /// The settings and the state of one sequence: its step, its mask, and the tokens that the penalties count.
@@ -64,7 +65,7 @@ impl Sampler {
     /// If no bit is set.
     pub fn set_mask(&mut self, mask: Option<&[u32]>) -> Result<()> {
         ensure!(mask.is_none_or(|mask| mask.iter().any(|&word| word != 0)), Input, "the mask allows no token");
-        self.mask = mask.map(<[u32]>::to_vec);
+        self.mask = memory::caught(|| Ok(mask.map(memory::copied)))?;
         Ok(())
     }
 
@@ -131,7 +132,10 @@ impl Sampler {
         let mut request = self.request(want, [head.all_rows(), head.tokens()], unseen)?;
         if let banned @ [_, ..] = head.suppressed() {
             request.adjustments.retain(|adjustment| banned.binary_search(&adjustment.id).is_err());
-            request.adjustments.extend(banned.iter().map(|&id| Adjustment { id, bias: f32::NEG_INFINITY, count: 0 }));
+            memory::extend(
+                &mut request.adjustments,
+                banned.iter().map(|&id| Adjustment { id, bias: f32::NEG_INFINITY, count: 0 }),
+            );
             order::sort_by(&mut request.adjustments, |adjustment| adjustment.id);
         }
         Ok(request)
@@ -169,8 +173,8 @@ impl Sampler {
         let counted =
             counts.iter().map(|(&id, &count)| Adjustment { id, bias: bias.get(&id).copied().unwrap_or(0.0), count });
         let only_biased = bias.iter().filter(|(id, _)| !counts.contains_key(id));
-        let mut adjustments: Vec<_> =
-            counted.chain(only_biased.map(|(&id, &bias)| Adjustment { id, bias, count: 0 })).collect();
+        let mut adjustments =
+            memory::collected(counted.chain(only_biased.map(|(&id, &bias)| Adjustment { id, bias, count: 0 })));
         order::sort_by(&mut adjustments, |adjustment| adjustment.id);
         let (filters, penalties, mask) = (*filters, *penalties, self.mask.as_deref());
         Ok(Request { want, filters, noise: self.noise(), mask, penalties, adjustments, unseen, slack: 0.0 })

@@ -6,6 +6,7 @@
 use super::Noise;
 use super::request::{Entry, Found, Normaliser, Request, Want};
 use super::settings::Filters;
+use crate::memory;
 use crate::simd::{LANES, SHIFT, Simd, vectorised};
 
 /// Scores are looked at in runs of this many, without a branch inside, so that the loops vectorise.
@@ -20,7 +21,10 @@ pub(crate) struct Scores<'a> {
 
 /// The ids and the scores of some entries.
 pub(super) fn columns(entries: &[Entry]) -> (Vec<u32>, Vec<f32>) {
-    entries.iter().map(|entry| (entry.id, entry.score)).unzip()
+    (
+        memory::collected(entries.iter().map(|entry| entry.id)),
+        memory::collected(entries.iter().map(|entry| entry.score)),
+    )
 }
 
 /// A signed word that orders as the scores do, with both zeros alike and every NaN above infinity.
@@ -92,7 +96,7 @@ impl Scores<'_> {
         for (ids, scores) in self.ids.chunks(RUN / 4).zip(self.scores.chunks(RUN / 4)) {
             // A later token that only ties with the last one kept ranks after it.
             if vectorised!(s, scores.iter().fold(false, |any, &score| any | (score > floor))) {
-                kept.extend(Scores { ids, scores }.entries().filter(|entry| entry.score > floor));
+                memory::extend(&mut kept, Scores { ids, scores }.entries().filter(|entry| entry.score > floor));
                 if kept.len() / 2 >= count {
                     floor = trim(&mut kept);
                 }
@@ -151,9 +155,7 @@ impl Scores<'_> {
             if before < f64::from(filters.top_p) * *whole.get_or_insert(all) {
                 return drawn;
             }
-            ahead = Some(
-                field.entries().filter(|entry| entry.rank(&drawn).is_lt()).map(|entry| (entry.id, entry.score)).unzip(),
-            );
+            ahead = Some(columns(&memory::collected(field.entries().filter(|entry| entry.rank(&drawn).is_lt()))));
         }
     }
 

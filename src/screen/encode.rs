@@ -10,6 +10,7 @@ use super::{
     BIAS, BLOCK, CLIP, COEFFICIENTS, DEVIATION, FIELDS, LARGEST_LEVEL, Line, NORM, NORMS, SCALE, Shape,
     TABLE_DIRECTIONS, UNITS,
 };
+use crate::memory;
 use crate::simd::{GROUP, LANES, Lanes, SHIFT, Simd, vectorised};
 use crate::table::{Head, Rows, Table};
 
@@ -44,7 +45,7 @@ impl Basis {
         let shape = Shape { bits, width, has_bias: head.bias().is_some() };
         let mut leading = Leading::new(TABLE_DIRECTIONS, width);
         for row in Basis::sampled(table) {
-            let mut weights = vec![0.0; width];
+            let mut weights = memory::filled(0.0, width);
             rows.read(s, row, &mut weights);
             leading.add(s, weights, &[]);
         }
@@ -57,8 +58,8 @@ impl Basis {
     /// Fills whole blocks from the head's rows, starting at block `first`. Rows past the last are zeros.
     pub fn encode<S: Simd>(&self, s: S, head: &Head, first: usize, lines: &mut [Line]) {
         let (shape, rows) = (self.shape, head.table().view(0..head.table().rows()));
-        let mut weights = vec![0.0; LANES * TURNED];
-        let mut columns = vec![Lanes([0.0; LANES]); shape.groups() * GROUP];
+        let mut weights = memory::filled(0.0, LANES * TURNED);
+        let mut columns = memory::filled(Lanes([0.0; LANES]), shape.groups() * GROUP);
         for (start, block) in (first * BLOCK..).step_by(BLOCK).zip(lines.chunks_exact_mut(shape.lines())) {
             for part in 0..BLOCK / LANES {
                 transpose(s, &rows, start + part * LANES, &mut weights, &mut columns);

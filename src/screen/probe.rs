@@ -4,6 +4,7 @@ use std::array::from_fn;
 
 use super::directions::{length, take_out};
 use super::{Basis, CLIP, DEVIATIONS, DIRECTIONS, LARGEST_LEVEL, NORMS, UNITS};
+use crate::memory;
 use crate::simd::{GROUP, LANES, Lanes, Simd, largest, vectorised};
 
 /// Covers f32 rounding, in the sketch and in the exact product, as a share of the product of the two norms.
@@ -35,7 +36,7 @@ impl Basis {
         let amounts = [&take_out(s, &mut rest, &self.directions)[..], &along_learnt].concat();
         let sum_of = |amounts: &[f32]| amounts.iter().map(|amount| amount.abs()).sum::<f32>();
 
-        let mut columns = vec![Lanes([0.0; LANES]); self.shape.groups() * GROUP];
+        let mut columns = memory::filled(Lanes([0.0; LANES]), self.shape.groups() * GROUP);
         columns.iter_mut().zip(&rest).for_each(|(column, &value)| column.0[0] = value);
         vectorised!(s, self.rotation.apply(s, &mut columns));
         let rotated: Vec<_> = columns.iter().map(|column| column.0[0]).collect();

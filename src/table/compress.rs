@@ -4,14 +4,14 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Mutex, PoisonError};
 
-use rayon::prelude::*;
-
 use super::fresh::Fresh;
 use super::{Layout, Table};
 use crate::error::{Error, Result, error};
 use crate::format::{Encoder, Format, Scaling};
+use crate::memory;
 use crate::progress::Reporter;
 use crate::simd::{Isa, Simd, largest, vectorised, with_simd};
+use crate::threads::Threads;
 
 /// The source bytes in a chunk.
 const CHUNK_BYTES: usize = 4 << 20;
@@ -21,7 +21,7 @@ const WORKERS: usize = 5;
 impl Table {
     /// Converts the table to SFP, FP8, Q8_0, Q4_0, F16 or BF16, in new memory. This changes the model's answers.
     ///
-    /// It runs on up to five of Rayon's threads. The pages of a mapped source leave resident memory as it goes. A table that is in
+    /// It runs on up to five threads, as many as an engine has by default. The pages of a mapped source leave resident memory as it goes. A table that is in
     /// `format` already is returned as it is.
     ///
     /// ```
@@ -35,7 +35,7 @@ impl Table {
     /// # Errors
     /// If the format is none of those or does not fit the width, or a weight is NaN, infinite or too large for it.
     pub fn compress(&self, format: Format) -> Result<Table> {
-        self.compress_from(format, 1.0, &Reporter::default())
+        self.compress_from(format, 1.0, &Threads::new(None)?, &Reporter::default())
     }
 
     /// What a compression would give, or why it cannot be done. It reads no weight.
@@ -47,17 +47,24 @@ impl Table {
     }
 
     /// Where the format has one scale for the whole table, that is at least `least_scale`.
-    pub(crate) fn compress_from(&self, format: Format, least_scale: f32, reporter: &Reporter) -> Result<Table> {
+    pub(crate) fn compress_from(
+        &self,
+        format: Format,
+        least_scale: f32,
+        threads: &Threads,
+        reporter: &Reporter,
+    ) -> Result<Table> {
         if format == self.format() {
             return Ok(self.clone());
         }
         let (encoder, layout) = self.check_compression(format)?;
         let mut bytes = Fresh::new(layout)?;
-        let mut row_scales = vec![1.0; if matches!(encoder.scaling(), Scaling::Row(_)) { layout.rows } else { 0 }];
+        let scaled_rows = if matches!(encoder.scaling(), Scaling::Row(_)) { layout.rows } else { 0 };
+        let mut row_scales = memory::caught(|| Ok(memory::filled(1.0, scaled_rows)))?;
         let task = format!("compressing {} to {format}", self.name().unwrap_or("a table"));
         let mut pass = |scale| {
             let job = Job { source: self, encoder, layout, scale, peak: AtomicU32::new(0) };
-            job.run(bytes.contents_mut(), &mut row_scales, |done, total| reporter.report(&task, done, total))
+            job.run(threads, bytes.contents_mut(), &mut row_scales, |done, total| reporter.report(&task, done, total))
                 .map_err(|error| self.blame(error))
         };
         // Most tables need no scale, so the pass that finds the peak also encodes, until it meets a weight too large.
@@ -95,36 +102,40 @@ struct Job<'a> {
 
 impl Job<'_> {
     /// Returns the table's largest magnitude, or the error of its first bad row.
-    fn run(&self, bytes: &mut [u8], row_scales: &mut [f32], report: impl Fn(u64, u64) + Sync) -> Result<f32> {
+    fn run(
+        &self,
+        threads: &Threads,
+        bytes: &mut [u8],
+        row_scales: &mut [f32],
+        report: impl Fn(u64, u64) -> Result<()> + Sync,
+    ) -> Result<f32> {
         let (rows, source_bytes) = (self.layout.rows, self.source.layout.row_bytes());
         let chunk = (CHUNK_BYTES / source_bytes).max(1);
         let mut scales: Vec<_> = row_scales.chunks_mut(chunk).collect();
         scales.resize_with(rows.div_ceil(chunk), Default::default);
         let queue = Mutex::new(bytes.chunks_mut(chunk * self.layout.row_bytes()).zip(scales).enumerate());
         let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
-        let done = Mutex::new(0);
-        let work = |_| {
+        let (done, failure) = (Mutex::new(0), Mutex::new(None));
+        threads.on_each(threads.count().min(WORKERS).min(rows.div_ceil(chunk)), &|| {
             while let Some((index, (bytes, scales))) = next() {
                 let range = index * chunk..rows.min((index + 1) * chunk);
                 let outcome = with_simd!(Isa::best(), s => self.chunk(s, range.clone(), bytes, scales));
                 // Reading a page maps its neighbours too, which may be in chunks that are done.
                 self.source.release(range.start.saturating_sub(chunk / 2)..rows.min(range.end + chunk / 2));
-                if let Err(error) = outcome {
+                let reported = outcome.and_then(|()| {
+                    let mut done = done.lock().unwrap_or_else(PoisonError::into_inner);
+                    *done += (range.len() * source_bytes) as u64;
+                    report(*done, self.source.layout.bytes())
+                });
+                if let Err(error) = reported {
                     // Chunks go out in order, so every earlier one is still checked.
                     while next().is_some() {}
-                    return Some((index, error));
+                    let mut first = failure.lock().unwrap_or_else(PoisonError::into_inner);
+                    *first = first.take().filter(|(earlier, _)| *earlier < index).or(Some((index, error)));
                 }
-                let mut done = done.lock().unwrap_or_else(PoisonError::into_inner);
-                *done += (range.len() * source_bytes) as u64;
-                report(*done, self.source.layout.bytes());
             }
-            None
-        };
-        // The npm package has one thread, and this keeps Rayon out of its wasm.
-        let failure = match cfg!(all(feature = "web", target_family = "wasm")) {
-            true => work(0),
-            false => (0..WORKERS).into_par_iter().filter_map(work).min_by_key(|(index, _)| *index),
-        };
+        });
+        let failure = failure.into_inner().unwrap_or_else(PoisonError::into_inner);
         self.source.release(0..rows);
         failure.map_or(Ok(f32::from_bits(self.peak.load(Ordering::Relaxed))), |(_, error)| Err(error))
     }

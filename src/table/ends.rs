@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::Table;
 use crate::error::{Result, ensure};
+use crate::memory;
 
 /// The input end of a model: an id gives `scale * row`.
 #[derive(Clone, Debug)]
@@ -77,7 +78,7 @@ impl Embedding {
 pub struct Head {
     table: Table,
     scale: f32,
-    bias: Option<Arc<[f32]>>,
+    bias: Option<Bias>,
     soft_cap: Option<f32>,
     first_id: usize,
     /// The rows of the whole table, of which this may be a slice.
@@ -85,6 +86,13 @@ pub struct Head {
     tokens: usize,
     /// Ids that are never sampled, sorted.
     suppressed: Arc<[u32]>,
+}
+
+/// The caller's values or our own vector of them, as making one kind from the other would be an allocation that cannot fail.
+#[derive(Clone, Debug)]
+enum Bias {
+    Given(Arc<[f32]>),
+    Own(Arc<Vec<f32>>),
 }
 
 impl Head {
@@ -116,9 +124,17 @@ impl Head {
     /// # Errors
     /// If there is not one value for each row.
     pub fn with_bias(self, bias: impl Into<Arc<[f32]>>) -> Result<Self> {
-        let (bias, rows) = (bias.into(), self.table.rows());
-        ensure!(bias.len() == rows, Input, "the bias has {} values, but the head has {rows} rows", bias.len());
-        Ok(Head { bias: Some(bias), ..self })
+        Head { bias: Some(Bias::Given(bias.into())), ..self }.with_whole_bias()
+    }
+
+    pub(crate) fn with_own_bias(self, bias: Vec<f32>) -> Result<Self> {
+        Head { bias: Some(Bias::Own(Arc::new(bias))), ..self }.with_whole_bias()
+    }
+
+    fn with_whole_bias(self) -> Result<Self> {
+        let (values, rows) = (self.bias().map_or(0, <[f32]>::len), self.table.rows());
+        ensure!(values == rows, Input, "the bias has {values} values, but the head has {rows} rows");
+        Ok(self)
     }
 
     /// Says that only the ids below `tokens` are tokens. The rows past that are padding: `project` still gives their
@@ -180,7 +196,7 @@ impl Head {
             return self.clone();
         }
         let rows = ids.start - self.first_id..ids.end - self.first_id;
-        let bias = self.bias().map(|bias| bias[rows.clone()].into());
+        let bias = self.bias().map(|bias| Bias::Own(Arc::new(memory::copied(&bias[rows.clone()]))));
         Head { table: self.table.slice(rows), bias, first_id: ids.start, suppressed: self.suppressed.clone(), ..*self }
     }
 
@@ -200,7 +216,10 @@ impl Head {
 
     /// The term added for each row.
     pub fn bias(&self) -> Option<&[f32]> {
-        self.bias.as_deref()
+        self.bias.as_ref().map(|bias| match bias {
+            Bias::Given(values) => &values[..],
+            Bias::Own(values) => &values[..],
+        })
     }
 
     /// The bound that logits approach.

@@ -70,7 +70,8 @@ impl Table {
         };
         let first = (self.weights.range.start / self.layout.row_bytes() as u64) as usize + rows.start;
         let stored = source.fetch_as_stored(first..first + rows.len()).await?;
-        let compressed = stored.compress_from(self.format(), *scale, &Default::default());
+        let compressed =
+            stored.compress_from(self.format(), *scale, &crate::threads::Threads::Caller, &Default::default());
         compressed.map_err(|error| error.within(format_args!("counting from row {first}")))
     }
 

@@ -22,13 +22,13 @@ impl Table {
         let table = Table { name: self.name.clone(), ..Table::over(weights, layout)? };
         match encoder.scaling() {
             // These only give the scales' shape. Their values come with the rows.
-            Scaling::Row(_) => table.with_row_factors(vec![f32::NAN; layout.rows]),
+            Scaling::Row(_) => table.scaled_by_rows(vec![f32::NAN; layout.rows]),
             _ if scale > 1.0 => table.with_scales(Table::from_f32([scale], 1, 1)?, None, [layout.rows, layout.width]),
             _ => Ok(table),
         }
     }
 
-    fn with_row_factors(self, factors: Vec<f32>) -> Result<Table> {
+    fn scaled_by_rows(self, factors: Vec<f32>) -> Result<Table> {
         let Layout { rows, width, .. } = self.layout;
         self.with_scales(Table::from_f32(factors, rows, 1)?, None, [1, width])
     }
@@ -61,7 +61,7 @@ impl Table {
             }
         }
         let table = Table { weights: fresh.into_plane(), ..self.clone() };
-        if finds_scales { table.with_row_factors(factors) } else { Ok(table) }
+        if finds_scales { table.scaled_by_rows(factors) } else { Ok(table) }
     }
 
     /// [`Table::equals`] for tables that may be remote. Those that differ nearly always do in their first row.

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::Layout;
 use super::scales::ScalesView;
+use crate::memory;
 use crate::simd::Simd;
 
 /// A range or a list of a table's rows, numbered from zero.
@@ -47,7 +48,7 @@ impl<'a> Rows<'a> {
 
     /// The value of each row, from one for each row of `bytes`.
     pub fn pick(&self, values: &[f32]) -> Vec<f32> {
-        (0..self.layout.rows).map(|row| values[self.source(row)]).collect()
+        memory::collected((0..self.layout.rows).map(|row| values[self.source(row)]))
     }
 
     /// The bytes of part of a row. `columns` is whole blocks.
@@ -83,7 +84,7 @@ impl<'a> Rows<'a> {
     /// The factor that [`Rows::decode`] leaves out of each row. Empty if it leaves out none.
     pub fn row_factors(&self) -> Vec<f32> {
         let scales = self.scales.iter().filter(|scales| !scales.along_rows);
-        scales.flat_map(|scales| (0..self.layout.rows).map(|row| scales.at(self.source(row), 0).0)).collect()
+        memory::collected(scales.flat_map(|scales| (0..self.layout.rows).map(|row| scales.at(self.source(row), 0).0)))
     }
 
     /// Fills `weights` with a whole row, all its scales applied.

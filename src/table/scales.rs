@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::Table;
 use crate::error::{Result, ensure};
 use crate::format::Format;
+use crate::memory;
 use crate::simd::portable::f16_to_f32;
 use crate::simd::{GROUP, Simd, vectorised};
 
@@ -82,7 +83,7 @@ impl Table {
             let length = weights.iter().map(|&weight| f64::from(weight).powi(2)).sum::<f64>().sqrt();
             (1.0 / length.max(1e-12)) as f32
         };
-        self.is_on_host().then(|| (0..self.rows()).map(of_row).collect())
+        self.is_on_host().then(|| memory::collected((0..self.rows()).map(of_row)))
     }
 
     pub(crate) fn scales(&self) -> Option<&Scales> {

@@ -13,6 +13,8 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread::{JoinHandle, Thread};
 use std::time::{Duration, Instant};
 
+use crate::process::Process;
+
 /// How long a thread looks for what it awaits before it sleeps. The parts of one token follow each other within this.
 const SPIN: Duration = Duration::from_micros(50);
 
@@ -44,8 +46,7 @@ struct Shared {
 /// They start at the first call that can use them. If the system refuses some, the rest do the work.
 pub(crate) struct Helpers {
     pub count: usize,
-    /// A forked child has none of its parent's threads, and their locks may be held for ever.
-    process: u32,
+    process: Process,
     shared: AssertUnwindSafe<Arc<Shared>>,
     threads: OnceLock<AssertUnwindSafe<Vec<JoinHandle<()>>>>,
 }
@@ -116,7 +117,7 @@ impl Helpers {
     pub fn new(count: usize) -> Self {
         Helpers {
             count,
-            process: std::process::id(),
+            process: Process::current(),
             shared: AssertUnwindSafe(Arc::default()),
             threads: OnceLock::new(),
         }
@@ -135,7 +136,7 @@ impl Helpers {
 
     /// Calls `work` on this thread, and on up to `seats` helpers that get to it before that call returns.
     pub fn run(&self, seats: usize, work: &(dyn Fn() + Sync)) {
-        if seats == 0 || std::process::id() != self.process {
+        if seats == 0 || !self.process.is_current() {
             return work();
         }
         self.threads.get_or_init(|| self.start());
@@ -167,7 +168,7 @@ impl Helpers {
 impl Drop for Helpers {
     fn drop(&mut self) {
         let Some(AssertUnwindSafe(threads)) = self.threads.take() else { return };
-        if std::process::id() != self.process {
+        if !self.process.is_current() {
             return std::mem::forget(threads);
         }
         self.shared.queue().is_closed = true;

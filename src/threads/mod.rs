@@ -10,6 +10,7 @@ use helpers::Helpers;
 use rayon::{Scope, ThreadPool, ThreadPoolBuilder};
 
 use crate::error::{Result, ensure};
+use crate::process::Process;
 
 const MAX_THREADS: usize = 1024;
 /// The npm package has one thread. Saying so keeps Rayon out of its wasm.
@@ -24,7 +25,7 @@ pub(crate) enum Threads {
     /// The caller and these helpers.
     Own(Helpers),
     /// As many as the app's pool has.
-    App(Arc<ThreadPool>),
+    App(Arc<ThreadPool>, Process),
     /// Up to this many that are not Rayon's.
     Lent(usize, Lender),
 }
@@ -72,7 +73,9 @@ fn size_of_global_pool() -> usize {
     if is_in_pool() || cfg!(target_family = "wasm") {
         return default_count();
     }
-    *SIZE.get_or_init(|| if can_start() { rayon::current_num_threads() } else { default_count() })
+    // It also panics if the app itself has tried to start it, and failed.
+    let size = || can_start().then(|| std::panic::catch_unwind(rayon::current_num_threads).ok()).flatten();
+    *SIZE.get_or_init(|| size().unwrap_or_else(default_count))
 }
 
 impl Threads {
@@ -96,7 +99,7 @@ impl Threads {
             Threads::Caller => 1,
             Threads::Ambient(_) if is_in_pool() => rayon::current_num_threads(),
             Threads::Ambient(helpers) | Threads::Own(helpers) => helpers.count + 1,
-            Threads::App(pool) => pool.current_num_threads(),
+            Threads::App(pool, _) => pool.current_num_threads(),
             Threads::Lent(count, _) => *count,
         }
     }
@@ -150,7 +153,8 @@ impl Threads {
             Threads::Caller => drain(),
             Threads::Ambient(_) if is_in_pool() => rayon::in_place_scope(fan_out),
             Threads::Ambient(helpers) | Threads::Own(helpers) => helpers.run(threads - 1, drain),
-            Threads::App(pool) => pool.in_place_scope(fan_out),
+            Threads::App(pool, process) if process.is_current() => pool.in_place_scope(fan_out),
+            Threads::App(..) => drain(),
             Threads::Lent(_, Lender(run)) => {
                 run(threads, drain);
                 // It may have left some, or all.

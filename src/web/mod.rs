@@ -17,7 +17,7 @@ use crate::error::{Error, Result, error};
 impl From<Error> for JsValue {
     fn from(error: Error) -> JsValue {
         let thrown = js_sys::Error::new(&error.to_string());
-        _ = js_sys::Reflect::set(&thrown, &"kind".into(), &format!("{:?}", error.kind()).to_lowercase().into());
+        _ = js_sys::Reflect::set(&thrown, &"kind".into(), &format!("{:?}", error.kind()).to_ascii_lowercase().into());
         thrown.into()
     }
 }

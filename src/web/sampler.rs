@@ -8,6 +8,7 @@ use wasm_bindgen::prelude::*;
 
 use super::parsed;
 use crate::error::{Result, error};
+use crate::model::settings::float_of;
 use crate::{Sampler, Sampling};
 
 /// The seed and the biases are text, as JSON's numbers hold neither 64 bits nor minus infinity.
@@ -47,10 +48,9 @@ impl Settings {
         }
         sampling = self.top_k.into_iter().fold(sampling, Sampling::top_k);
         sampling = self.penalty_window.into_iter().fold(sampling, Sampling::penalty_window);
-        Ok(self
-            .logit_bias
-            .iter()
-            .fold(sampling, |sampling, (id, bias)| sampling.bias(*id, bias.parse().unwrap_or(f32::NAN))))
+        Ok(self.logit_bias.iter().fold(sampling, |sampling, (id, bias)| {
+            sampling.bias(*id, float_of(bias).map_or(f32::NAN, |bias| bias as f32))
+        }))
     }
 }
 

@@ -85,6 +85,11 @@ fn report_compares_runs_and_keeps_their_text_as_text() {
     // As PowerShell's `>` writes it.
     folder.put("b.json", Vec::from_iter(format!("\u{FEFF}{run}").encode_utf16().flat_map(u16::to_le_bytes)));
     succeed(&mut bookend(&folder, "report a.json b.json --out page.html"));
+    assert_mentions(fail(&mut bookend(&folder, "report a.json b.json --out both.csv"), 1), &["both.csv", ".html"]);
+    succeed(&mut bookend(&folder, "report a.json --out one.csv"));
+    assert!(
+        std::fs::read_to_string(folder.path().join("one.csv")).unwrap().lines().next().unwrap().contains(",format,")
+    );
     let read = || fs::read_to_string(folder.path().join("page.html")).unwrap();
     let page = read();
     assert_mentions(&page, &["<svg", "&lt;script&gt;", "&amp; co"]);

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::process::Stdio;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use crate::cli::{fail, json_of};
@@ -153,4 +154,31 @@ fn the_python_clients_variables_apply() {
     json_of(command.env("HUGGINGFACE_HUB_CACHE", "$HOME/old"));
     assert!(["hf/hub", "old"].iter().all(|cache| hub.home.path().join(cache).join("models--test--model").exists()));
     assert!(hub.state().requests.iter().all(|request| request.contains("Bearer filed")));
+}
+
+/// The library reads the Hub's address from its environment, so this test runs again in a process of its own.
+#[test]
+fn a_cancelled_download_is_resumed_by_the_next() {
+    if std::env::var_os("BOOKEND_TEST_CANCELS").is_some() {
+        static HAS_BEGUN: AtomicBool = AtomicBool::new(false);
+        let hear = |progress: bookend::Progress<'_>| {
+            HAS_BEGUN.fetch_or(progress.task.contains(HEAD_SHARD) && progress.done > 0, Ordering::Relaxed);
+        };
+        let loader = bookend::Loader::new().progress(hear).cancel_when(|| HAS_BEGUN.load(Ordering::Relaxed));
+        return assert_eq!(loader.open("test/model").unwrap_err().kind(), bookend::ErrorKind::Cancelled);
+    }
+    let hub = Hub::new(sharded());
+    hub.state().faults = vec![Fault::Cut(20)];
+    let (mut inspect, mut cancel) =
+        (hub.command(INSPECT), std::process::Command::new(std::env::current_exe().unwrap()));
+    for (name, value) in inspect.get_envs() {
+        match value {
+            Some(value) => cancel.env(name, value),
+            None => cancel.env_remove(name),
+        };
+    }
+    assert!(cancel.arg("a_cancelled_download").env("BOOKEND_TEST_CANCELS", "1").output().unwrap().status.success());
+    assert!(!hub.snapshot().join(HEAD_SHARD).exists() && !hub.snapshot().join("../../refs").exists());
+    json_of(&mut inspect);
+    assert!(hub.state().requests.iter().any(|request| request.contains("bytes=20-")));
 }

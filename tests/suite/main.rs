@@ -9,6 +9,8 @@ mod app;
 mod benchmark;
 #[cfg(feature = "cli")]
 mod cli;
+#[cfg(all(feature = "cli", target_os = "linux"))]
+mod cli_as_guest;
 mod compression;
 mod families;
 mod files;
@@ -18,6 +20,7 @@ mod hub;
 #[cfg(feature = "gpu")]
 mod interop;
 mod layers;
+mod long_tasks;
 #[cfg(all(feature = "cli", feature = "hub"))]
 mod mock_hub;
 mod model_types;

@@ -31,9 +31,11 @@ async function compile(name) {
   // rustc's own levels for size never unroll, which leaves the kernels' sums in memory, and them five times as slow.
   const llvm = ["force-attribute=optsize", "force-attribute=minsize", "unroll-threshold=300", "inline-threshold=20"];
   args.push(...llvm.map((flag) => `-Cllvm-args=-${flag}`));
+  // The file and the line of each possible panic would be a twentieth of the download. Its message stays.
+  args.push("-Zlocation-detail=none");
   const crates = join(process.env.CARGO_HOME ?? join(homedir(), ".cargo"), "registry");
   const flags = ["-Ctarget-feature=+simd128", `--remap-path-prefix=${crates}=`];
-  const env = { ...process.env, CARGO_ENCODED_RUSTFLAGS: flags.join("\x1f") };
+  const env = { ...process.env, RUSTC_BOOTSTRAP: "bookend", CARGO_ENCODED_RUSTFLAGS: flags.join("\x1f") };
   const [command, start] = hasTarget ? ["cargo", []] : ["bash", ["scripts/cross-cargo", TARGET]];
   const [status] = await once(spawn(command, [...start, ...args], { cwd: root, env, stdio: "inherit" }), "exit");
   if (status !== 0) {
@@ -51,8 +53,16 @@ function bind(name, folder) {
   if (!existsSync(join(tool, "bin"))) {
     run("cargo", "install", `wasm-bindgen-cli@${version}`, "--bin", "wasm-bindgen", "--debug", "--root", tool);
   }
-  const flags = ["--target", "web", "--out-dir", folder, "--remove-name-section", "--remove-producers-section"];
+  const flags = ["--target", "web", "--out-dir", folder, "--remove-producers-section"];
   run(join(tool, "bin", "wasm-bindgen"), ...flags, join(built, TARGET, name, "bookend.wasm"));
+  // wasm-bindgen orders functions by size. By name, like ones lie together, and compress better.
+  // Its -O levels make the file smaller and its gzip larger, so only a few local passes run.
+  const wasm = join(folder, "bookend_bg.wasm");
+  const features = ["simd", "bulk-memory", "nontrapping-float-to-int", "sign-ext", "reference-types", "multivalue"];
+  const passes = features.map((feature) => `--enable-${feature}`);
+  passes.push("--optimize-instructions", "--precompute", "--remove-unused-brs", "--vacuum");
+  passes.push("--duplicate-function-elimination", "--reorder-functions-by-name", "--strip-debug");
+  run(process.execPath, "node_modules/binaryen/bin/wasm-opt", ...passes, wasm, "-o", wasm);
 }
 
 const withPage = process.argv.includes("--page");

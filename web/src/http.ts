@@ -236,7 +236,11 @@ export class HttpFile {
   }
 
   /** The same from the server, but for the first bytes, which it `had`. */
-  async #download(had: Uint8Array, [start, end, until]: [number, number, number], options: FetchOptions): Promise<Bytes> {
+  async #download(
+    had: Uint8Array,
+    [start, end, until]: [number, number, number],
+    options: FetchOptions,
+  ): Promise<Bytes> {
     const from = start + had.length;
     // Where Range is ignored, reading on is cheaper than starting again.
     const reaches = (body: Body): boolean =>

@@ -34,7 +34,10 @@ function pause(ms: number, signal: AbortSignal | undefined): Promise<unknown> {
 }
 
 /** Tries until it works, or has failed too often with no new bytes. Each try is given those that have come. */
-export async function withRetries<T>(signal: AbortSignal | undefined, attempt: (had: Uint8Array) => Promise<T>): Promise<T> {
+export async function withRetries<T>(
+  signal: AbortSignal | undefined,
+  attempt: (had: Uint8Array) => Promise<T>,
+): Promise<T> {
   for (let retries = 0, had: Uint8Array = new Uint8Array(); ; retries++) {
     try {
       return await attempt(had);

@@ -77,7 +77,11 @@ export class Vocabulary {
   }
 
   /** The best logits after one state, best first, under `sampler`'s bias, penalties and mask. They can be screened for. */
-  async best(hidden: ArrayLike<number>, most: number, sampler: Sampler = new Sampler({})): Promise<Omit<Candidate, "logProb">[]> {
+  async best(
+    hidden: ArrayLike<number>,
+    most: number,
+    sampler: Sampler = new Sampler({}),
+  ): Promise<Omit<Candidate, "logProb">[]> {
     const values = this.#oneState(hidden, sampler);
     const found = await this.#tables.run((raw) => raw.best(values, sampler.raw.share(), count("most", most)));
     return listed(found).map(({ id, logit }) => ({ id, logit }));
@@ -89,7 +93,9 @@ export class Vocabulary {
    */
   async sampleWithLogProbs(hidden: ArrayLike<number>, sampler: Sampler, most = 0, error = 0): Promise<Drawn> {
     const values = this.#oneState(hidden, sampler);
-    const found = await this.#tables.run((raw) => raw.sampleWithLogProbs(values, sampler.raw.share(), count("most", most), error));
+    const found = await this.#tables.run((raw) =>
+      raw.sampleWithLogProbs(values, sampler.raw.share(), count("most", most), error),
+    );
     const [token, ...best] = listed(found) as [Candidate, ...Candidate[]];
     return { token, best };
   }

@@ -136,7 +136,10 @@ for (const webgpu of [true, false]) {
       assert.deepEqual([found.masked, found.allowed[0].id], [[found.best, columns[1]], found.best]);
       const [[best, likeliest], [drawn, step]] = [found.listed, found.drawn];
       const ids = (list) => list.map(({ id }) => id);
-      assert.deepEqual([ids(best), ids(drawn.best), drawn.token.id, step], [ids(likeliest), ids(likeliest), columns[0], 1]);
+      assert.deepEqual(
+        [ids(best), ids(drawn.best), drawn.token.id, step],
+        [ids(likeliest), ids(likeliest), columns[0], 1],
+      );
       assert.ok(drawn.best.every(({ logProb }, at) => Math.abs(logProb - likeliest[at].logProb) <= 0.01));
     });
 

@@ -48,22 +48,6 @@ pub enum Command {
     Check(Check),
 }
 
-impl Command {
-    pub fn threads(&self) -> Option<u16> {
-        match self {
-            Command::Devices { .. } | Command::Estimate(_) | Command::Report(_) => None,
-            Command::Inspect(Inspect { hardware, .. })
-            | Command::Embed(Embed { hardware, .. })
-            | Command::Project(Project { hardware, .. })
-            | Command::Sample(Sample { hardware, .. })
-            | Command::Quality(Quality { hardware, .. })
-            | Command::Tune(Tune { hardware, .. })
-            | Command::Check(Check { hardware, .. })
-            | Command::Bench(Bench { hardware, .. }) => hardware.threads,
-        }
-    }
-}
-
 #[derive(Args)]
 pub struct Inspect {
     #[arg(help = MODEL_HELP)]
@@ -306,7 +290,7 @@ pub struct Report {
     /// Files from `bookend bench --json`, or from the browser's page
     #[arg(value_name = "RUN.json", required = true)]
     pub runs: Vec<PathBuf>,
-    /// Where to write the page
+    /// Where to write the page; a single run may also go to a .json, .csv or .md file
     #[arg(long, value_name = "PAGE.html")]
     pub out: PathBuf,
 }
@@ -360,7 +344,7 @@ fn preset(name: &str) -> Result<[usize; 2], String> {
     costs::preset(name).ok_or_else(|| format!("expected one of {}", preset_names()))
 }
 
-fn output(path: PathBuf) -> Result<(PathBuf, Form), &'static str> {
+pub fn output(path: PathBuf) -> Result<(PathBuf, Form), &'static str> {
     let form = match path.extension().unwrap_or_default().to_string_lossy().to_lowercase().as_str() {
         "json" => Form::Json,
         "csv" => Form::Csv,

@@ -7,8 +7,9 @@ use bookend::bench::costs::preset;
 use bookend::bench::{self, Plan, Subject};
 
 use crate::Outcome;
-use crate::args::{Bench, Report, usage_error};
+use crate::args::{Bench, Report, output, usage_error};
 use crate::host::Machine;
+use crate::outputs::{self, check_apart};
 use crate::results::{Form, Run, page};
 use crate::run::read_hidden;
 
@@ -21,7 +22,7 @@ fn subject(args: &Bench) -> Outcome<Subject> {
         if !args.format.is_empty() {
             usage_error("--format is for random tables; to convert a model, use --compress");
         }
-        return Ok(Subject::Model(Box::new(args.load.open(model, None)?)));
+        return Ok(Subject::Model(Box::new(args.load.open(&args.hardware, model, None)?)));
     }
     if args.load.compress.is_some() || args.hidden.is_some() {
         return Err("--compress and --hidden need a model; for random tables, use --format".into());
@@ -40,6 +41,9 @@ fn check_writable(path: &Path) -> Outcome {
 pub fn bench(args: &Bench) -> Outcome {
     args.out.iter().try_for_each(|(path, _)| check_writable(path))?;
     let (subject, mut states) = (subject(args)?, None);
+    if let Subject::Model(model) = &subject {
+        args.out.iter().try_for_each(|(out, _)| check_apart(out, model.files().iter().chain(&args.hidden)))?;
+    }
     if let (Subject::Model(model), Some(path)) = (&subject, &args.hidden) {
         let values = Some(read_hidden(path, model.width())?.values).filter(|values| !values.is_empty());
         states = Some(values.ok_or_else(|| format!("{}: it holds no states", path.display()))?);
@@ -60,18 +64,21 @@ pub fn bench(args: &Bench) -> Outcome {
     // Neither a closed pipe nor a full disk may cost the other output.
     let printed = io::stdout().write_all(run.as_text(form)?.as_bytes());
     for (path, form) in &args.out {
-        bench::write_file(path, &[run.as_text(*form)?.as_bytes()])?;
+        outputs::write(path, &run.as_text(*form)?)?;
     }
     Ok(printed?)
 }
 
 pub fn report(args: &Report) -> Outcome {
-    let same =
-        |input: &Path| input.canonicalize().is_ok_and(|input| args.out.canonicalize().is_ok_and(|out| out == input));
-    if args.runs.iter().any(|input| same(input)) {
-        return Err(format!("{} is one of the runs, and the page would replace it", args.out.display()).into());
-    }
+    check_apart(&args.out, &args.runs)?;
     let open = |path: &std::path::PathBuf| Run::open(path).map_err(|error| format!("{}: {error}", path.display()));
     let runs = args.runs.iter().map(open).collect::<Result<Vec<_>, _>>()?;
-    Ok(bench::write_file(&args.out, &[page(&runs).as_bytes()])?)
+    let text = match (output(args.out.clone()), &runs[..]) {
+        (Ok((_, Form::Page)) | Err(_), _) => page(&runs),
+        (Ok((_, form)), [run]) => run.as_text(form)?,
+        (Ok(_), _) => {
+            return Err(format!("{}: only a page holds several runs; end its name in .html", args.out.display()).into());
+        }
+    };
+    outputs::write(&args.out, &text)
 }

@@ -31,7 +31,7 @@ pub fn devices(json: bool) -> Outcome {
 }
 
 pub fn inspect(args: &Inspect) -> Outcome {
-    let model = args.load.open_with(bookend::Loader::new(), &args.model, None)?;
+    let model = args.load.open_with(args.hardware.loader(), &args.model, None)?;
     let options = args.hardware.options(false).expected_batch(args.batch as usize);
     let placement = Engine::new(args.screen.apply(options, &Default::default()))?.plan(&model)?;
     let (embedding, head) = (model.embedding().ok(), model.head().ok());

@@ -7,6 +7,7 @@ mod describe;
 mod estimate;
 mod host;
 mod npy;
+mod outputs;
 mod progress;
 mod quality;
 mod results;
@@ -49,9 +50,6 @@ fn main() -> ExitCode {
 }
 
 fn execute(command: Command) -> Outcome {
-    if let Some(threads) = command.threads() {
-        rayon::ThreadPoolBuilder::new().num_threads(threads.into()).build_global()?;
-    }
     match command {
         Command::Devices { json } => describe::devices(json),
         Command::Inspect(args) => describe::inspect(&args),

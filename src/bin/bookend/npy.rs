@@ -2,12 +2,12 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
+use bookend::bench::Replacement;
 use npyz::{DType, Deserialize, NpyFile, Order, TypeChar};
-use tempfile::TempPath;
 
-use crate::Outcome;
+use crate::{Outcome, outputs};
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 /// NumPy itself reads no header past 10,000 bytes.
@@ -23,23 +23,23 @@ type Input = NpyFile<io::Chain<io::Cursor<Vec<u8>>, BufReader<File>>>;
 
 pub fn read_floats(path: &Path) -> Outcome<Array<f32>> {
     read(path, "f16, f32 or f64", |kind, size, file| match (kind, size) {
-        (TypeChar::Float, 2) => Some(values(file, half::f16::to_f32)),
-        (TypeChar::Float, 4) => Some(values(file, |value: f32| value)),
-        (TypeChar::Float, 8) => Some(values(file, |value: f64| value as f32)),
+        (TypeChar::Float, 2) => Some(values(file, |value| Ok(half::f16::to_f32(value)))),
+        (TypeChar::Float, 4) => Some(values(file, |value: f32| Ok(value))),
+        (TypeChar::Float, 8) => Some(values(file, |value: f64| Ok(value as f32))),
         _ => None,
     })
 }
 
-pub fn read_integers(path: &Path) -> Outcome<Array<i128>> {
+pub fn read_integers<T: Copy>(path: &Path, convert: fn(i128) -> Outcome<T>) -> Outcome<Array<T>> {
     read(path, "integers", |kind, size, file| match (kind, size) {
-        (TypeChar::Int, 1) => Some(values::<i8, _>(file, i128::from)),
-        (TypeChar::Int, 2) => Some(values::<i16, _>(file, i128::from)),
-        (TypeChar::Int, 4) => Some(values::<i32, _>(file, i128::from)),
-        (TypeChar::Int, 8) => Some(values::<i64, _>(file, i128::from)),
-        (TypeChar::Uint, 1) => Some(values::<u8, _>(file, i128::from)),
-        (TypeChar::Uint, 2) => Some(values::<u16, _>(file, i128::from)),
-        (TypeChar::Uint, 4) => Some(values::<u32, _>(file, i128::from)),
-        (TypeChar::Uint, 8) => Some(values::<u64, _>(file, i128::from)),
+        (TypeChar::Int, 1) => Some(values(file, |value: i8| convert(value.into()))),
+        (TypeChar::Int, 2) => Some(values(file, |value: i16| convert(value.into()))),
+        (TypeChar::Int, 4) => Some(values(file, |value: i32| convert(value.into()))),
+        (TypeChar::Int, 8) => Some(values(file, |value: i64| convert(value.into()))),
+        (TypeChar::Uint, 1) => Some(values(file, |value: u8| convert(value.into()))),
+        (TypeChar::Uint, 2) => Some(values(file, |value: u16| convert(value.into()))),
+        (TypeChar::Uint, 4) => Some(values(file, |value: u32| convert(value.into()))),
+        (TypeChar::Uint, 8) => Some(values(file, |value: u64| convert(value.into()))),
         // `np.array([])` is f64.
         _ => file.shape().contains(&0).then(|| Ok(Vec::new())),
     })
@@ -94,11 +94,14 @@ fn open(path: &Path) -> Outcome<Input> {
 }
 
 /// Grows with what is read, never with what the header claims.
-fn values<T: Deserialize, U>(file: Input, convert: impl Fn(T) -> U) -> Outcome<Vec<U>> {
+fn values<T: Deserialize, U>(file: Input, convert: impl Fn(T) -> Outcome<U>) -> Outcome<Vec<U>> {
     let (claimed, mut values) = (file.len(), Vec::new());
     for value in file.data()? {
         match value {
-            Ok(value) => values.push(convert(value)),
+            Ok(value) => {
+                values.try_reserve(1).map_err(|_| format!("there is no memory for its {claimed} values"))?;
+                values.push(convert(value)?);
+            }
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
                 return Err(format!(
                     "the file is truncated: its header claims {claimed} values, but it holds {}",
@@ -118,11 +121,15 @@ fn to_c_order<T: Copy>(values: &[T], shape: &[usize]) -> Vec<T> {
     (0..values.len()).map(|index| values[source(index)]).collect()
 }
 
+enum Target {
+    /// A pipe or a device.
+    Direct(File),
+    Replaced(Replacement),
+}
+
 /// An f32 array that appears at its path whole, or not at all.
 pub struct Output {
-    file: File,
-    /// Where it is being written, and where it goes. `None` for a pipe or a device, which is written directly.
-    rename: Option<(TempPath, PathBuf)>,
+    target: Target,
     name: String,
     /// Held back until there are values, so that a failure before then sends nothing down a pipe.
     header: Vec<u8>,
@@ -131,46 +138,34 @@ pub struct Output {
 impl Output {
     pub fn create(path: &Path, shape: &[usize]) -> Outcome<Self> {
         let name = path.display().to_string();
-        let (file, rename) = Output::open(path).map_err(|error| format!("cannot write {name}: {error}"))?;
+        let target = Output::open(path).map_err(|error| format!("cannot write {name}: {error}"))?;
         let sizes: String = shape.iter().map(|size| format!("{size},")).collect();
         let mut text = format!("{{'descr': '<f4', 'fortran_order': False, 'shape': ({sizes}), }}");
         // The values start on a multiple of 64 bytes.
         text += &" ".repeat(63 - (MAGIC.len() + 4 + text.len()) % 64);
         let header = [MAGIC, &[1, 0], &u16::try_from(text.len() + 1)?.to_le_bytes(), text.as_bytes(), b"\n"].concat();
-        Ok(Output { file, rename, name, header })
+        Ok(Output { target, name, header })
     }
 
-    fn open(path: &Path) -> io::Result<(File, Option<(TempPath, PathBuf)>)> {
-        let existing = fs::metadata(path).ok();
-        if existing.as_ref().is_some_and(|found| !found.is_file()) {
-            return Ok((File::options().write(true).open(path)?, None));
+    fn open(path: &Path) -> io::Result<Target> {
+        if fs::metadata(path).is_ok_and(|found| !found.is_file()) {
+            return File::options().write(true).open(path).map(Target::Direct);
         }
         // Write through a link, not over it.
-        let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
-        let folder = path.parent().unwrap_or(&path);
-        let partial = tempfile::Builder::new().prefix(".bookend-").make_in(folder, |path| File::create_new(path))?;
-        let (file, partial) = partial.into_parts();
-        if let Some(existing) = existing {
-            file.set_permissions(existing.permissions())?;
-        }
-        Ok((file, Some((partial, path))))
+        outputs::start(&fs::canonicalize(path).unwrap_or_else(|_| path.into())).map(Target::Replaced)
     }
 
     pub fn write(&mut self, values: &[f32]) -> Outcome {
+        let (Target::Direct(file) | Target::Replaced(Replacement { file, .. })) = &mut self.target;
         let written = [&std::mem::take(&mut self.header), bytemuck::cast_slice(values)]
             .into_iter()
-            .try_for_each(|bytes| self.file.write_all(bytes));
+            .try_for_each(|bytes| file.write_all(bytes));
         Ok(written.map_err(|error| format!("cannot write {}: {error}", self.name))?)
     }
 
     pub fn finish(mut self) -> Outcome {
         self.write(&[])?;
-        let Some((partial, path)) = self.rename else { return Ok(()) };
-        let finish = || {
-            self.file.sync_all()?;
-            drop(self.file);
-            partial.persist(path).map_err(|failure| failure.error)
-        };
-        Ok(finish().map_err(|error| format!("cannot write {}: {error}", self.name))?)
+        let Target::Replaced(replacement) = self.target else { return Ok(()) };
+        Ok(replacement.finish().map_err(|error| format!("cannot write {}: {error}", self.name))?)
     }
 }

@@ -44,7 +44,7 @@ fn change(before: &[f32], after: &[f32], target: usize) -> Change {
 
 pub fn quality(args: &Quality) -> Outcome {
     let head_of = |model: Model| Model::from_tables(None, Some(model.head()?.clone()));
-    let original = head_of(args.load.uncompressed().open(&args.model, None)?)?;
+    let original = head_of(args.load.uncompressed().open(&args.hardware, &args.model, None)?)?;
     let (rows, width) = (original.rows(), original.width());
     let hidden = read_hidden(&args.hidden, width)?.values;
     let states = hidden.len() / width;
@@ -58,21 +58,24 @@ pub fn quality(args: &Quality) -> Outcome {
             format!("there are {} targets for {states} hidden states; expected one for each", targets.len()).into()
         );
     }
-    let compressed = head_of(args.load.open(&args.model, Some(End::Head))?)?;
+    let compressed = head_of(args.load.open(&args.hardware, &args.model, Some(End::Head))?)?;
     // Exact, so that the figures are the format's alone.
     let engine = Engine::new(args.hardware.options(true))?;
     let (vocabs, tokens) = ([engine.load(&original)?, engine.load(&compressed)?], step_tokens(rows));
 
+    let pool = |threads| rayon::ThreadPoolBuilder::new().num_threads(threads);
+    let pool =
+        pool(args.hardware.threads.map_or(0, usize::from)).build().or_else(|_| pool(1).use_current_thread().build())?;
     let (mut changes, mut logits) = (Vec::new(), [Vec::new(), Vec::new()]);
     for hidden in hidden.chunks(tokens * width) {
         for (vocab, logits) in vocabs.iter().zip(&mut logits) {
-            logits.resize(hidden.len() / width * rows, 0.0);
+            crate::run::resize(logits, hidden.len() / width * rows)?;
             vocab.project(hidden, logits)?;
         }
         let first = changes.len();
         let target = |state: usize| targets.as_ref().map_or(0, |targets| targets[first + state] as usize);
         let pairs = logits[0].par_chunks(rows).zip(logits[1].par_chunks(rows)).enumerate();
-        changes.par_extend(pairs.map(|(state, (before, after))| change(before, after, target(state))));
+        pool.install(|| changes.par_extend(pairs.map(|(state, (before, after))| change(before, after, target(state)))));
     }
     if let Some(state) = changes.iter().position(|change| !change.divergence.is_finite()) {
         return Err(format!("the logits of hidden state {state} are not finite").into());

@@ -7,6 +7,7 @@ use bookend::{Engine, Lookup, Model, RowLayout};
 use crate::Outcome;
 use crate::args::{Embed, Layout, Project};
 use crate::npy::{self, Array};
+use crate::outputs::check_apart;
 use crate::setup::End;
 
 /// The values computed and written at a time, so that memory does not grow with the output: 32 MiB.
@@ -14,7 +15,8 @@ const STEP_VALUES: usize = 8 << 20;
 
 pub fn embed(args: &Embed) -> Outcome {
     let ids = read_ids(args.ids.as_ref())?;
-    let model = args.load.open(&args.model, Some(End::Embedding))?;
+    let model = args.load.open(&args.hardware, &args.model, Some(End::Embedding))?;
+    check_apart(&args.out, model.files().iter().map(Path::new).chain([args.ids.as_ref()]))?;
     let embedding = model.embedding()?;
     let (rows, width) = (embedding.table().rows(), embedding.table().width());
     let checked = checked_ids(&ids.values, rows)?;
@@ -34,7 +36,8 @@ pub fn embed(args: &Embed) -> Outcome {
 }
 
 pub fn project(args: &Project) -> Outcome {
-    let model = args.load.open(&args.model, Some(End::Head))?;
+    let model = args.load.open(&args.hardware, &args.model, Some(End::Head))?;
+    check_apart(&args.out, model.files().iter().chain([&args.hidden]))?;
     let hidden = read_hidden(&args.hidden, model.width())?;
     let head = Model::from_tables(None, Some(model.head()?.clone()))?;
     let output = npy::Output::create(&args.out, &[&hidden.shape[..hidden.shape.len() - 1], &[head.rows()]].concat())?;
@@ -53,11 +56,19 @@ fn write_in_steps<T>(
 ) -> Outcome {
     let mut results = Vec::new();
     for input in input.chunks(step_tokens(gives) * takes) {
-        results.resize(input.len() / takes * gives, 0.0);
+        resize(&mut results, input.len() / takes * gives)?;
         compute(input, &mut results)?;
         output.write(&results)?;
     }
     output.finish()
+}
+
+pub fn resize(values: &mut Vec<f32>, len: usize) -> Outcome {
+    values
+        .try_reserve_exact(len.saturating_sub(values.len()))
+        .map_err(|_| format!("there is no memory for {len} values"))?;
+    values.resize(len, 0.0);
+    Ok(())
 }
 
 /// The tokens in a step, if each gives this many values. A power of two is whole tiles on every device.
@@ -77,7 +88,7 @@ pub fn checked_ids(ids: &[i128], rows: usize) -> Outcome<Vec<u32>> {
 pub fn read_ids(argument: &Path) -> Outcome<Array<i128>> {
     let text = argument.to_string_lossy();
     if argument.is_file() || text.to_lowercase().ends_with(".npy") {
-        return npy::read_integers(argument);
+        return npy::read_integers(argument, Ok);
     }
     // A list pasted from Python has brackets and spaces.
     let words =

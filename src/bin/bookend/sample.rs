@@ -3,19 +3,22 @@
 use std::io::{self, Write};
 use std::path::Path;
 
-use bookend::{Engine, Loader, Model, Sampler};
+use bookend::{Candidate, Counters, Engine, Model, Sampler};
+use serde::{Serialize, Serializer};
 use serde_json::json;
 
 use crate::args::Sample;
-use crate::describe::merged;
 use crate::run::{checked_ids, read_hidden, read_ids};
 use crate::setup::End;
-use crate::{Outcome, npy, print_json};
+use crate::{Outcome, npy};
 
 pub fn sample(args: &Sample) -> Outcome {
     let mut sampler = Sampler::new(args.draw.sampling())?;
-    let model =
-        args.load.open_with(Loader::new().tokenizer(args.token_count.is_none()), &args.model, Some(End::Head))?;
+    let model = args.load.open_with(
+        args.hardware.loader().tokenizer(args.token_count.is_none()),
+        &args.model,
+        Some(End::Head),
+    )?;
     let head = model.head()?.clone();
     let model = Model::from_tables(None, Some(head.clone().with_tokens(args.token_count.unwrap_or(head.tokens()))?))?;
     let hidden = read_hidden(&args.hidden, model.width())?.values;
@@ -26,12 +29,12 @@ pub fn sample(args: &Sample) -> Outcome {
     let vocab = Engine::new(args.screen.apply(args.hardware.options(args.exact), sampler.sampling()))?.load(&model)?;
     // Otherwise a short run's counters would say nothing of the sketch.
     if !args.screen.is_automatic() {
-        vocab.finish_sketch();
+        vocab.finish_sketch()?;
     }
     let (mut tokens, mut candidates) = (Vec::new(), Vec::new());
     for (step, state) in hidden.chunks_exact(model.width()).enumerate() {
         let mut draw = || {
-            sampler.set_mask(masks.as_ref().map(|masks| &masks[step % masks.len()][..]))?;
+            sampler.set_mask(masks.as_ref().map(|masks| masks.of_step(step)))?;
             if let Some(count) = args.candidates {
                 candidates.extend(vocab.candidates(state, &sampler, count)?);
             }
@@ -40,8 +43,11 @@ pub fn sample(args: &Sample) -> Outcome {
         tokens.push(draw().map_err(|error| format!("step {step}: {error}"))?);
     }
     if args.json {
-        let report = json!({ "schema": 1, "tokens": tokens, "candidates": args.candidates.map(|_| candidates) });
-        return print_json(&merged(report, json!(vocab.counters())));
+        let (candidates, counters) = (args.candidates.map(|_| Lists(&candidates)), vocab.counters());
+        let mut out = io::BufWriter::new(io::stdout());
+        serde_json::to_writer_pretty(&mut out, &Report { schema: 1, tokens: &tokens, candidates, counters })
+            .map_err(io::Error::from)?;
+        return Ok(writeln!(out).and_then(|()| out.flush())?);
     }
     let mut out = io::BufWriter::new(io::stdout());
     for (step, token) in tokens.iter().enumerate() {
@@ -52,19 +58,52 @@ pub fn sample(args: &Sample) -> Outcome {
     Ok(out.flush()?)
 }
 
-/// One mask for all steps, or one for each. llguidance's Python arrays hold the words as signed.
-fn read_masks(path: &Path, steps: usize) -> Outcome<Vec<Vec<u32>>> {
-    let (array, name) = (npy::read_integers(path)?, path.display());
-    let (count, words) = match array.shape[..] {
-        [words] => (1, words),
-        [count, words] if count == 1 || count == steps => (count, words),
-        _ => return Err(format!("{name}: its shape is {:?}; expected [words] or [{steps}, words]", array.shape).into()),
-    };
-    let word = |&value: &i128| {
+#[derive(Serialize)]
+struct Report<'a> {
+    schema: u32,
+    tokens: &'a [u32],
+    candidates: Option<Lists<'a>>,
+    #[serde(flatten)]
+    counters: Counters,
+}
+
+/// Each step's candidates. They become JSON values one at a time, which writes each f32 as the f64 that it equals.
+struct Lists<'a>(&'a [Vec<Candidate>]);
+
+impl Serialize for Lists<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        struct List<'a>(&'a [Candidate]);
+        impl Serialize for List<'_> {
+            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_seq(self.0.iter().map(|candidate| json!(candidate)))
+            }
+        }
+        serializer.collect_seq(self.0.iter().map(|list| List(list)))
+    }
+}
+
+/// One mask for all steps, or one for each.
+struct Masks {
+    values: Vec<u32>,
+    words: usize,
+}
+
+impl Masks {
+    fn of_step(&self, step: usize) -> &[u32] {
+        self.values.get(step * self.words..(step + 1) * self.words).unwrap_or(&self.values)
+    }
+}
+
+/// llguidance's Python arrays hold the words as signed.
+fn read_masks(path: &Path, steps: usize) -> Outcome<Masks> {
+    let word = |value: i128| {
         let word = u32::try_from(value).or_else(|_| i32::try_from(value).map(i32::cast_unsigned));
-        word.map_err(|_| format!("{name}: {value} does not fit a 32-bit word"))
+        word.map_err(|_| format!("{value} does not fit a 32-bit word").into())
     };
-    Ok((0..count)
-        .map(|mask| array.values[mask * words..][..words].iter().map(word).collect())
-        .collect::<Result<_, _>>()?)
+    let (npy::Array { shape, values }, name) = (npy::read_integers(path, word)?, path.display());
+    match shape[..] {
+        [words] => Ok(Masks { values, words }),
+        [count, words] if count == 1 || count == steps => Ok(Masks { values, words }),
+        _ => Err(format!("{name}: its shape is {shape:?}; expected [words] or [{steps}, words]").into()),
+    }
 }

@@ -53,8 +53,8 @@ impl Load {
     }
 
     /// If the command uses only the end `used`, the other is not compressed.
-    pub fn open(&self, model: &Path, used: Option<End>) -> bookend::Result<Model> {
-        self.open_with(Loader::new().tokenizer(false), model, used)
+    pub fn open(&self, hardware: &Hardware, model: &Path, used: Option<End>) -> bookend::Result<Model> {
+        self.open_with(hardware.loader().tokenizer(false), model, used)
     }
 
     pub fn open_with(&self, loader: Loader, model: &Path, used: Option<End>) -> bookend::Result<Model> {
@@ -178,8 +178,13 @@ impl Place {
 }
 
 impl Hardware {
+    pub fn loader(&self) -> Loader {
+        Loader::new().options(&self.options(false))
+    }
+
     pub fn options(&self, exact: bool) -> Options {
         let mut options = Options::default().device(self.device.clone()).tuning(!self.no_tuning);
+        options = self.threads.map(usize::from).into_iter().fold(options, Options::threads);
         options = self.spill_to.iter().cloned().fold(options, Options::spill_to);
         if let Some(bytes) = self.max_binding {
             options = options.max_binding(bytes);

@@ -4,6 +4,7 @@ use crate::engine::Engine;
 use crate::error::{Result, ensure};
 use crate::format::Format;
 use crate::lookup::{Grid, Groups, Lookup, RowLayout, Terms, check_ids};
+use crate::memory;
 use crate::table::Layout;
 
 /// The gradient of the rows that a gather used.
@@ -32,10 +33,16 @@ impl SparseGradient {
 
     /// Drops the rows that `keep` refuses, so that a step leaves them as they are.
     pub fn retain(&mut self, mut keep: impl FnMut(u32) -> bool) {
-        let kept: Vec<_> =
-            self.ids.iter().copied().zip(self.rows.chunks_exact(self.width)).filter(|&(id, _)| keep(id)).collect();
-        let (ids, rows): (Vec<_>, Vec<_>) = kept.into_iter().unzip();
-        (self.ids, self.rows) = (ids, rows.concat());
+        let (width, mut kept) = (self.width, 0);
+        for at in 0..self.ids.len() {
+            if keep(self.ids[at]) {
+                self.ids[kept] = self.ids[at];
+                self.rows.copy_within(at * width..(at + 1) * width, kept * width);
+                kept += 1;
+            }
+        }
+        self.ids.truncate(kept);
+        self.rows.truncate(kept * width);
     }
 
     /// Fails unless it is finite, and suits a table.
@@ -80,8 +87,8 @@ impl<'a> Backward<'a> {
 
     pub async fn sparse(&self, engine: &Engine) -> SparseGradient {
         let (Groups { ids, slots }, width) = (Groups::new(&self.lookup.rows_with_gradient()), self.grid.width);
-        let mut rows = vec![0.0; ids.len() * width];
-        self.add(engine, &slots, &mut rows.chunks_exact_mut(width).collect::<Vec<_>>()).await;
+        let mut rows = memory::filled(0.0, ids.len() * width);
+        self.add(engine, &slots, &mut memory::collected(rows.chunks_exact_mut(width))).await;
         SparseGradient { ids, rows, width }
     }
 
@@ -107,7 +114,7 @@ impl<'a> Backward<'a> {
 /// The rows of some distinct ids, which are in order.
 pub(super) fn rows_of<'a>(table: &'a mut [f32], width: usize, ids: &[u32]) -> Vec<&'a mut [f32]> {
     let (mut rows, mut next) = (table.chunks_exact_mut(width), 0);
-    ids.iter().filter_map(|&id| rows.nth((id - std::mem::replace(&mut next, id + 1)) as usize)).collect()
+    memory::collected(ids.iter().filter_map(|&id| rows.nth((id - std::mem::replace(&mut next, id + 1)) as usize)))
 }
 
 impl Engine {
@@ -149,7 +156,10 @@ impl Engine {
         layout: RowLayout,
         shape: [usize; 2],
     ) -> Result<SparseGradient> {
-        Ok(Backward::new(lookup, gradients, layout, shape)?.without_table()?.sparse(self).await)
+        memory::caught_async(async {
+            Ok(Backward::new(lookup, gradients, layout, shape)?.without_table()?.sparse(self).await)
+        })
+        .await
     }
 
     /// The same, added into `dense`, which is `[rows][width]`. No other row of it is touched.
@@ -180,9 +190,12 @@ impl Engine {
         shape: [usize; 2],
         dense: &mut [f32],
     ) -> Result<()> {
-        let backward = Backward::new(lookup, gradients, layout, shape)?.without_table()?;
-        RowLayout::TOKEN_FIRST.grid(("dense", dense.len()), Format::F32, shape[0], shape[1])?;
-        backward.dense(self, dense).await;
-        Ok(())
+        memory::caught_async(async {
+            let backward = Backward::new(lookup, gradients, layout, shape)?.without_table()?;
+            RowLayout::TOKEN_FIRST.grid(("dense", dense.len()), Format::F32, shape[0], shape[1])?;
+            backward.dense(self, dense).await;
+            Ok(())
+        })
+        .await
     }
 }

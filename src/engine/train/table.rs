@@ -11,6 +11,7 @@ use crate::engine::backend::TrainableOnGpu;
 use crate::error::{Result, error};
 use crate::format::Format;
 use crate::lookup::{Bags, Grid, Lookup, RowLayout, Step, Value};
+use crate::memory;
 use crate::table::{Embedding, Layout, Table};
 
 /// An f32 table that an optimiser changes, from [`Engine::trainable`].
@@ -65,19 +66,22 @@ impl Engine {
     /// # Errors
     /// As for `Engine::trainable`.
     pub async fn trainable_async(&self, table: &Table) -> Result<TrainableTable> {
-        // This refuses a table that lacks its scales.
-        let (source, layout) = (Embedding::new(table.clone()), Layout { format: Format::F32, ..table.layout() });
-        crate::Model::from_tables(Some(source.clone()), None)?;
-        self.check_trainable(layout)?;
-        let (mut weights, ids) = (zeros(layout)?, Vec::from_iter(0..layout.rows as u32));
-        let (grid, out) = (Grid::plain(layout.rows, layout.width), bytemuck::cast_slice_mut(&mut weights));
-        self.cpu.gather(Source::of(&source), Bags::plain(&ids), grid, out);
-        let made = |store| TrainableTable { engine: self.clone(), layout, store, adam_steps: 0 };
-        if let Some(gpu) = self.training_gpu() {
-            let table = Table::from_f32(weights, layout.rows, layout.width)?;
-            return Ok(made(Store::Gpu(gpu.trainable(table, self.options.gpu_budget).await?)));
-        }
-        Ok(made(Store::Host { weights, moments: HashMap::new() }))
+        memory::caught_async(async {
+            // This refuses a table that lacks its scales.
+            let (source, layout) = (Embedding::new(table.clone()), Layout { format: Format::F32, ..table.layout() });
+            crate::Model::from_tables(Some(source.clone()), None)?;
+            self.check_trainable(layout)?;
+            let (mut weights, ids) = (zeros(layout)?, memory::collected(0..layout.rows as u32));
+            let (grid, out) = (Grid::plain(layout.rows, layout.width), bytemuck::cast_slice_mut(&mut weights));
+            self.cpu.gather(Source::of(&source), Bags::plain(&ids), grid, out);
+            let made = |store| TrainableTable { engine: self.clone(), layout, store, adam_steps: 0 };
+            if let Some(gpu) = self.training_gpu() {
+                let table = Table::from_f32(weights, layout.rows, layout.width)?;
+                return Ok(made(Store::Gpu(gpu.trainable(table, self.options.gpu_budget).await?)));
+            }
+            Ok(made(Store::Host { weights, moments: HashMap::new() }))
+        })
+        .await
     }
 
     fn check_trainable(&self, layout: Layout) -> Result<()> {
@@ -171,9 +175,12 @@ impl TrainableTable {
     /// # Errors
     /// As for `TrainableTable::embed_into`.
     pub async fn embed_into_async<T: Value>(&self, lookup: &Lookup, layout: RowLayout, out: &mut [T]) -> Result<()> {
-        let grid = layout.grid(("out", out.len()), T::FORMAT, lookup.tokens(), self.width())?;
-        lookup.check(self.rows())?;
-        self.gather(lookup.bags(), grid, bytemuck::cast_slice_mut(out)).await
+        memory::caught_async(async {
+            let grid = layout.grid(("out", out.len()), T::FORMAT, lookup.tokens(), self.width())?;
+            lookup.check(self.rows())?;
+            self.gather(lookup.bags(), grid, bytemuck::cast_slice_mut(out)).await
+        })
+        .await
     }
 
     /// Sums gradients where a caller cannot block.
@@ -186,11 +193,14 @@ impl TrainableTable {
         gradients: &[f32],
         layout: RowLayout,
     ) -> Result<SparseGradient> {
-        let mut backward = Backward::new(lookup, gradients, layout, [self.rows(), self.width()])?;
-        if lookup.bags().multiplies {
-            backward.factors = Some(self.plain_rows(lookup.rows()).await?);
-        }
-        Ok(backward.sparse(&self.engine).await)
+        memory::caught_async(async {
+            let mut backward = Backward::new(lookup, gradients, layout, [self.rows(), self.width()])?;
+            if lookup.bags().multiplies {
+                backward.factors = Some(self.plain_rows(lookup.rows()).await?);
+            }
+            Ok(backward.sparse(&self.engine).await)
+        })
+        .await
     }
 
     /// Takes a step where a caller cannot block. On a GPU, a future that is dropped half way leaves the table failed.
@@ -198,16 +208,19 @@ impl TrainableTable {
     /// # Errors
     /// As for `TrainableTable::step`.
     pub async fn step_async(&mut self, gradient: &SparseGradient, optimizer: Optimizer) -> Result<()> {
-        let step = optimizer.step(self.adam_steps)?;
-        gradient.check(self.layout)?;
-        match &mut self.store {
-            Store::Host { weights, moments } => {
-                step_on_host(&self.engine, step, gradient, (weights, self.layout.width), moments)
+        memory::caught_async(async {
+            let step = optimizer.step(self.adam_steps)?;
+            gradient.check(self.layout)?;
+            match &mut self.store {
+                Store::Host { weights, moments } => {
+                    step_on_host(&self.engine, step, gradient, (weights, self.layout.width), moments)
+                }
+                Store::Gpu(table) => table.step(step, gradient.ids(), gradient.rows()).await?,
             }
-            Store::Gpu(table) => table.step(step, gradient.ids(), gradient.rows()).await?,
-        }
-        self.adam_steps += u64::from(step.adam.is_some());
-        Ok(())
+            self.adam_steps += u64::from(step.adam.is_some());
+            Ok(())
+        })
+        .await
     }
 
     /// Copies the weights where a caller cannot block.
@@ -215,7 +228,14 @@ impl TrainableTable {
     /// # Errors
     /// As for `TrainableTable::freeze`.
     pub async fn freeze_async(&self) -> Result<Table> {
-        Table::from_f32(self.plain_rows(&Vec::from_iter(0..self.rows() as u32)).await?, self.rows(), self.width())
+        memory::caught_async(async {
+            Table::from_f32(
+                self.plain_rows(&memory::collected(0..self.rows() as u32)).await?,
+                self.rows(),
+                self.width(),
+            )
+        })
+        .await
     }
 
     async fn plain_rows(&self, ids: &[u32]) -> Result<Vec<f32>> {
@@ -244,16 +264,23 @@ fn step_on_host(
     moments: &mut HashMap<u32, Vec<f32>>,
 ) {
     let ids = gradient.ids();
-    let take =
-        |id| if step.adam.is_some() { moments.remove(id).unwrap_or_else(|| vec![0.0; 2 * width]) } else { Vec::new() };
-    let mut taken: Vec<_> = ids.iter().map(take).collect();
-    let mut rows: Vec<_> = rows_of(weights, width, ids)
-        .into_iter()
-        .zip(&mut taken)
-        .map(|(row, moments)| [row, &mut moments[..]])
-        .collect();
+    // Every allocation comes before the first change. A moment of zero is the same as none.
+    if step.adam.is_some() {
+        moments.try_reserve(ids.len()).unwrap_or_else(|_| memory::refuse(ids.len() * size_of::<(u32, Vec<f32>)>()));
+        ids.iter().for_each(|&id| _ = moments.entry(id).or_insert_with(|| memory::filled(0.0, 2 * width)));
+    }
+    let (mut taken, mut rows) = (memory::filled(Vec::new(), ids.len()), Vec::new());
+    let weights = rows_of(weights, width, ids);
+    memory::reserve(&mut rows, ids.len());
+    let mut swap = |taken: &mut [Vec<f32>]| {
+        for (id, taken) in ids.iter().zip(taken).filter(|_| step.adam.is_some()) {
+            moments.entry(*id).and_modify(|kept| std::mem::swap(kept, taken));
+        }
+    };
+    swap(&mut taken);
+    rows.extend(weights.into_iter().zip(&mut taken).map(|(row, moments)| [row, &mut moments[..]]));
     engine.cpu.update(step, &mut rows, gradient.rows(), width);
-    moments.extend(ids.iter().copied().zip(taken).filter(|(_, moments)| !moments.is_empty()));
+    swap(&mut taken);
 }
 
 impl std::fmt::Debug for TrainableTable {

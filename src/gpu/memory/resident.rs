@@ -6,6 +6,7 @@ use super::{Decoder, planes, side};
 use crate::error::{Error, Result};
 use crate::format::Format;
 use crate::gpu::runtime::{Binding, Buffer, Gpu};
+use crate::progress::Reporter;
 use crate::ranges::{cut, cut_evenly};
 use crate::table::{Layout, Table};
 
@@ -52,7 +53,7 @@ impl Piece {
         }
     }
 
-    async fn copy_in(&self, gpu: &Gpu, table: &Table, decoder: Decoder) -> Result<()> {
+    async fn copy_in(&self, gpu: &Gpu, table: &Table, decoder: Decoder, reporter: &Reporter) -> Result<()> {
         let view = table.view(self.rows.clone());
         let step_rows = (UPLOAD_STEP / view.row_bytes).max(1);
         for rows in cut(0..self.rows.len(), step_rows) {
@@ -65,6 +66,8 @@ impl Piece {
             // Reading a page maps its neighbours too, which may be in the step before.
             table.release((self.rows.start + rows.start).saturating_sub(step_rows)..self.rows.start + rows.end);
             gpu.flush().await?;
+            let done = (self.rows.start + rows.end) as u64 * view.row_bytes as u64;
+            reporter.report("copying to the GPU", done, table.layout().bytes())?;
         }
         side::upload(gpu, table, self).await
     }
@@ -129,11 +132,19 @@ impl Resident {
     /// Copies a table to the GPU, in planes if its format gains by that. A mapped source leaves resident memory as it
     /// goes.
     pub async fn upload(gpu: &Gpu, table: &Table) -> Result<Resident> {
-        Resident::upload_at(gpu, table, gpu.quirks().lead).await
+        Resident::upload_reporting(gpu, table, &Reporter::default()).await
+    }
+
+    pub async fn upload_reporting(gpu: &Gpu, table: &Table, reporter: &Reporter) -> Result<Self> {
+        Resident::copy_of(gpu, table, gpu.quirks().lead, reporter).await
     }
 
     /// The same, `lead` bytes into each buffer. With any, it lies as a shared table does.
     pub async fn upload_at(gpu: &Gpu, table: &Table, lead: usize) -> Result<Resident> {
+        Resident::copy_of(gpu, table, lead, &Reporter::default()).await
+    }
+
+    async fn copy_of(gpu: &Gpu, table: &Table, lead: usize, reporter: &Reporter) -> Result<Self> {
         let as_it_lies = Decoder::new(gpu.profile(), table, lead, table.layout().row_bytes())?;
         let decoder = as_it_lies.in_planes().filter(|_| lead == 0).unwrap_or(as_it_lies);
         if gpu.quirks().memory.is_some_and(|most| table.size() > most) {
@@ -144,7 +155,7 @@ impl Resident {
         let mut known = if table.is_on_host() { KnownRows::of(table, &resident.pieces) } else { Vec::new() };
         for piece in &resident.pieces {
             let filled = match table.is_on_host() {
-                true => piece.copy_in(gpu, table, decoder).await,
+                true => piece.copy_in(gpu, table, decoder, reporter).await,
                 false => piece.stream_in(gpu, table, decoder, &mut known).await,
             };
             filled.inspect_err(|_| resident.destroy())?;

@@ -59,6 +59,16 @@ impl Checkpoint {
         Ok(checkpoint)
     }
 
+    #[cfg(not(target_family = "wasm"))]
+    pub fn files(&self) -> Vec<std::path::PathBuf> {
+        let beside =
+            [CONFIG, INDEX].iter().chain(&crate::model::tokens::FILES).map(|name| locate::beside(&self.main, name));
+        let shards = Numbered::parse(&self.main).and_then(|numbered| numbered.all().ok()).unwrap_or_default();
+        let mut names = std::collections::BTreeSet::from_iter(self.homes.values().cloned());
+        names.extend(beside.chain(shards).chain([self.main.clone()]));
+        names.iter().filter_map(|name| self.store.path(name)).collect()
+    }
+
     fn about(&self, file: &str, error: Error) -> Error {
         if self.named.as_deref() == Some(file) { error } else { error.within(file.escape_debug()) }
     }

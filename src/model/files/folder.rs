@@ -53,6 +53,10 @@ impl Store for Folder {
         self.join(name).symlink_metadata().is_ok()
     }
 
+    fn path(&self, name: &str) -> Option<PathBuf> {
+        self.is_local(name).then(|| self.join(name))
+    }
+
     fn open(&self, name: &str) -> Result<Option<Plane>> {
         self.is_local(name).then(|| map(&self.join(name))).transpose()
     }

@@ -7,8 +7,10 @@ use super::checkpoint::Checkpoint;
 use super::folder::Folder;
 #[cfg(feature = "hub")]
 use super::hub;
+use crate::engine::Options;
 use crate::error::{Error, ErrorKind, Result, error};
 use crate::format::Format;
+use crate::memory;
 use crate::model::assemble::{assemble, shape};
 use crate::model::find::Chosen;
 use crate::model::{Model, tensors};
@@ -33,6 +35,8 @@ pub struct Loader {
     mapped: bool,
     skips_tokenizer: bool,
     reporter: Reporter,
+    /// For their threads.
+    options: Options,
 }
 
 impl Loader {
@@ -96,7 +100,19 @@ impl Loader {
 
     /// Calls `callback` as long tasks advance, possibly from other threads.
     pub fn progress(self, callback: impl Fn(Progress<'_>) + Send + Sync + 'static) -> Self {
-        Loader { reporter: Reporter::new(callback), ..self }
+        Loader { reporter: self.reporter.clone().heard_by(callback), ..self }
+    }
+
+    /// Ends a download or a compression with [`ErrorKind::Cancelled`] once `is_cancelled` says so. That is asked after
+    /// each report of progress, and while waiting. Nothing is left but the part of a download that the next one resumes.
+    pub fn cancel_when(self, is_cancelled: impl Fn() -> bool + Send + Sync + 'static) -> Self {
+        Loader { reporter: self.reporter.clone().cancelled_by(is_cancelled), ..self }
+    }
+
+    /// Compresses on the threads that an engine with these options would use, and takes their `progress` and
+    /// `cancel_when` unless it has its own.
+    pub fn options(self, options: &Options) -> Self {
+        Loader { reporter: self.reporter.clone().or(&options.reporter), options: options.clone(), ..self }
     }
 
     /// Opens a model's two ends.
@@ -105,8 +121,10 @@ impl Loader {
     /// As for [`Model::open`].
     pub fn open(&self, model: impl AsRef<Path>) -> Result<Model> {
         let path = model.as_ref();
-        let model =
-            self.with_checkpoint(path, |checkpoint| assemble(checkpoint, &self.chosen, !self.skips_tokenizer))?;
+        let model = self.with_checkpoint(path, |checkpoint| {
+            let model = assemble(checkpoint, &self.chosen, !self.skips_tokenizer)?;
+            Ok(Model { files: checkpoint.files().into(), ..model })
+        })?;
         self.compressed(model).map_err(|error| error.within(path.display()))
     }
 
@@ -141,8 +159,11 @@ impl Loader {
             return Ok(model);
         }
         jobs.iter().flatten().try_for_each(|(table, format)| table.check_compression(*format).map(drop))?;
-        let run =
-            |end: usize| jobs[end].map(|(table, format)| table.compress_from(format, 1.0, &self.reporter)).transpose();
+        let run = |end: usize| {
+            jobs[end]
+                .map(|(table, format)| table.compress_from(format, 1.0, &self.options.start_threads()?, &self.reporter))
+                .transpose()
+        };
         let embedding = run(0)?;
         let head = if model.is_tied() && self.compress[0] == self.compress[1] { embedding.clone() } else { run(1)? };
         Ok(Model {
@@ -153,7 +174,9 @@ impl Loader {
     }
 
     fn with_checkpoint<T>(&self, model: &Path, read: impl Fn(&mut Checkpoint) -> Result<T>) -> Result<T> {
-        let read = |store: Box<dyn Store>, named: Option<String>| read(&mut Checkpoint::open(store, named)?);
+        let read = |store: Box<dyn Store>, named: Option<String>| {
+            memory::caught(|| read(&mut Checkpoint::open(store, named)?))
+        };
         let outcome = match std::fs::metadata(model) {
             Ok(found) => Folder::around(model, found.is_dir()).and_then(|(store, named)| read(store, named)),
             Err(cause) if cause.kind() != std::io::ErrorKind::NotFound => Err(Error::from_cause(ErrorKind::Io, cause)),

@@ -63,7 +63,7 @@ pub(super) fn only_model(mut names: Vec<String>) -> Result<String> {
     // macOS leaves `._` files on foreign disks, and a projector holds no language model.
     names.retain(|name| !name.starts_with('.') && !name.contains("mmproj"));
     for extension in [".safetensors.index.json", ".safetensors", ".gguf"] {
-        let mut models: Vec<_> = names.iter().filter(|name| name.to_lowercase().ends_with(extension)).collect();
+        let mut models: Vec<_> = names.iter().filter(|name| name.to_ascii_lowercase().ends_with(extension)).collect();
         models.dedup_by(|a, b| Numbered::parse(a).is_some_and(|shard| Numbered::parse(b) == Some(shard)));
         if models.len() > 1 {
             models.retain(|name| !is_importance_matrix(name));
@@ -86,7 +86,7 @@ pub(super) fn only_model(mut names: Vec<String>) -> Result<String> {
 
 /// `imatrix.gguf`, `imatrix_unsloth.gguf` or `m.imatrix.gguf`, but not `m-imatrix-Q4_K_M.gguf`, which was made with one.
 fn is_importance_matrix(name: &str) -> bool {
-    let name = name.rsplit('/').next().unwrap_or(name).to_lowercase();
+    let name = name.rsplit('/').next().unwrap_or(name).to_ascii_lowercase();
     let names_a_type = ["q1", "q2", "q3", "q4", "q5", "q6", "q8"].iter().any(|kind| name.contains(kind));
     name.starts_with("imatrix") || name.ends_with(".imatrix.gguf") || (name.contains("imatrix") && !names_a_type)
 }

@@ -32,6 +32,10 @@ trait Store {
     /// A file's bytes, or `None` if there is no such file.
     fn open(&self, name: &str) -> Result<Option<Plane>>;
 
+    /// Where a local file is.
+    #[cfg(not(target_family = "wasm"))]
+    fn path(&self, name: &str) -> Option<std::path::PathBuf>;
+
     /// A file of weights: its header, and its bytes, which may be remote.
     fn weights(&self, name: &str) -> Result<Option<(Header, Plane)>> {
         self.open(name)?.map(|bytes| Ok((Header::parse_whole(bytes.bytes())?, bytes))).transpose()

@@ -11,6 +11,7 @@ use crate::engine::background::Background;
 use crate::engine::loading::{ForRecording, Loaded, Loading};
 use crate::engine::{Engine, Options};
 use crate::error::{Result, error};
+use crate::memory;
 use crate::model::Model;
 use crate::placement::{Part, Race, Tier};
 
@@ -47,7 +48,7 @@ pub(crate) async fn load(engine: &Engine, model: &Model) -> Result<Loading> {
 }
 
 fn load_in_background(engine: &Engine, model: &Model) -> Result<Loaded> {
-    let load = || pollster::block_on(carry_out(engine, model, race(engine, model)));
+    let load = || memory::caught(|| pollster::block_on(carry_out(engine, model, race(engine, model))));
     let loaded =
         catch_unwind(AssertUnwindSafe(load)).unwrap_or_else(|_| Err(error!(Device, "loading on the GPU panicked")))?;
     // The CPU may have stood in, and read a mapped head again after it was copied.

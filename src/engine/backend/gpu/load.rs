@@ -90,7 +90,7 @@ pub(super) async fn carry_out_with(
             shrinks += 1;
             *budget = Some(bytes_on(&plan, gpu, model.is_tied()) / 4 * 3);
             "that GPU takes fewer rows"
-        } else if was_forced || *budget == Some(0) || error.kind() == ErrorKind::Input {
+        } else if was_forced || *budget == Some(0) || matches!(error.kind(), ErrorKind::Input | ErrorKind::Cancelled) {
             return Err(error);
         } else if error.is_out_of_memory() || engine.options.device == Device::Auto {
             *budget = Some(0);
@@ -289,7 +289,10 @@ impl<'a> Attempt<'a> {
             }));
             (table, resident)
         } else {
-            (source.clone(), Resident::upload(gpu, source).await.map_err(on(index))?)
+            (
+                source.clone(),
+                Resident::upload_reporting(gpu, source, &self.engine.options.reporter).await.map_err(on(index))?,
+            )
         };
         let table = OnGpu { source: source.clone(), gpu: index, tier, on_host, resident: Arc::new(resident) };
         self.tables.push(table.clone());

@@ -67,16 +67,20 @@ impl Cache {
     }
 
     /// Puts the blob `tag` in a commit's snapshot. If it is not there yet, `finish` appends what a file still lacks.
-    /// It waits for any other process that is fetching the same blob.
+    /// It calls `wait` for as long as another process is fetching the same blob.
     pub fn add<E: From<io::Error>>(
         &self,
         [commit, name, tag]: [&str; 3],
+        wait: impl Fn() -> Result<(), E>,
         finish: impl FnOnce(&mut File) -> Result<(), E>,
     ) -> Result<PathBuf, E> {
         let (blob, link) = (self.folder.join("blobs").join(tag), self.snapshot(commit).join(name));
         fs::create_dir_all(&self.locks)?;
         let lock = File::create(self.locks.join(format!("{tag}.lock")))?;
-        lock.lock()?;
+        // A file system with no locks gives another error, and is no reason to fail.
+        while let Err(fs::TryLockError::WouldBlock) = lock.try_lock() {
+            wait()?;
+        }
         if !blob.exists() {
             let partial = make_parent(&blob)?.join(format!("{tag}.incomplete"));
             finish(&mut File::options().write(true).create(true).truncate(false).open(&partial)?)?;

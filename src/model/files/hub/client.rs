@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use reqwest::blocking::{self, Response};
 use reqwest::header::{CONTENT_LENGTH, CONTENT_RANGE, ETAG, HeaderMap, LOCATION, RANGE, RETRY_AFTER};
@@ -11,6 +11,7 @@ use reqwest::{Method, StatusCode};
 
 use super::environment;
 use crate::error::{Error, error};
+use crate::progress::Reporter;
 
 /// How long a server may send nothing.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -30,6 +31,7 @@ pub enum Failure {
     Cut(io::Error),
     /// One that trying again would not mend.
     Other(io::Error),
+    Cancelled(Error),
 }
 
 impl From<io::Error> for Failure {
@@ -55,7 +57,7 @@ impl Failure {
         match self {
             Failure::Status(status, _) => status.is_server_error() || *status == StatusCode::TOO_MANY_REQUESTS,
             Failure::Unreachable(_) | Failure::Cut(_) => true,
-            Failure::Other(_) => false,
+            Failure::Other(_) | Failure::Cancelled(_) => false,
         }
     }
 
@@ -68,6 +70,7 @@ impl Failure {
                     "no such local file or folder, and the Hugging Face Hub answered {status}: {advice}"
                 );
             }
+            Failure::Cancelled(error) => return error,
             Failure::Status(status, None) => io::Error::other(format!("it answered {status}")),
             Failure::Status(status, Some(wait)) => {
                 io::Error::other(format!("it answered {status}, and asks for a wait of {} s", wait.as_secs()))
@@ -83,7 +86,7 @@ impl Failure {
 }
 
 /// Tries until it works, or has failed too often in a row. `attempt` moves its argument on as it gets further.
-fn with_retries<T>(mut attempt: impl FnMut(&mut u64) -> Result<T, Failure>) -> Result<T, Failure> {
+fn with_retries<T>(client: &Client, mut attempt: impl FnMut(&mut u64) -> Result<T, Failure>) -> Result<T, Failure> {
     let (mut retries, mut furthest) = (0, 0);
     loop {
         let mut reached = 0;
@@ -99,7 +102,7 @@ fn with_retries<T>(mut attempt: impl FnMut(&mut u64) -> Result<T, Failure>) -> R
             return Err(failure);
         }
         log::info!("trying the Hub again in {wait:?}");
-        std::thread::sleep(wait);
+        client.wait(wait)?;
         retries += 1;
     }
 }
@@ -161,13 +164,14 @@ impl Version {
 
 pub struct Client {
     token: Option<String>,
+    reporter: Reporter,
     /// The only one that sends the token. It stops at a redirect to any other origin.
     at_hub: blocking::Client,
     elsewhere: blocking::Client,
 }
 
 impl Client {
-    pub fn new() -> Result<Self, Failure> {
+    pub fn new(reporter: Reporter) -> Result<Self, Failure> {
         let same_origin = Policy::custom(|attempt| match attempt.previous() {
             previous if previous.len() > MOST_REDIRECTS => attempt.error("too many redirects"),
             [first, ..] if first.origin() == attempt.url().origin() => attempt.follow(),
@@ -177,9 +181,20 @@ impl Client {
         let client = |policy| blocking::Client::builder().user_agent(agent).timeout(PATIENCE).redirect(policy).build();
         Ok(Client {
             token: environment::token(),
+            reporter,
             at_hub: client(same_origin)?,
             elsewhere: client(Policy::limited(MOST_REDIRECTS))?,
         })
+    }
+
+    /// Sleeps, unless the app cancels.
+    pub fn wait(&self, time: Duration) -> Result<(), Failure> {
+        let end = Instant::now() + time;
+        while let Some(left) = end.checked_duration_since(Instant::now()) {
+            self.reporter.report("waiting for the Hub", 0, 0).map_err(Failure::Cancelled)?;
+            std::thread::sleep(left.min(FIRST_WAIT));
+        }
+        Ok(())
     }
 
     fn ask_hub(&self, method: Method, url: &str, headers: &HeaderMap) -> Result<Response, Failure> {
@@ -206,12 +221,12 @@ impl Client {
     }
 
     pub fn json<T: serde::de::DeserializeOwned>(&self, url: &str) -> Result<T, Failure> {
-        let bytes = with_retries(|_| Ok(self.get(url, None)?.0.bytes()?))?;
+        let bytes = with_retries(self, |_| Ok(self.get(url, None)?.0.bytes()?))?;
         Ok(serde_json::from_slice(&bytes).map_err(io::Error::from)?)
     }
 
     pub fn version(&self, url: &str) -> Result<Version, Failure> {
-        with_retries(|_| {
+        with_retries(self, |_| {
             let response = self.ask_hub(Method::HEAD, url, &HeaderMap::new())?;
             // A mirror may send all its callers on to the Hub.
             let version = match Version::of(&response) {
@@ -224,7 +239,7 @@ impl Client {
 
     /// Up to `len` bytes from the start of a file, and the file's length.
     pub fn start(&self, url: &str, len: u64) -> Result<(Vec<u8>, u64), Failure> {
-        with_retries(|_| {
+        with_retries(self, |_| {
             let (response, _) = self.get(url, Some(format!("bytes=0-{}", len - 1)))?;
             let size = extent(&response).1.ok_or_else(|| io::Error::other("its answer gives no length"))?;
             let mut bytes = Vec::new();
@@ -239,10 +254,10 @@ impl Client {
         url: &str,
         version: &Version,
         file: &mut File,
-        report: impl Fn(u64, u64),
+        report: impl Fn(u64, u64) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
         let mut buffer = vec![0; 1 << 18];
-        with_retries(|done| {
+        with_retries(self, |done| {
             let held = file.metadata()?.len();
             if version.size == Some(held) {
                 return Ok(());
@@ -259,7 +274,7 @@ impl Client {
             *done = file.seek(SeekFrom::End(0))?;
             let size = version.size.or(size);
             loop {
-                report(*done, size.unwrap_or(0));
+                report(*done, size.unwrap_or(0))?;
                 match response.read(&mut buffer).map_err(Failure::Cut)? {
                     0 if size.is_none_or(|size| size == *done) => return Ok(()),
                     0 => {

@@ -11,6 +11,7 @@ mod id;
 use std::cell::{Cell, OnceCell, RefCell};
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::time::Duration;
 
 use reqwest::StatusCode;
 
@@ -28,6 +29,8 @@ use crate::table::Plane;
 const HEADER_GUESS: u64 = 64 << 10;
 /// How often a model is read again because its branch has moved meanwhile.
 const MOST_READS: usize = 3;
+/// Between two looks at whether another process has fetched a file.
+const LOCK_WAIT: Duration = Duration::from_millis(100);
 
 struct Hub {
     id: Id,
@@ -109,8 +112,11 @@ impl Hub {
                 .clone()
                 .unwrap_or(error!(Io, "no such local file or folder, {switched_off}")));
         }
-        let client =
-            self.client.get().map_or_else(|| apart(Client::new).map(|new| self.client.get_or_init(|| new)), Ok);
+        let reporter = self.reporter.clone();
+        let client = self
+            .client
+            .get()
+            .map_or_else(|| apart(|| Client::new(reporter)).map(|new| self.client.get_or_init(|| new)), Ok);
         match client.and_then(|client| apart(|| request(client))) {
             Ok(value) => Ok(Some(value)),
             Err(Failure::Status(StatusCode::NOT_FOUND, _)) => Ok(None),
@@ -126,9 +132,10 @@ impl Hub {
         let Some(version) = self.ask(|client| client.version(&url))? else { return Ok(None) };
         self.commit.replace(Some(version.commit.clone()));
         let task = format!("downloading {name}");
-        let report = |done, total| reporter.report(&task, done, total);
+        let report = |done, total| reporter.report(&task, done, total).map_err(Failure::Cancelled);
         self.ask(|client| {
-            cache.add([&version.commit, name, &version.tag], |file| client.finish(&url, &version, file, report))
+            let finish = |file: &mut _| client.finish(&url, &version, file, report);
+            cache.add([&version.commit, name, &version.tag], || client.wait(LOCK_WAIT), finish)
         })
     }
 }
@@ -164,6 +171,10 @@ impl Store for Rc<Hub> {
 
     fn is_local(&self, name: &str) -> bool {
         self.cached(name).is_some()
+    }
+
+    fn path(&self, name: &str) -> Option<PathBuf> {
+        self.cached(name)
     }
 
     fn open(&self, name: &str) -> Result<Option<Plane>> {
