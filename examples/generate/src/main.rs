@@ -168,7 +168,7 @@ fn greedy_answers_are_those_of_transformers_on_either_device() {
     {
         let options = Options::default().device(device.clone());
         let mut ends = app.bookend(if screens { options.screen(&Sampling::greedy()) } else { options }).unwrap();
-        ends.0.finish_sketch()?;
+        ends.0.finish_sketch().unwrap();
         for (prompt, tokens) in expected.iter().take(if screens { 1 } else { usize::MAX }) {
             assert_eq!(app.answer(&mut ends, prompt, 48).unwrap().tokens, *tokens, "{device:?}");
         }
