@@ -46,7 +46,7 @@ impl Assembly<'_> {
     /// One end's table. The inner error spares the other end: a type or a size that bookend does not read, or doubt.
     fn open(&mut self, name: &Option<Result<String>>, is_chosen: bool) -> Result<Option<Result<Table>>> {
         let Some(Ok(name)) = name else { return Ok(name.clone().and_then(Result::err).map(Err)) };
-        let table = match tensors::table(self.source, name, self.identity.width()) {
+        let table = match tensors::table(self.source, name, self.identity.table_width()) {
             Err(error) if error.kind() == ErrorKind::Unsupported => return Ok(Some(Err(error))),
             table => table?,
         };
@@ -103,7 +103,9 @@ impl Assembly<'_> {
     /// The head's table with the factor that its family gives each row, if any.
     fn with_row_factors(&mut self, table: Table, quirk: Option<Quirk>) -> Result<Table> {
         let factors = match quirk {
-            Some(Quirk::NormalisesRowsUnless(rows)) if rows != table.rows() => table.inverse_lengths(),
+            Some(Quirk::NormalisesRowsUnless([least, most])) if !(least..=most).contains(&table.rows()) => {
+                table.inverse_lengths()
+            }
             Some(Quirk::ScalesRows(part, factor)) => {
                 let factor = self.factor(factor, table.width(), false)?;
                 let factors = tensors::vector(self.source, &tensors::sibling(table.name().unwrap_or_default(), part))?;
@@ -197,5 +199,5 @@ pub(super) fn shape(source: &mut dyn Tensors, chosen: &Chosen) -> Result<[u64; 2
     let identity = Identity::new(source.container(), source.settings())?;
     let [embedding, head] = find::tables(source, &identity, chosen).ends;
     let name = head.or(embedding).ok_or_else(|| no_tables(source))??;
-    tensors::shape(source, &name, identity.width())
+    tensors::shape(source, &name, identity.table_width())
 }

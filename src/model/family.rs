@@ -36,8 +36,8 @@ pub(super) enum Quirk {
     TiesAnyway,
     /// Its tokenizer's files may leave out tokens, as Whisper's do its timestamps.
     HasNoPadding,
-    /// Each of the head's rows is divided by its length, unless there are so many.
-    NormalisesRowsUnless(usize),
+    /// Each of the head's rows is divided by its length, unless their number is within these.
+    NormalisesRowsUnless([usize; 2]),
     /// Each of the head's rows has a factor in the head's tensor of this name, times this.
     ScalesRows(&'static str, Factor),
     /// MLX's converter multiplies the scales into the weights, which leaves this one on the logits.
@@ -99,8 +99,8 @@ pub(super) const CONFIG_FAMILIES: &[Family] = &[
     Family { names: "falcon_h1", logits: Key("lm_head_multiplier", 1.0), quirk: Some(Quirk::BakedByMlx(IfTied(&Ratio("lm_head_multiplier", "embedding_multiplier")))), ..GRANITE },
     Family { names: "t5 longt5 umt5 pop2piano switch_transformers udop", logits: OverRootOfWidthUnless(T5_FLAGS), quirk: Some(Quirk::TiesAnyway), ..TIED },
     Family { names: "whisper", quirk: Some(Quirk::HasNoPadding), ..TIED },
-    // Baichuan 1, which does not, has the same `model_type`.
-    Family { names: "baichuan baichuan_m1", quirk: Some(Quirk::NormalisesRowsUnless(64_000)), ..UNTIED },
+    // Baichuan 1, which does not, has the same `model_type`, and 64,000 tokens before any are added.
+    Family { names: "baichuan baichuan_m1", quirk: Some(Quirk::NormalisesRowsUnless([64_000, 80_000])), ..UNTIED },
     Family { names: "dory", quirk: Some(Quirk::ScalesRows("logit_scale", OverKey("initializer_range", 0.0177))), ..UNTIED },
     Family { names: plain::TIED, ..TIED },
     Family { names: plain::UNTIED, ..UNTIED },

@@ -4,7 +4,7 @@
 use super::family::lists;
 use super::identity::Identity;
 use super::tensors::{self, Tensors};
-use crate::error::{Result, error};
+use crate::error::{ErrorKind, Result, error};
 
 /// The ends of the names of the modules that may hold one table. Of two under usual names, the earlier is taken.
 struct Role {
@@ -78,7 +78,8 @@ impl Role {
     fn candidate(&self, name: &str) -> Option<Candidate> {
         let module = tensors::module_of(name);
         let (order, start) = self.ends().enumerate().find_map(|(order, end)| Some((order, before(module, end)?)))?;
-        let is_sure = order < self.sure.split(' ').count();
+        // With nothing before them, these are GGUF's and Meta's head, and Whisper's.
+        let is_sure = order < self.sure.split(' ').count() || ["output", "proj_out"].contains(&module);
         let is_usual = start.split_terminator('.').all(|part| lists(USUAL_PARTS, part));
         let is_encoders = start.split('.').any(|part| part.ends_with("encoder"));
         let among_usual = if is_usual { order * 1000 + start.len() } else { usize::MAX };
@@ -105,7 +106,7 @@ struct Search<'a> {
 impl Search<'_> {
     /// `None` for what is no table, or is in a shard that is not there.
     fn shape(&mut self, name: &str) -> Option<[u64; 2]> {
-        tensors::shape(self.source, name, self.identity.width()).ok()
+        tensors::shape(self.source, name, self.identity.table_width()).ok()
     }
 
     fn fits_settings(&mut self, name: &str) -> Option<bool> {
@@ -114,7 +115,11 @@ impl Search<'_> {
 
     /// Whether a tensor under a name that is only likely has a table's shape, given a candidate for the other end.
     fn is_plausible(&mut self, name: &str, other: Option<&str>) -> bool {
-        let Some([rows, width]) = self.shape(name) else { return false };
+        let [rows, width] = match tensors::shape(self.source, name, self.identity.table_width()) {
+            Ok(shape) => shape,
+            // Opening it then says what is wrong.
+            Err(error) => return matches!(error.kind(), ErrorKind::Io | ErrorKind::Cancelled),
+        };
         let by_settings = self.identity.gives_rows() && self.fits_settings(name) == Some(true);
         // The two ends may differ by a few special tokens.
         let is_like = |other: [u64; 2]| other[1] == width && other[0].abs_diff(rows) <= rows / 2;
@@ -138,9 +143,11 @@ impl Search<'_> {
     }
 
     /// A tensor in a module that is named as an embedding, which a lone head then does not stand in for.
-    fn part_of_embedding(&self) -> Option<&String> {
+    fn part_of_embedding(&self) -> Option<&str> {
         let is_part = |name: &str| name.split('.').any(|part| part != "shared" && lists(EMBEDDING.sure, part));
-        self.names.iter().find(|name| is_part(name) && !is_in_other_tower(name))
+        let is_ours =
+            |name: &str| self.identity.tied != Some(true) || !(is_in_other_tower(name) || is_in_a_layer(name));
+        self.source.names().into_iter().find(|name| is_part(name) && is_ours(name))
     }
 
     /// The tensors under unknown names that have the shape of the only table that was found.

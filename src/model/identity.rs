@@ -94,9 +94,8 @@ impl Identity {
         keys.split(' ').find_map(|key| Some((key, self.settings.number(key).ok()??)))
     }
 
-    /// The width of the layers.
-    pub fn width(&self) -> Option<u64> {
-        self.first(WIDTH_KEYS).map(|(_, width)| width as u64)
+    pub fn table_width(&self) -> Option<u64> {
+        self.first(TABLE_WIDTH_KEYS).or(self.first(WIDTH_KEYS)).map(|(_, width)| width as u64)
     }
 
     pub fn gives_rows(&self) -> bool {

@@ -33,7 +33,7 @@ fn integers<const N: usize>(source: &mut dyn Tensors, name: &str) -> Result<Opti
     let (tensor, bytes) = source.fetch_small(name)?;
     ensure!(
         tensor.type_name == format!("I{}", 8 * N),
-        Model,
+        Unsupported,
         "tensor {name:?} is {}; expected I{}",
         tensor.type_name,
         8 * N
@@ -57,7 +57,10 @@ impl Packing {
         if tensor.type_name != "I32" || !source.has(&scales) {
             return Err(unread(source, name));
         }
-        let (mut codes, mut scales) = (two_dimensions(tensor)?, two_dimensions(&source.describe(&scales)?)?);
+        let (Ok(mut codes), Ok(mut scales)) = (two_dimensions(tensor), two_dimensions(&source.describe(&scales)?))
+        else {
+            return Err(unread(source, name));
+        };
         let width = if is_transposed {
             [&mut codes, &mut scales].into_iter().for_each(|shape| shape.reverse());
             let bits = source.settings().section("quantization_config")?.unwrap_or_default().number("bits")?;

@@ -143,3 +143,26 @@ fn a_ggufs_factor_for_its_whole_head_is_applied() {
     let model = Model::from_file_bytes(gguf(&[], &tensors), None).unwrap();
     assert_eq!(project(&cpu().load(&model).unwrap(), &[1.0; 4]), [1.0, 2.0, 3.0]);
 }
+
+#[test]
+fn a_ggufs_head_may_have_far_fewer_rows_than_its_embedding() {
+    let tensors = [embedding("token_embd.weight"), Tensor::floats("output.weight", &[1, 4], &[2.0; 4])];
+    let model = Model::from_file_bytes(gguf(&[], &tensors), None).unwrap();
+    assert_eq!(project(&cpu().load(&model).unwrap(), &[1.0; 4]), [8.0]);
+}
+
+#[test]
+fn an_embedding_in_what_looks_like_a_tower_or_a_layer_is_named() {
+    for name in ["audio_lm.embed_tokens.weight", "layers.0.wte.weight"] {
+        assert_mentions(open(LLAMA, &[embedding(name), head("lm_head.weight")]).embedding().unwrap_err(), &[name]);
+    }
+}
+
+#[test]
+fn a_head_in_a_missing_shard_is_not_taken_for_a_tied_one() {
+    let folder = Folder::new();
+    let shards = json!({ "weight_map": { EMBEDDING: "a.safetensors", "head.weight": "b.safetensors" } });
+    folder.put("model.safetensors.index.json", shards.to_string());
+    folder.put("a.safetensors", safetensors(&[embedding(EMBEDDING)]));
+    assert_mentions(Model::open(folder.path()).unwrap_err(), &["b.safetensors", "missing"]);
+}

@@ -23,6 +23,8 @@ pub(super) struct Checkpoint {
     /// The file that holds each tensor.
     homes: BTreeMap<String, String>,
     opened: HashMap<String, (Header, Plane)>,
+    /// Those of files that have not been fetched.
+    remote_headers: HashMap<String, Header>,
 }
 
 impl Checkpoint {
@@ -39,6 +41,7 @@ impl Checkpoint {
             settings: Settings::default(),
             homes: BTreeMap::new(),
             opened: HashMap::new(),
+            remote_headers: HashMap::new(),
         };
         if main.ends_with(".json") {
             checkpoint.homes = checkpoint.index(&main)?.ok_or_else(|| checkpoint.missing(&main))?;
@@ -139,11 +142,8 @@ impl Checkpoint {
             files.push(main.into());
         }
         for (number, file) in files.iter().enumerate() {
-            let remote = self.remote_header(file)?;
-            if remote.is_none() {
-                self.map(file)?;
-            }
-            let header = remote.as_ref().unwrap_or_else(|| &self.opened[file].0);
+            self.read_header(file)?;
+            let header = self.remote_headers.get(file).unwrap_or_else(|| &self.opened[file].0);
             if number == 0 {
                 (self.container, self.settings) = (header.container, header.metadata.clone());
             }
@@ -153,12 +153,17 @@ impl Checkpoint {
         Ok(())
     }
 
-    fn remote_header(&self, file: &str) -> Result<Option<Header>> {
-        if self.store.is_local(file) {
-            Ok(None)
-        } else {
-            self.store.remote_header(file).map_err(|error| self.about(file, error))
+    /// Maps a file, unless its header can be had alone.
+    fn read_header(&mut self, file: &str) -> Result<()> {
+        if self.remote_headers.contains_key(file) {
+            return Ok(());
         }
+        let remote = if self.store.is_local(file) { Ok(None) } else { self.store.remote_header(file) };
+        match remote.map_err(|error| self.about(file, error))? {
+            Some(header) => _ = self.remote_headers.insert(file.into(), header),
+            None => self.map(file)?,
+        }
+        Ok(())
     }
 
     fn map(&mut self, file: &str) -> Result<()> {
@@ -194,7 +199,9 @@ impl Tensors for Checkpoint {
     }
 
     fn describe(&mut self, name: &str) -> Result<Tensor> {
-        let remote = self.remote_header(&self.homes[name])?.and_then(|mut header| header.tensors.remove(name));
+        let file = self.homes[name].clone();
+        self.read_header(&file)?;
+        let remote = self.remote_headers.get(&file).and_then(|header| header.tensors.get(name).cloned());
         remote.map_or_else(|| Ok(self.fetch(name)?.0), Ok)
     }
 

@@ -19,6 +19,13 @@ fn entries(folder: PathBuf) -> impl Iterator<Item = fs::DirEntry> {
     fs::read_dir(folder).into_iter().flatten().flatten()
 }
 
+/// Those of the refs in a folder. A pull request's lies in folders within it.
+fn commits_under(folder: PathBuf) -> Vec<String> {
+    let of =
+        |path: PathBuf| fs::read_to_string(&path).map_or_else(|_| commits_under(path), |text| vec![text.trim().into()]);
+    entries(folder).flat_map(|entry| of(entry.path())).collect()
+}
+
 impl Cache {
     pub fn new(root: &Path, repository: &str) -> Self {
         let name = format!("models--{}", repository.replace('/', "--"));
@@ -44,9 +51,9 @@ impl Cache {
 
     /// The commits that no branch or tag is at any more, the newest first.
     pub fn past_commits(&self) -> Vec<String> {
-        let names = |kind| entries(self.folder.join(kind)).filter_map(|entry| entry.file_name().into_string().ok());
-        let current: Vec<_> = names("refs").filter_map(|revision| self.commit_of(&revision)).collect();
-        let mut past: Vec<_> = names("snapshots").filter(|commit| !current.contains(commit)).collect();
+        let current = commits_under(self.folder.join("refs"));
+        let all = entries(self.folder.join("snapshots")).filter_map(|entry| entry.file_name().into_string().ok());
+        let mut past: Vec<_> = all.filter(|commit| !current.contains(commit)).collect();
         past.sort_by_cached_key(|commit| {
             std::cmp::Reverse(fs::metadata(self.snapshot(commit)).and_then(|found| found.modified()).ok())
         });

@@ -77,7 +77,7 @@ pub(super) fn read<T>(
             hub.cache.set_commit(&id.revision, &commit).map_err(|cause| Error::from_cause(ErrorKind::Io, cause))?;
             Ok(value)
         }
-        (Err(error), _) if hub.is_offline.get() && cached.is_some() => {
+        (Err(error), _) if error.kind() == ErrorKind::Io && hub.is_offline.get() && cached.is_some() => {
             let whole = cached.into_iter().chain(hub.cache.past_commits()).find_map(|commit| {
                 hub.commit.replace(Some(commit.clone()));
                 read().ok().inspect(|_| log::warn!("the Hub cannot be asked, so the cached commit {commit} is used"))
@@ -133,10 +133,12 @@ impl Hub {
         self.commit.replace(Some(version.commit.clone()));
         let task = format!("downloading {name}");
         let report = |done, total| reporter.report(&task, done, total).map_err(Failure::Cancelled);
-        self.ask(|client| {
+        let path = self.ask(|client| {
             let finish = |file: &mut _| client.finish(&url, &version, file, report);
             cache.add([&version.commit, name, &version.tag], || client.wait(LOCK_WAIT), finish)
-        })
+        })?;
+        // It must not be marked as absent.
+        path.ok_or_else(|| error!(Io, "the Hugging Face Hub lists it, but its download answered 404")).map(Some)
     }
 }
 
