@@ -116,7 +116,9 @@ pub unsafe extern "C" fn bookend_sampler_observe(
 ) -> BookendStatus {
     guarded(|| {
         // SAFETY: the header's rules for arrays.
-        given("sampler", sampler)?.0.observe(unsafe { array("ids", ids, [count, 1]) }?);
+        let (sampler, ids) = (&mut given("sampler", sampler)?.0, unsafe { array("ids", ids, [count, 1]) }?);
+        sampler.make_room(ids.len());
+        sampler.observe(ids);
         Ok(())
     })
 }

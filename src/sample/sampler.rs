@@ -127,6 +127,12 @@ impl Sampler {
         parts.iter().fold(0, |hash, part| mix(hash).wrapping_add(hash_of(part)))
     }
 
+    /// So that observing this many tokens cannot abort.
+    #[cfg(any(feature = "capi", test))]
+    pub(crate) fn make_room(&mut self, tokens: usize) {
+        memory::reserve(&mut self.history, tokens);
+    }
+
     /// For a model's head. `unseen` more tokens have come on a GPU.
     pub(crate) fn request_of(&self, want: Want, head: &crate::Head, unseen: usize) -> Result<Request<'_>> {
         let mut request = self.request(want, [head.all_rows(), head.tokens()], unseen)?;
