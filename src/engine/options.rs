@@ -37,7 +37,8 @@ pub enum Precision {
 pub struct Options {
     pub(crate) device: Device,
     pub(crate) threads: Option<usize>,
-    pub(crate) pool: Option<Arc<rayon::ThreadPool>>,
+    /// With the process whose threads it has.
+    pub(crate) pool: Option<(Arc<rayon::ThreadPool>, Process)>,
     /// If `threads` are the app's.
     pub(crate) lender: Option<Lender>,
     pub(crate) reporter: Reporter,
@@ -84,7 +85,7 @@ impl Options {
 
     pub(crate) fn start_threads(&self) -> Result<Threads> {
         match (self.pool.clone(), self.threads.zip(self.lender.clone())) {
-            (Some(pool), _) => Ok(Threads::App(pool, Process::current())),
+            (Some((pool, process)), _) => Ok(Threads::App(pool, process)),
             (None, Some((count, lender))) => Threads::lent(count, lender),
             (None, None) => Threads::new(self.threads),
         }
@@ -92,7 +93,7 @@ impl Options {
 
     /// Runs CPU kernels on the app's own pool. The calling thread works too, in place of one of the pool's.
     pub fn thread_pool(self, pool: Arc<rayon::ThreadPool>) -> Self {
-        Options { pool: Some(pool), ..self }
+        Options { pool: Some((pool, Process::current())), ..self }
     }
 
     /// Calls `callback` as a load or [`finish_sketch`](crate::Vocabulary::finish_sketch) advances, possibly from other
