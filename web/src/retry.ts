@@ -38,6 +38,8 @@ export async function withRetries<T>(
   signal: AbortSignal | undefined,
   attempt: (had: Uint8Array) => Promise<T>,
 ): Promise<T> {
+  // It says the most: after a cut, later tries may not even connect.
+  let first: Passing | undefined;
   for (let retries = 0, had: Uint8Array = new Uint8Array(); ; retries++) {
     try {
       return await attempt(had);
@@ -45,12 +47,13 @@ export async function withRetries<T>(
       if (!(thrown instanceof Passing) || signal?.aborted) {
         throw thrown;
       }
+      first ??= thrown;
       if (thrown.had.length > had.length) {
         [retries, had] = [0, thrown.had];
       }
       const waitMs = thrown.waitMs ?? FIRST_WAIT_MS * 2 ** retries;
       if (retries === MOST_RETRIES || waitMs > LONGEST_WAIT_MS) {
-        throw thrown;
+        throw first;
       }
       await pause(waitMs, signal);
     }
