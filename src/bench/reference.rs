@@ -66,7 +66,9 @@ pub(super) fn check_logits(head: &Head, hidden: &[f32], found: &[f32], exact: bo
     let rows = head.table().rows();
     let checked = (0..rows).step_by(rows.div_ceil(251)).chain([rows - 1]);
     let pairs = checked.flat_map(|row| found[row..].iter().step_by(rows).copied().zip(logits(head, row, hidden)));
-    check("the logits", pairs, if head.table().format().code_span().is_some() && !exact { GGML } else { EXACT })
+    let format = head.table().format();
+    let rounds = !exact && (format.code_span().is_some() || format.may_round());
+    check("the logits", pairs, if rounds { GGML } else { EXACT })
 }
 
 /// Holds drawn tokens to being among the `top_k` best of logits that have been checked, give or take their rounding.

@@ -154,7 +154,7 @@ impl Engine {
     pub(crate) fn on_cpu(options: Options) -> Result<Self> {
         options.check()?;
         Ok(Engine {
-            cpu: Arc::new(Cpu::new(Isa::best(), options.start_threads()?)),
+            cpu: Arc::new(Cpu::new(Isa::best(), options.threads.start()?)),
             waiters: Arc::default(),
             gpus: Vec::new(),
             options,

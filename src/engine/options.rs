@@ -8,7 +8,7 @@ use crate::placement::{Tier, Wishes};
 use crate::process::Process;
 use crate::progress::{Progress, Reporter};
 use crate::sample::{Goal, Sampling};
-use crate::threads::{Lender, Runner, Threads};
+use crate::threads::{Lender, Runner, Wanted};
 
 const ROW_CACHE: u64 = 16 << 20;
 
@@ -36,11 +36,7 @@ pub enum Precision {
 #[must_use]
 pub struct Options {
     pub(crate) device: Device,
-    pub(crate) threads: Option<usize>,
-    /// With the process whose threads it has.
-    pub(crate) pool: Option<(Arc<rayon::ThreadPool>, Process)>,
-    /// If `threads` are the app's.
-    pub(crate) lender: Option<Lender>,
+    pub(crate) threads: Wanted,
     pub(crate) reporter: Reporter,
     pub(crate) precision: Precision,
     pub(crate) max_binding: Option<u64>,
@@ -65,6 +61,15 @@ pub struct Options {
     chosen_bits: Option<u32>,
 }
 
+#[cfg(not(target_family = "wasm"))]
+impl crate::Loader {
+    /// Compresses on the threads that an engine with these options would use, and takes their `progress` and
+    /// `cancel_when` unless it has its own.
+    pub fn options(self, options: &Options) -> Self {
+        self.sharing(options.threads.clone(), &options.reporter)
+    }
+}
+
 impl Options {
     /// Chooses the device. The default is [`Device::Auto`].
     pub fn device(self, device: Device) -> Self {
@@ -74,26 +79,18 @@ impl Options {
     /// Runs CPU kernels on this many threads, from 1 to 1024, the caller's included. By default they run on the
     /// Rayon pool that the caller is in, or else on as many as Rayon's global pool has. The count never changes a result.
     pub fn threads(self, threads: usize) -> Self {
-        Options { threads: Some(threads), pool: None, lender: None, ..self }
+        Options { threads: Wanted { count: Some(threads), ..Wanted::default() }, ..self }
     }
 
     /// For the C ABI, whose callers have no Rayon pool to give.
     #[cfg_attr(not(any(feature = "capi", test)), allow(dead_code))]
     pub(crate) fn lent_threads(self, threads: usize, runner: Arc<Runner>) -> Self {
-        Options { lender: Some(Lender(runner)), ..self.threads(threads) }
-    }
-
-    pub(crate) fn start_threads(&self) -> Result<Threads> {
-        match (self.pool.clone(), self.threads.zip(self.lender.clone())) {
-            (Some((pool, process)), _) => Ok(Threads::App(pool, process)),
-            (None, Some((count, lender))) => Threads::lent(count, lender),
-            (None, None) => Threads::new(self.threads),
-        }
+        Options { threads: Wanted { count: Some(threads), pool: None, lender: Some(Lender(runner)) }, ..self }
     }
 
     /// Runs CPU kernels on the app's own pool. The calling thread works too, in place of one of the pool's.
     pub fn thread_pool(self, pool: Arc<rayon::ThreadPool>) -> Self {
-        Options { pool: Some((pool, Process::current())), ..self }
+        Options { threads: Wanted { pool: Some((pool, Process::current())), ..Wanted::default() }, ..self }
     }
 
     /// Calls `callback` as a load or [`finish_sketch`](crate::Vocabulary::finish_sketch) advances, possibly from other

@@ -42,6 +42,26 @@ impl std::fmt::Debug for Lender {
     }
 }
 
+/// The threads that an app has asked for.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Wanted {
+    pub count: Option<usize>,
+    /// With the process whose threads it has.
+    pub pool: Option<(Arc<ThreadPool>, Process)>,
+    /// If those of the count are the app's.
+    pub lender: Option<Lender>,
+}
+
+impl Wanted {
+    pub fn start(&self) -> Result<Threads> {
+        match (self.pool.clone(), self.count.zip(self.lender.clone())) {
+            (Some((pool, process)), _) => Ok(Threads::App(pool, process)),
+            (None, Some((count, lender))) => Threads::lent(count, lender),
+            (None, None) => Threads::new(self.count),
+        }
+    }
+}
+
 /// How to cut up a range of items.
 #[derive(Clone, Copy)]
 pub(crate) struct Grain {

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::fs;
+use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -39,8 +40,16 @@ fn no_output_replaces_an_input_by_any_path_or_link() {
 fn a_signal_while_saving_leaves_nothing() {
     for signal in [libc::SIGINT, libc::SIGTERM] {
         let folder = with_zeros([1 << 16, 512], 8192);
-        let mut child =
-            bookend(&folder, "project . --hidden h.npy --out out.npy --device cpu --threads 1").spawn().unwrap();
+        let mut command = bookend(&folder, "project . --hidden h.npy --out out.npy --device cpu --threads 1");
+        // A shell has its background jobs ignore Ctrl-C.
+        // SAFETY: `signal` may be called between a fork and an exec.
+        let heeding = unsafe {
+            command.pre_exec(move || {
+                libc::signal(signal, libc::SIG_DFL);
+                Ok(())
+            })
+        };
+        let mut child = heeding.spawn().unwrap();
         let written = || {
             let counts = fs::read_to_string(format!("/proc/{}/io", child.id())).unwrap();
             counts.lines().find_map(|line| line.strip_prefix("wchar: ")?.parse::<u64>().ok()).unwrap()

@@ -3,8 +3,10 @@
 use std::path::{Path, PathBuf};
 
 /// Each may use those before it.
-const LAYERS: [&str; 22] = [
+const LAYERS: [&str; 24] = [
     "error",
+    "memory",
+    "process",
     "progress",
     "order",
     "ranges",

@@ -99,13 +99,15 @@ for (const webgpu of [true, false]) {
     });
 
     test("screening gives the full scan's tokens from a part of its bytes, and masks hold", async () => {
+      // On wasm, the first hundred tokens build the sketch.
+      const steps = webgpu ? 12 : 450;
       const found = await browser.run(
-        async ({ url, hidden }) => {
+        async ({ url, hidden, steps }) => {
           const vocab = await engine.load(url, { screen: true, tokenizer: false });
           const greedy = () => engine.createSampler({ temperature: 0 });
           const [sampler, tokens] = [greedy(), []];
           const state = (step) => hidden.slice(576 * (step % 3), 576 * ((step % 3) + 1));
-          for (let step = 0; step < 12; step++) {
+          for (let step = 0; step < steps; step++) {
             tokens.push(await vocab.sample(state(step), sampler));
           }
           const { counters, placement } = vocab;
@@ -125,12 +127,17 @@ for (const webgpu of [true, false]) {
             allowed,
           };
         },
-        { url: browser.server.mount(folder).url, hidden },
+        { url: browser.server.mount(folder).url, hidden, steps },
       );
-      assert.deepEqual(found.tokens, Array(4).fill(columns.slice(0, 3)).flat());
+      assert.deepEqual(
+        found.tokens,
+        Array(steps / 3)
+          .fill(columns.slice(0, 3))
+          .flat(),
+      );
       assert.deepEqual([found.counters.violations, found.placement.sketchBits], [0, 2]);
       assert.ok(
-        found.counters.rowsRescored > 0 && found.counters.bytesRead < 0.8 * 12 * 49152 * 576 * 2,
+        found.counters.rowsRescored > 0 && found.counters.bytesRead < 0.8 * steps * 49152 * 576 * 2,
         JSON.stringify(found.counters),
       );
       assert.deepEqual([found.masked, found.allowed[0].id], [[found.best, columns[1]], found.best]);

@@ -7,7 +7,6 @@ use super::checkpoint::Checkpoint;
 use super::folder::Folder;
 #[cfg(feature = "hub")]
 use super::hub;
-use crate::engine::Options;
 use crate::error::{Error, ErrorKind, Result, error};
 use crate::format::Format;
 use crate::memory;
@@ -16,6 +15,7 @@ use crate::model::find::Chosen;
 use crate::model::{Model, tensors};
 use crate::progress::{Progress, Reporter};
 use crate::table::{Embedding, Head, Table};
+use crate::threads::Wanted;
 
 /// Opens checkpoints, with options. [`Model::open`] says what a checkpoint may be.
 ///
@@ -35,8 +35,7 @@ pub struct Loader {
     mapped: bool,
     skips_tokenizer: bool,
     reporter: Reporter,
-    /// For their threads.
-    options: Options,
+    threads: Wanted,
 }
 
 impl Loader {
@@ -109,10 +108,8 @@ impl Loader {
         Loader { reporter: self.reporter.clone().cancelled_by(is_cancelled), ..self }
     }
 
-    /// Compresses on the threads that an engine with these options would use, and takes their `progress` and
-    /// `cancel_when` unless it has its own.
-    pub fn options(self, options: &Options) -> Self {
-        Loader { reporter: self.reporter.clone().or(&options.reporter), options: options.clone(), ..self }
+    pub(crate) fn sharing(self, threads: Wanted, reporter: &Reporter) -> Self {
+        Loader { reporter: self.reporter.clone().or(reporter), threads, ..self }
     }
 
     /// Opens a model's two ends.
@@ -161,7 +158,7 @@ impl Loader {
         jobs.iter().flatten().try_for_each(|(table, format)| table.check_compression(*format).map(drop))?;
         let run = |end: usize| {
             jobs[end]
-                .map(|(table, format)| table.compress_from(format, 1.0, &self.options.start_threads()?, &self.reporter))
+                .map(|(table, format)| table.compress_from(format, 1.0, &self.threads.start()?, &self.reporter))
                 .transpose()
         };
         let embedding = run(0)?;

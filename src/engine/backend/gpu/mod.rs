@@ -81,7 +81,7 @@ impl OpenGpu {
         OpenGpu {
             #[cfg(not(target_family = "wasm"))]
             // How many lent threads take part is not known, so their times say nothing of a later load.
-            races: crate::gpu::stored::races::path(&gpu.info).filter(|_| !options.untuned && options.lender.is_none()),
+            races: crate::gpu::stored::races::path(&gpu.info).filter(|_| !options.untuned && options.threads.lender.is_none()),
             gpu: Arc::new(gpu),
             winners,
         }
