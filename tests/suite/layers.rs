@@ -63,7 +63,7 @@ fn no_folder_imports_a_later_one() {
         faults.extend(uses(&format!("gpu/{layer}"), "gpu::", &GPU_LAYERS[at + 1..]));
     }
     faults.extend(uses("gpu", "crate::", &["cpu", "model", "placement"]));
-    faults.extend(uses("gpu/runtime", "crate::", &LAYERS[7..16]));
+    faults.extend(uses("gpu/runtime", "crate::", &LAYERS[9..18]));
     faults
         .extend(["capi", "web"].iter().flat_map(|client| uses(client, "crate::", &["cpu", "gpu", "engine", "sample"])));
     assert_eq!(faults, [""; 0]);
