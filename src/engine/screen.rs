@@ -153,11 +153,11 @@ impl Screen {
             work.violations += u64::from(*violated);
         }
         let mut ledger = locked(&self.ledger);
-        let full_scans = match cost.seconds.zip(ledger.scan_seconds(sifted.len(), cost.allowed_rows)) {
-            Some((seconds, full_scan)) => seconds / full_scan.max(f64::MIN_POSITIVE),
-            None => work.bytes_read as f64 / bytes_of_rows(&self.head, cost.allowed_rows).max(1) as f64,
-        };
-        ledger.charge(sifted.len(), full_scans);
+        let by_bytes = work.bytes_read as f64 / bytes_of_rows(&self.head, cost.allowed_rows).max(1) as f64;
+        let timed = cost.seconds.zip(ledger.scan_seconds(sifted.len(), cost.allowed_rows));
+        let full_scans = timed.map_or(by_bytes, |(seconds, full_scan)| seconds / full_scan.max(f64::MIN_POSITIVE));
+        // A sketch that served no state has lost, whatever a busy machine's clock says. It learns while it rests.
+        ledger.charge(sifted.len(), if work.fallbacks == work.states { full_scans.max(by_bytes) } else { full_scans });
         work
     }
 
@@ -197,4 +197,26 @@ pub(super) enum Study {
     Idle,
     Underway,
     Done(Learnt),
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Format;
+    use crate::bench::random;
+    use crate::simd::Baseline;
+
+    #[test]
+    fn a_sketch_that_serves_no_state_rests_though_the_full_scan_was_timed_on_a_busy_machine() {
+        let head = Head::new(random::table(Format::F32, 64, 32, 1).unwrap());
+        let basis = Arc::new(Basis::new(Baseline, &head, head.table(), 2));
+        let cost = Cost { allowed_rows: 64, bytes: head.table().size() * 9 / 8, seconds: Some(1.0) };
+        let screen = Screen::new(head, basis, Manner { builds_at_load: true, is_timed: true }, Vec::new());
+        (0..2).for_each(|_| screen.time_scan(1, 64, 50.0));
+        let rests = (0..20).map(|_| {
+            screen.settle(&[1.0; 32], &[Sifted::default()], cost);
+            locked(&screen.ledger).pause(1, true) == Some(Pause::Rest)
+        });
+        assert_eq!(rests.enumerate().find(|(_, rests)| *rests), Some((18, true)));
+    }
 }

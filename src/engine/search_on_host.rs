@@ -22,7 +22,9 @@ impl Search<'_> {
         let sifted = sifted.unwrap_or_else(|| vec![Sifted::default(); batch.requests.len()]);
         let rest = batch.unanswered(&sifted).map(|(hidden, requests)| {
             let allowed = Allowed::new(self.ids.clone(), &requests);
-            self.scan_on_cpu(Batch { hidden: &hidden, requests: &requests }, &allowed, false).0
+            let (found, seconds) = self.scan_on_cpu(Batch { hidden: &hidden, requests: &requests }, &allowed, false);
+            screen.time_scan(requests.len(), allowed.count, seconds);
+            found
         });
         let (answered_all, seconds) = (rest.is_none(), Some(start.elapsed().as_secs_f64()));
         self.accept_sifted(screen, sifted, rest, Cost { allowed_rows: allowed.count, bytes, seconds });

@@ -7,6 +7,7 @@ use super::identity::Identity;
 use super::tensors::{self, Tensors};
 use super::{Model, gguf, packed};
 use crate::error::{Error, ErrorKind, Result, ensure, error};
+use crate::memory;
 use crate::table::{Embedding, Head, Table};
 
 struct Assembly<'a> {
@@ -109,7 +110,7 @@ impl Assembly<'_> {
             Some(Quirk::ScalesRows(part, factor)) => {
                 let factor = self.factor(factor, table.width(), false)?;
                 let factors = tensors::vector(self.source, &tensors::sibling(table.name().unwrap_or_default(), part))?;
-                Some(factors.iter().map(|each| each * factor).collect())
+                Some(memory::collected(factors.iter().map(|each| each * factor)))
             }
             _ => return Ok(table),
         };
