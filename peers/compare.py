@@ -27,6 +27,7 @@ REST_SECONDS = 0.03
 WRONG = 0.05
 # A peer that takes over this long, and twice as long as another, is timed only once.
 SLOW_MS = 500
+OURS = ["bookend", "repacked"]
 
 
 class Worker:
@@ -70,7 +71,10 @@ def write_table(
 def start_workers(table: Path, name: str, device: str, threads: int, only: list[str] | None = None) -> list[Worker]:
     ggml: list[str | Path] = [sys.executable, Path(__file__).with_name("ggml.py"), table, str(threads)]
     commands: list[tuple[str, list[str | Path]]]
-    commands = [("bookend", [BUILT / "bookend/release/bookend-worker", table, str(threads), device])]
+    ours: list[str | Path] = [BUILT / "bookend/release/bookend-worker", table, str(threads), device]
+    commands = [("bookend", ours)]
+    if only and "repacked" in only:
+        commands += [("repacked", [*ours, "repack"])]
     commands += [("ggml", [*ggml, mode]) for mode in (["plain", "repack"] if device == "cpu" else ["vulkan"])]
     if device == "cpu":
         modes = ["quantized", "dense"] if name == "f16" else ["quantized"]
@@ -85,7 +89,8 @@ def take_turns(workers: list[Worker], rounds: int, with_ceilings: bool) -> tuple
     ceilings = []
     for turn in range(rounds):
         for worker, samples in zip(workers, times, strict=True):
-            if turn and worker.peer != "bookend" and samples[0] > max(SLOW_MS, 2 * min(t[0] for t in times[1:])):
+            peers = [each[0] for other, each in zip(workers, times, strict=True) if each and other.peer not in OURS]
+            if turn and worker.peer not in OURS and samples[0] > max(SLOW_MS, 2 * min(peers)):
                 continue
             time.sleep(REST_SECONDS)
             first = worker.ask("time")
@@ -110,7 +115,7 @@ def compare(args: argparse.Namespace, name: str, folder: Path, peers: list[str])
     kind = gguf.GGMLQuantizationType[name.upper()]
     distinct = write_table(folder / "table.gguf", kind, rows, width)
     weights = gguf.dequantize(distinct, kind).astype(np.float64)
-    workers = start_workers(folder / "table.gguf", name, args.device, args.threads, ["bookend", *peers])
+    workers = start_workers(folder / "table.gguf", name, args.device, args.threads, [*args.ours, *peers])
     print(name, {worker.peer: worker.device for worker in workers}, file=sys.stderr)
     for batch in map(int, args.batch.split(",")):
         hidden = np.random.default_rng(batch).normal(size=(batch, width)).astype(np.float32)
@@ -127,12 +132,12 @@ def compare(args: argparse.Namespace, name: str, folder: Path, peers: list[str])
         medians, ceilings = take_turns(workers, args.rounds, with_ceilings=args.device == "cpu")
         results = list(zip(workers, medians, errors, strict=True))
         best = [min((ms, error) for worker, ms, error in results if worker.peer == peer) for peer in peers]
-        ours = medians[0]
-        share = (
-            ceiling_share(ceilings, name, rows * distinct.shape[1], 2 * batch * rows * width, ours) if ceilings else ""
-        )
-        cells = [name, str(batch), f"{ours:.1f}", *(f"{ms:.1f} ({ms / ours:.2f}x)" for ms, _ in best)]
-        cells += [share, f"{errors[0]:.0e}, {best[0][1]:.0e}"]
+        cells = [name, str(batch), *(f"{ms:.2f}" for ms, _ in best)]
+        for ours in medians[: len(args.ours)]:
+            size, flops = rows * distinct.shape[1], 2 * batch * rows * width
+            share = f", {ceiling_share(ceilings, name, size, flops, ours)}" if ceilings else ""
+            cells.append(f"{ours:.2f} ({min(best)[0] / ours:.2f}x{share})")
+        cells.append(f"{errors[0]:.0e}, {best[0][1]:.0e}")
         print("|", " | ".join(cells), "|", flush=True)
     for worker in workers:
         worker.process.communicate()
@@ -142,14 +147,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu", help="cpu, or an adapter as for `bookend --device`")
     parser.add_argument("--shape", default="128256x2048")
-    parser.add_argument("--format", default="f16,bf16,q8_0,q6_k,q4_k,q4_0")
+    parser.add_argument("--format", default="f16,bf16,q8_0,q6_k,q5_k,q4_k,q4_0")
     parser.add_argument("--batch", default="1,2,4,8,64,512")
     parser.add_argument("--peers", default="ggml,candle")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=9)
     args = parser.parse_args()
     peers = args.peers.split(",") if args.device == "cpu" else ["ggml"]
-    columns = ["Format", "Batch", "bookend ms", *(f"{peer} ms" for peer in peers), "Ceiling", "Error: bookend, ggml"]
+    args.ours = OURS if args.device == "cpu" else OURS[:1]
+    columns = ["Format", "Batch", *(f"{side} ms" for side in [*peers, *args.ours]), "Error: bookend, ggml"]
     print("|", " | ".join(columns), "|\n" + "|---" * len(columns) + "|")
     with tempfile.TemporaryDirectory() as folder:
         for name in args.format.split(","):

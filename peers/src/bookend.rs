@@ -1,4 +1,4 @@
-//! `bookend-worker TABLE.gguf THREADS DEVICE [screen]`: the public call, on the mapped file.
+//! `bookend-worker TABLE.gguf THREADS DEVICE [screen | repack]`: the public call, on the mapped file.
 
 mod protocol;
 
@@ -34,7 +34,11 @@ fn main() -> Outcome {
     let args: Vec<_> = std::env::args().collect();
     let model = Model::open(&args[1])?;
     let options = Options::default().threads(args[2].parse()?).device(args[3].parse()?);
-    let engine = Engine::new(if args.len() > 4 { options.screen(&Sampling::greedy()) } else { options })?;
+    let engine = Engine::new(match args.get(4).map(String::as_str) {
+        Some("repack") => options.repack(true),
+        Some(_) => options.screen(&Sampling::greedy()),
+        None => options,
+    })?;
     let device = format!("{} {}", engine.device(), engine.device().driver);
     let vocab = engine.load(&model)?;
     vocab.finish_sketch()?;

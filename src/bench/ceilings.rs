@@ -10,7 +10,7 @@ use super::record::{Bound, Ceilings};
 use crate::Engine;
 use crate::cpu::Cpu;
 use crate::error::Result;
-use crate::simd::{LINE, Line, Registers, Simd, vectorised, with_registers};
+use crate::simd::{LINE, Line, Multiplier, Registers, Simd, vectorised, with_multiplier, with_registers};
 use crate::threads::Grain;
 
 /// The time for each ceiling.
@@ -83,7 +83,7 @@ async fn on_cpu(engine: &Engine) -> Result<Ceilings> {
 /// Billions of operations a second, on all threads: in f32, or on bytes.
 pub(super) fn arithmetic_rate(cpu: &Cpu, in_bytes: bool) -> f64 {
     let (tasks, start) = (16 * cpu.threads.count(), Instant::now());
-    let work = |_| with_registers!(cpu.isa, s, W => multiply::<_, W>(s, in_bytes));
+    let work = |_| with_multiplier!(cpu.isa, m => multiply(m, in_bytes));
     cpu.threads.share(tasks, Grain { least: 1, most: 1 }, drop, |tasks, ()| tasks.for_each(work));
     let lanes = if in_bytes { 4 * LINE } else { LINE } / with_registers!(cpu.isa, s, W => parts::<_, W>(s));
     tasks as f64 * (TURNS * CHAINS * lanes * 2) as f64 / ms_since(start) / 1e6
@@ -93,8 +93,9 @@ fn parts<S: Simd, W: Registers<S>>(_: S) -> usize {
     W::PARTS
 }
 
-fn multiply<S: Simd, W: Registers<S>>(s: S, in_bytes: bool) {
-    vectorised!(s, {
+fn multiply<S: Simd, W: Registers<S>>(m: impl Multiplier<Simd = S, Registers = W>, in_bytes: bool) {
+    let s = m.simd();
+    vectorised!(m, {
         let (factor, starts) = black_box((Line([0.5; LINE]), [Line([1.0; LINE]); CHAINS]));
         let (factor, levels) = (W::load(s, &factor, 0), W::load_bytes(s, &factor, 0));
         let (mut floats, mut bytes) = ([factor; CHAINS], [levels; CHAINS]);
@@ -105,11 +106,11 @@ fn multiply<S: Simd, W: Registers<S>>(s: S, in_bytes: bool) {
             // Each chain's sums are its next codes, so that no product can be worked out once and kept.
             for _ in 0..TURNS {
                 for sum in &mut bytes {
-                    *sum = W::byte_dot(s, false, *sum, *sum, levels);
+                    *sum = m.dot(false, *sum, *sum, levels);
                 }
             }
             for (float, sum) in floats.iter_mut().zip(bytes) {
-                *float = W::byte_total(s, false, sum);
+                *float = m.total(false, sum);
             }
         } else {
             for _ in 0..TURNS {

@@ -10,7 +10,6 @@ use bytemuck::{Zeroable, must_cast};
 use super::dot::{Ahead, Dot, Prefetch, parts, reduce};
 use super::dot_integers::{Rounds, SmallDot};
 use super::rounding::{most_change, short_step, to_shorts};
-use super::terms::is_signed;
 use crate::format::SmallBlocks;
 use crate::memory;
 use crate::simd::avx512::{Avx512, Zmm};
@@ -25,10 +24,10 @@ impl SmallDot<Avx512> for Zmm {
 }
 
 impl<F: SmallBlocks> BundleDot<F> {
-    const BLOCKS: usize = if is_signed::<F>() { 2 } else { 4 };
+    const BLOCKS: usize = if F::CODING.is_signed { 2 } else { 4 };
     const BYTES: usize = Self::BLOCKS * F::SPEC.block_bytes;
     /// For one bundle of one token: its levels, and then any sums that make the format's zero code add nothing.
-    const LINES: usize = Self::BLOCKS + (F::ZERO != 0) as usize;
+    const LINES: usize = Self::BLOCKS + (F::CODING.zero != 0) as usize;
 
     /// Multiplies `len` bytes of each row, from `start`.
     #[inline(always)]
@@ -58,7 +57,7 @@ impl<F: SmallBlocks> BundleDot<F> {
 
     #[inline(always)]
     fn unpack(s: Avx512, bytes: &[u8]) -> Bundle {
-        if is_signed::<F>() { Bundle::of_bytes(s, bytes) } else { Bundle::of_nibbles(s, bytes) }
+        if F::CODING.is_signed { Bundle::of_bytes(s, bytes) } else { Bundle::of_nibbles(s, bytes) }
     }
 }
 
@@ -83,7 +82,7 @@ impl<F: SmallBlocks> Rounds<Avx512> for BundleDot<F> {
             for (register, line) in lines[..Self::BLOCKS].iter_mut().enumerate() {
                 let ours: [i16; GROUP] =
                     from_fn(|lane| levels.as_flattened()[Bundle::column(Self::BLOCKS, register, lane)]);
-                (0..GROUP).for_each(|lane| starts[lane / 2] -= i32::from(F::ZERO) * i32::from(ours[lane]));
+                (0..GROUP).for_each(|lane| starts[lane / 2] -= i32::from(F::CODING.zero) * i32::from(ours[lane]));
                 *line = must_cast(ours);
             }
             lines[Self::BLOCKS..].fill(must_cast(starts));
@@ -96,7 +95,7 @@ impl<F: SmallBlocks> Dot<Avx512> for BundleDot<F> {
     /// `[bundle][token][line]`.
     type Hidden = Vec<Line>;
     const VALUE_BYTES: usize = 2;
-    const PASSES: &[usize] = if is_signed::<F>() { &[8, 4, 3, 2, 1] } else { &[4, 3, 2, 1] };
+    const PASSES: &[usize] = if F::CODING.is_signed { &[8, 4, 3, 2, 1] } else { &[1] };
     const ROOMY: bool = true;
 
     fn dot<const R: usize, const B: usize>(

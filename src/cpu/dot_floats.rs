@@ -103,7 +103,7 @@ impl<S: Simd, F: Elements, W: Registers<S>> Dot<S> for FloatDot<F, W> {
     type Hidden = Vec<Line>;
     const VALUE_BYTES: usize = 4;
     const PASSES: &[usize] = match (W::PARTS, F::SPEC.block_bytes) {
-        (1, 2..) => &[8, 6, 4, 3, 2, 1],
+        (1, 2..) => &[8, 6, 5, 4, 3, 2, 1],
         (_, 1) => &[8, 4, 3, 2, 1],
         _ => &[4, 3, 2, 1],
     };

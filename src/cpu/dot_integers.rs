@@ -3,15 +3,13 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Zeroable;
 
 use super::dot::{Ahead, Dot, Prefetch, parts, reduce};
-use super::rounding::{Rounded, most_change, offsets, short_step, to_shorts};
-use crate::format::{LargeBlocks, SmallBlocks};
+use super::rounding::{most_change, short_step, to_shorts};
+use crate::format::SmallBlocks;
 use crate::memory;
-use crate::simd::{
-    GROUP, LANES, Lanes, Line, Packed, Registers, Simd, Vectors, in_memory, keep_order, unroll, vectorised,
-};
+use crate::simd::{GROUP, Lanes, Packed, Registers, Simd, Vectors, keep_order, vectorised};
 use crate::table::Rows;
 
 /// A kernel whose states are integers, in one unit for each state.
@@ -52,7 +50,7 @@ impl<S: Simd, F: SmallBlocks> Rounds<S> for ShortDot<F> {
         let mut packed =
             Shorts { levels: memory::filled(Packed::zeroed(), count), zeros: memory::filled(Lanes::zeroed(), count) };
         vectorised!(s, {
-            let zero = s.load_codes(&[F::ZERO; GROUP]);
+            let zero = s.load_codes(&[F::CODING.zero; GROUP]);
             for (token, &(state, step)) in states.iter().enumerate() {
                 for (group, values) in state.as_chunks().0.iter().enumerate() {
                     let (at, levels) = (group * states.len() + token, s.pack_levels(&to_shorts(values, step)));
@@ -85,7 +83,7 @@ impl<F: SmallBlocks> ShortDot<F> {
                 let (codes, scale) = (F::codes(s, block), s.splat_f16([block[0], block[1]]));
                 for b in 0..B {
                     let products = s.total(s.dot(s.no_sums(), codes, s.load_levels(&levels[i][b])));
-                    let products = if F::ZERO == 0 { products } else { s.sub(products, s.load(&zeros[i][b].0)) };
+                    let products = if F::CODING.zero == 0 { products } else { s.sub(products, s.load(&zeros[i][b].0)) };
                     sums[r][b] = s.mul_add(products, scale, sums[r][b]);
                 }
                 if B > 1 {
@@ -98,8 +96,8 @@ impl<F: SmallBlocks> ShortDot<F> {
 
 impl<S: Simd, F: SmallBlocks> Dot<S> for ShortDot<F> {
     type Hidden = Shorts;
-    const VALUE_BYTES: usize = if F::ZERO == 0 { 2 } else { 3 };
-    const PASSES: &[usize] = &[8, 4, 3, 2, 1];
+    const VALUE_BYTES: usize = if F::CODING.zero == 0 { 2 } else { 3 };
+    const PASSES: &[usize] = if F::CODING.is_signed { &[8, 4, 3, 2, 1] } else { &[1] };
 
     fn dot<const R: usize, const B: usize>(
         s: S,
@@ -126,118 +124,6 @@ impl<S: Simd, F: SmallBlocks> Dot<S> for ShortDot<F> {
                 Self::blocks(s, &mut sums, &mut rows, levels, zeros);
             }
             reduce::<S, Vectors, R, B>(s, sums)
-        })
-    }
-}
-
-/// Blocks of 256, with levels of one byte and a step for each 32, where ggml has one for each 256.
-pub(super) struct ByteDot<F, W>(PhantomData<(F, W)>);
-
-/// 256 values of one state. A line is two groups.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct ByteBlock {
-    levels: [Line; 4],
-    /// Each group's step, in units.
-    factors: [Line; 4],
-    offsets: [Line; 4],
-    /// The sum of each group's values in units, negated, to multiply by its min. Zeros follow.
-    negated_sums: Line,
-}
-
-impl<S: Simd, F: LargeBlocks, W: Registers<S>> Rounds<S> for ByteDot<F, W> {
-    /// The coarsest step, of a peak over 112, is then within 16 bits.
-    fn unit(peak: f32) -> f32 {
-        peak / (112.0 * 32_000.0)
-    }
-
-    fn pack(s: S, states: &[(&[f32], f32)], changes: &mut Vec<f32>) -> Vec<ByteBlock> {
-        let mut blocks = memory::filled(ByteBlock::zeroed(), states[0].0.len() / (LANES * GROUP) * states.len());
-        for (token, &(state, unit)) in states.iter().enumerate() {
-            let mut change = 0.0;
-            for (group, values) in state.as_chunks().0.iter().enumerate() {
-                let (block, i) = (&mut blocks[group / LANES * states.len() + token], group % LANES);
-                let rounded = Rounded::new(s, values, Some(unit));
-                let (factor, levels) = ((rounded.step / unit + 0.5) as i16, bytemuck::must_cast(rounded.levels));
-                block.levels[i / 2].halves_mut()[i % 2] = levels;
-                block.factors[i / 2].halves_mut()[i % 2] = s.pack_factor(factor);
-                block.offsets[i / 2].halves_mut()[i % 2] = vectorised!(s, offsets(s, F::ZERO, [levels]));
-                block.negated_sums.0[i] = -f32::from(factor) * rounded.level_sum();
-                change = rounded.with_change(change);
-            }
-            changes.push(change);
-        }
-        blocks
-    }
-}
-
-#[inline(always)]
-fn multiply_block<S: Simd, F: LargeBlocks, W: Registers<S>, const B: usize>(
-    s: S,
-    block: &[u8],
-    hidden: &[ByteBlock; B],
-    sums: &mut [W::Floats; B],
-) {
-    let (scales, mins) = F::factors(s, block);
-    // A whole line of them is permuted in its register.
-    let scales = if W::PARTS == 1 { &scales } else { in_memory(&scales) };
-    if F::MINS {
-        let mins = W::of_vectors(s, [mins, s.splat(0.0), mins, mins], 0);
-        for b in 0..B {
-            sums[b] = W::mul_add(s, mins, W::load(s, &hidden[b].negated_sums, 0), sums[b]);
-        }
-    }
-    unroll!(group in [0, 1, 2, 3, 4, 5, 6, 7] {
-        let (line, part) = (group / 2, group % 2);
-        if part < W::PARTS {
-            let picks = [F::scale_at(group, 0), F::scale_at(group, 1), F::scale_at(group | 1, 0), F::scale_at(group | 1, 1)];
-            let (codes, scale) = (F::codes::<S, W>(s, block, group), W::pick(s, scales, picks));
-            for b in 0..B {
-                let ByteBlock { levels, factors, offsets, .. } = &hidden[b];
-                let start = if F::ZERO == 0 { W::splat_quad(s, [0; 4]) } else { W::load_bytes(s, &offsets[line], part) };
-                let products = W::byte_dot(s, false, start, codes, W::load_bytes(s, &levels[line], part));
-                sums[b] = W::mul_add(s, W::byte_total_times(s, products, &factors[line], part), scale, sums[b]);
-            }
-            if B > 1 {
-                keep_order();
-            }
-        }
-    });
-}
-
-impl<S: Simd, F: LargeBlocks, W: Registers<S>> Dot<S> for ByteDot<F, W> {
-    /// `[block][token]`.
-    type Hidden = Vec<ByteBlock>;
-    const VALUE_BYTES: usize = if F::ZERO == 0 { 2 } else { 3 };
-    const PASSES: &[usize] = &[4, 3, 2, 1];
-    const ROOMY: bool = W::PARTS == 1;
-
-    fn dot<const R: usize, const B: usize>(
-        s: S,
-        table: &Rows<'_>,
-        rows: [usize; R],
-        columns: Range<usize>,
-        hidden: &Vec<ByteBlock>,
-        ahead: Ahead,
-    ) -> [[f32; B]; R] {
-        vectorised!(s, {
-            let (weights, size) = (F::SPEC.block_weights, F::SPEC.block_bytes);
-            let blocks = columns.start / weights..columns.end / weights;
-            let mut rows = parts(table, rows, blocks.start * size, blocks.len() * size);
-            let mut sums = [[W::splat(s, 0.0); B]; R];
-            let (starts, mut prefetch) = (rows, Prefetch::new(ahead, size));
-            for hidden in &hidden.as_chunks::<B>().0[blocks] {
-                prefetch.turn(s, &starts);
-                unroll!(r in [0, 1, 2, 3] {
-                    if let (Some(row), Some(sums)) = (rows.get_mut(r), sums.get_mut(r)) {
-                        let (block, rest) = row.split_at(size);
-                        // Otherwise the compiler would keep the state from row to row, by copying it to the stack.
-                        multiply_block::<S, F, W, B>(s, block, std::hint::black_box(hidden), sums);
-                        *row = rest;
-                    }
-                });
-            }
-            reduce::<S, W, R, B>(s, sums)
         })
     }
 }

@@ -6,12 +6,12 @@ mod dot;
 #[cfg(target_arch = "x86_64")]
 mod dot_bundles;
 mod dot_floats;
-mod dot_groups;
 mod dot_halves;
 mod dot_integers;
 mod finish;
 mod gather;
 pub(crate) mod lesson;
+mod panel;
 mod project;
 mod rounded;
 mod rounding;
@@ -21,9 +21,7 @@ mod scratch;
 mod sift;
 pub(crate) mod sketch;
 mod stream;
-mod terms;
 mod tile;
-mod tile_bytes;
 mod tile_floats;
 mod turn;
 mod update;
@@ -32,9 +30,12 @@ pub(crate) use gather::Source;
 pub(crate) use sample::states_at_once;
 pub(crate) use sift::{Sift, Sifted};
 
+use crate::error::Result;
+use crate::format::InPanels;
 use crate::lookup::{Bags, Grid};
+use crate::progress::Reporter;
 use crate::simd::{Isa, with_simd};
-use crate::table::Head;
+use crate::table::{Head, Table};
 use crate::threads::Threads;
 
 /// An instruction set and the threads to run it on.
@@ -53,6 +54,13 @@ impl Cpu {
     /// The same instruction set on the caller's thread, for work inside a task.
     pub fn alone(&self) -> Cpu {
         Cpu::new(self.isa, Threads::Caller)
+    }
+
+    /// The same table with its rows in the panel kernel's order, if that kernel serves every batch of it.
+    pub fn repack(&self, table: &Table, reporter: &Reporter) -> Result<Option<Table>> {
+        let Some(InPanels { is_signed, words: Some(words), .. }) = table.format().panels() else { return Ok(None) };
+        let is_served = !matches!(self.isa, Isa::Baseline) && (!is_signed || self.isa.has_fast_signed_bytes());
+        is_served.then(|| table.repacked(words, &self.threads, reporter)).transpose()
     }
 
     /// Writes each token's vector to its place in `out`, which is the bytes of the array that `grid` describes.

@@ -1,23 +1,21 @@
 //! Hidden states to logits: picks the kernels, and shares the rows among the threads.
 
 use std::marker::PhantomData;
+use std::ops::Range;
 
 use super::Cpu;
 use super::dot::Dot;
 use super::dot_floats::{self, DecodedDot, FloatDot};
-use super::dot_groups::GroupDot;
 use super::dot_halves::{self, HalfDot};
-use super::dot_integers::{ByteDot, Rounds, SmallDot};
+use super::dot_integers::{Rounds, SmallDot};
 use super::finish::finish;
+use super::panel::{self, Kernel};
 use super::rounding::safe_peak;
 use super::stream;
-use super::terms::{Terms, is_signed};
-use super::tile::{self, Tile};
-use super::tile_bytes::ByteTile;
-use super::tile_floats::{self, FloatTile};
-use crate::format::{Blocks, Elements, Groups, LargeBlocks, SmallBlocks, Tuned};
+use super::{tile, tile_floats};
+use crate::format::{Elements, Panels, SmallBlocks, Tuned};
 use crate::memory;
-use crate::simd::{GROUP, LANES, LINE, Line, Simd, Vectors, vectorised, with_registers};
+use crate::simd::{GROUP, Isa, LINE, Line, Simd, Vectors, vectorised, with_registers};
 use crate::table::{Head, Rows};
 use crate::threads::{Grain, Threads, take};
 
@@ -25,12 +23,14 @@ use crate::threads::{Grain, Threads, take};
 pub(super) const SLAB: usize = 128;
 /// From this many tokens on, a padded tile is faster than streaming them. A line's second vector shares the first's work.
 const FILLS_A_LINE: usize = 15;
-const FILLS_A_VECTOR: usize = 5;
-const FILLS_A_SECOND_VECTOR: usize = 2;
 /// Bytes decode to vectors, and it takes this many tokens to pay for joining those into wider registers.
 const JOINS_VECTORS: usize = 3;
 /// Products in the smallest task, about 30 microseconds at batch 1, and in the largest.
 const TASK_PRODUCTS: [usize; 2] = [1 << 18, 1 << 23];
+/// A table of more bytes is read from memory.
+const PAST_CACHES: u64 = 16 << 20;
+/// Where signed bytes are slow to multiply, it takes more tokens than this for them to beat 16-bit levels.
+const STREAMED_SIGNED: usize = 14;
 
 impl Cpu {
     /// Fills each of `logits`: from the head's first row on, or for the ids in the list. Gives for each state a bound on
@@ -48,7 +48,7 @@ impl Cpu {
         for (states, logits) in states.chunks(SLAB).zip(logits.chunks_mut(SLAB)) {
             let logits = logits.iter_mut().map(|logits| &mut **logits).collect();
             errors.extend(with_registers!(self.isa, s, W => {
-                table.format().tuned(Slab { s, registers: PhantomData::<W>, threads, head, list, states, logits, exact })
+                table.format().tuned(Slab { s, isa: self.isa, registers: PhantomData::<W>, threads, head, list, states, logits, exact })
             }));
         }
         errors
@@ -58,6 +58,7 @@ impl Cpu {
 struct Slab<'a, S, W> {
     registers: PhantomData<W>,
     s: S,
+    isa: Isa,
     threads: &'a Threads,
     head: &'a Head,
     list: Option<&'a [u32]>,
@@ -90,16 +91,24 @@ impl<S: Simd, W: SmallDot<S>> Tuned for Slab<'_, S, W> {
         }
     }
 
+    fn panels<F: Panels>(self) -> Vec<f32> {
+        let has_kernel = !self.exact && self.head.table().width().is_multiple_of(GROUP);
+        let kernel = if has_kernel { Kernel::new::<F>(self.isa, self.states) } else { None };
+        self.in_panels(kernel)
+    }
+
     fn small_blocks<F: SmallBlocks>(self) -> Vec<f32> {
-        self.in_integers::<F, W::Of<F>>()
-    }
-
-    fn large_blocks<F: LargeBlocks>(self) -> Vec<f32> {
-        self.in_integers::<F, ByteDot<F, W>>()
-    }
-
-    fn groups<F: Groups>(self) -> Vec<f32> {
-        if const { F::IS_COMMON || !cfg!(target_family = "wasm") } { self.in_groups::<F>() } else { self.generic() }
+        // With 16-bit levels, turning the rows does not pay for one token.
+        let most = match S::IS_LEAN {
+            true => panel::FEW,
+            false if F::CODING.is_signed && !self.isa.has_fast_signed_bytes() => STREAMED_SIGNED,
+            false => 1,
+        };
+        if self.states.len() <= most && !self.head.table().is_repacked() {
+            self.in_shorts::<W::Of<F>>()
+        } else {
+            self.panels::<F>()
+        }
     }
 }
 
@@ -117,26 +126,20 @@ impl<S: Simd, W: SmallDot<S>> Slab<'_, S, W> {
         column: impl Fn(usize) -> usize,
     ) -> Vec<f32> {
         let (tiled, streamed) = split(self.states, LINE, FILLS_A_LINE);
-        let tiles = tile_floats::pack::<S, W>(tiled);
+        let (s, count, tiles) = (self.s, tiled.len(), tile_floats::pack::<S, W>(tiled));
         let passes = stream::passes::<S, D, _>(streamed, |states| dot_floats::pack(states, scale, &column));
-        self.run::<FloatTile<W>, D>(tiled.len(), &tiles, &passes, &|token| {
-            if token < tiled.len() { 1.0 } else { unit }
+        self.share(&|token| if token < count { 1.0 } else { unit }, &|rows, out| {
+            let (tiled, streamed) = out.split_at_mut(count);
+            if tiled.is_empty() {
+                return stream::stream::<S, D>(s, rows, &passes, streamed);
+            }
+            // The other tokens are streamed over the rows of each step while they are in the cache.
+            tile::tiled::<S, W>(s, rows, &tiles, tiled, &mut |done| {
+                let mut out = Vec::from_iter(streamed.iter_mut().map(|logits| &mut logits[done.clone()]));
+                stream::stream::<S, D>(s, &rows.slice(done), &passes, &mut out);
+            });
         });
         vec![0.0; tiled.len() + streamed.len()]
-    }
-
-    fn in_groups<F: Groups>(self) -> Vec<f32> {
-        let (tiled, streamed) = split(self.states, LINE, FILLS_A_LINE);
-        let is_whole = self.head.table().width().is_multiple_of(GROUP);
-        let Some(streamed) = self.with_units::<GroupDot<F>>(streamed).filter(|_| is_whole) else {
-            return self.generic();
-        };
-        let mut errors = vec![0.0; tiled.len()];
-        let passes =
-            stream::passes::<S, GroupDot<F>, _>(&streamed, |states| GroupDot::<F>::pack(self.s, states, &mut errors));
-        let unit = |token: usize| token.checked_sub(tiled.len()).map_or(1.0, |token| streamed[token].1);
-        self.run::<FloatTile<W>, GroupDot<F>>(tiled.len(), &tile_floats::pack::<S, W>(tiled), &passes, &unit);
-        errors
     }
 
     /// Each state with the unit of its levels, unless one may not or cannot be rounded.
@@ -145,44 +148,19 @@ impl<S: Simd, W: SmallDot<S>> Slab<'_, S, W> {
         (!self.exact).then(|| units.collect()).flatten()
     }
 
-    fn in_integers<F: Blocks, D: Rounds<S>>(self) -> Vec<f32> {
-        let s = self.s;
-        let (size, enough) = match (is_signed::<F>() && !S::SIGNED_BYTE_DOT, W::PARTS) {
-            // Where signed bytes are slow to multiply, a tile only pays with two registers.
-            (true, 1) => (2 * LINE, 2 * LINE - 2),
-            (true, _) => (LINE, FILLS_A_LINE),
-            (false, 1) => (LINE, LANES - 1),
-            (false, _) if self.states.len() % LINE > LANES => (LANES, FILLS_A_SECOND_VECTOR),
-            (false, _) => (LANES, FILLS_A_VECTOR),
-        };
-        let (tiled, streamed) = split(self.states, size, enough);
-        let Some(streamed) = self.with_units::<D>(streamed) else { return self.generic() };
-        let mut errors = vec![0.0; tiled.len()];
-        let passes = stream::passes::<S, D, _>(&streamed, |states| D::pack(s, states, &mut errors));
-        let unit = |token: usize| token.checked_sub(tiled.len()).map_or(1.0, |token| streamed[token].1);
-        if const { is_signed::<F>() && W::PARTS == 1 } {
-            self.run::<FloatTile<W>, D>(tiled.len(), &tile_floats::pack::<S, W>(tiled), &passes, &unit);
-        } else {
-            let Some(terms) = Terms::new::<S, F, W>(s, tiled, &mut errors) else { return self.generic() };
-            self.run::<ByteTile<F, W>, D>(tiled.len(), &terms, &passes, &unit);
-        }
+    /// Streams all the states as 16-bit levels.
+    fn in_shorts<D: Rounds<S>>(self) -> Vec<f32> {
+        let (s, mut errors) = (self.s, Vec::new());
+        let Some(states) = self.with_units::<D>(self.states) else { return self.generic() };
+        let passes = stream::passes::<S, D, _>(&states, |states| D::pack(s, states, &mut errors));
+        self.share(&|token| states[token].1, &|rows, out| stream::stream::<S, D>(s, rows, &passes, out));
         errors
     }
 
-    /// The first `tiled` tokens are in `tiles`, and the rest in `passes`. `step` gives the unit of a token's values.
-    fn run<T: Tile<S>, D: Dot<S>>(
-        self,
-        tiled: usize,
-        tiles: &T::Hidden,
-        passes: &[(usize, D::Hidden)],
-        step: &(dyn Fn(usize) -> f32 + Sync),
-    ) {
-        let s = self.s;
-        self.share(step, &|rows, out| {
-            let (tiled, streamed) = out.split_at_mut(tiled);
-            tile::tiled::<S, T>(s, rows, tiles, tiled);
-            stream::stream::<S, D>(s, rows, passes, streamed);
-        });
+    fn in_panels(self, kernel: Option<Kernel>) -> Vec<f32> {
+        let Some(kernel) = kernel else { return self.generic() };
+        self.share(&|_| 1.0, &|rows, out| kernel.products.multiply(rows, out));
+        kernel.changes
     }
 
     /// `multiply` writes the products of some rows with every token.
@@ -190,10 +168,10 @@ impl<S: Simd, W: SmallDot<S>> Slab<'_, S, W> {
         let Slab { s, threads, head, list, states, logits: mut rest, .. } = self;
         let (table, count) = (head.table(), rest[0].len());
         let [least, most] = TASK_PRODUCTS.map(|products| products.div_ceil(table.width()));
-        let grain = Grain { least: least.div_ceil(states.len()).next_multiple_of(tile::PANEL), most };
+        let grain = Grain { least: least.div_ceil(states.len()).next_multiple_of(tile::STEP), most };
 
         let claim = |len| rest.iter_mut().map(|rest| take(rest, len)).collect::<Vec<_>>();
-        threads.share(count, grain, claim, |range, mut out| {
+        let work = |range: Range<usize>, mut out: Vec<&mut [f32]>| {
             let rows = match list {
                 Some(list) => table.view(0..table.rows()).listed(&list[range.clone()], head.ids().start),
                 None => table.view(range.clone()),
@@ -206,6 +184,11 @@ impl<S: Simd, W: SmallDot<S>> Slab<'_, S, W> {
                 logits.iter_mut().zip(&factors).for_each(|(logit, factor)| *logit *= factor);
                 vectorised!(s, finish(head, bias, step(token), logits));
             }
-        });
+        };
+        if states.len() == 1 && list.is_none() && table.size() > PAST_CACHES {
+            threads.fed(table.size(), |most| threads.share_among(most, count, grain, claim, work));
+        } else {
+            threads.share(count, grain, claim, work);
+        }
     }
 }

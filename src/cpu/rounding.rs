@@ -61,6 +61,7 @@ pub(super) fn to_shorts(values: &[f32; GROUP], step: f32) -> [i16; GROUP] {
 }
 
 /// One group of one state, as bytes.
+#[derive(Clone, Copy)]
 pub(super) struct Rounded {
     pub levels: [i8; GROUP],
     pub step: f32,
@@ -114,18 +115,4 @@ impl Rounded {
     pub fn with_change(&self, change: f32) -> f32 {
         (f64::from(change).powi(2) + f64::from(self.error) * f64::from(self.step).powi(2)).sqrt() as f32
     }
-
-    pub fn level_sum(&self) -> f32 {
-        self.levels.iter().map(|&level| i32::from(level)).sum::<i32>() as f32
-    }
-}
-
-/// The sums to start [`Simd::byte_dot`] from, so that the code `zero` times each of `levels` adds nothing.
-#[inline(always)]
-pub(super) fn offsets<S: Simd>(s: S, zero: u8, levels: impl IntoIterator<Item = [u8; GROUP]>) -> [u8; GROUP] {
-    let mut sums = s.load_bytes(&[0; GROUP]);
-    for levels in levels {
-        sums = s.byte_dot(false, sums, s.splat_quad([zero; 4]), s.load_bytes(&levels.map(u8::wrapping_neg)));
-    }
-    s.store_bytes(sums)
 }

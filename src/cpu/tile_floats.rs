@@ -1,16 +1,32 @@
 //! The tile for any format, exactly: two registers of tokens by as many rows as leave room for those and a weight.
 
-use std::marker::PhantomData;
 use std::ops::Range;
 
 use bytemuck::Zeroable;
 
-use super::tile::{CHUNK, Cursor, PANEL, PanelSums, Tile, band_of};
+use super::tile::{CHUNK, Cursor, STEP, StepSums};
 use crate::memory;
 use crate::simd::{LANES, LINE, Lanes, Line, Registers, Simd, keep_order, unroll, vectorised};
 use crate::table::Rows;
 
-pub(super) struct FloatTile<W>(PhantomData<W>);
+/// A chunk of one row, decoded.
+pub(super) type Row = [Lanes; CHUNK / LANES];
+
+/// The tokens in two registers, which is the most that a tile takes: a *band*.
+pub(super) const fn band_of<S: Simd, W: Registers<S>>() -> usize {
+    2 * LINE / W::PARTS
+}
+
+/// The rows that are decoded, and then multiplied by every band. Two lines of states overflow the L1 cache anyway, so there
+/// it is the rows that stay in it.
+pub(super) const fn decoded_at_once<S: Simd, W: Registers<S>>() -> usize {
+    if W::PARTS == 1 { 12 } else { STEP }
+}
+
+/// Over those rows and a chunk.
+pub(super) const fn prefetches_for_a_band<S: Simd, W: Registers<S>>() -> usize {
+    decoded_at_once::<S, W>() / 6 * CHUNK / LANES
+}
 
 /// Packs each band of states as `[column][token / 16]` with a token in each lane, padded with zeros to whole vectors.
 pub(super) fn pack<S: Simd, W: Registers<S>>(states: &[&[f32]]) -> Vec<Vec<Line>> {
@@ -27,56 +43,46 @@ pub(super) fn pack<S: Simd, W: Registers<S>>(states: &[&[f32]]) -> Vec<Vec<Line>
     states.chunks(band_of::<S, W>()).map(pack).collect()
 }
 
-type Row = [Lanes; CHUNK / LANES];
-
-impl<S: Simd, W: Registers<S>> Tile<S> for FloatTile<W> {
-    type Hidden = Vec<Vec<Line>>;
-    type Row = Row;
-    const BAND: usize = band_of::<S, W>();
-    /// Two lines of states overflow the L1 cache anyway, so there it is the rows that stay in it.
-    const DECODED: usize = if W::PARTS == 1 { 12 } else { PANEL };
-    const PREFETCHES: usize = <Self as Tile<S>>::DECODED / 6 * CHUNK / LANES;
-
-    fn decode(s: S, table: &Rows<'_>, row: usize, columns: Range<usize>, out: &mut Row) {
-        let (weights, padding) = bytemuck::cast_slice_mut(out).split_at_mut(columns.len());
-        table.decode(s, row, columns.start, weights);
-        if !columns.len().is_multiple_of(LANES) {
-            padding.fill(0.0);
-        }
-    }
-
-    fn multiply(
-        s: S,
-        panel: (&[Row], usize),
-        columns: Range<usize>,
-        hidden: &Self::Hidden,
-        tokens: Range<usize>,
-        out: &mut [PanelSums],
-        next: Cursor,
-    ) {
-        let lines = out.len();
-        let hidden = &hidden[tokens.start / Self::BAND][columns.start * lines..];
-        let hidden = &hidden[..columns.len().next_multiple_of(LANES) * lines];
-        match lines {
-            _ if const { S::CRAMPED } => tiles::<S, W, 2, 2, 1>(s, panel, hidden, out, next),
-            _ if const { W::PARTS == 2 } => tiles::<S, W, 6, 2, 1>(s, panel, hidden, out, next),
-            1 => tiles::<S, W, 12, 1, 1>(s, panel, hidden, out, next),
-            _ => tiles::<S, W, 12, 2, 2>(s, panel, hidden, out, next),
-        }
+pub(super) fn decode<S: Simd>(s: S, table: &Rows<'_>, row: usize, columns: Range<usize>, out: &mut Row) {
+    let (weights, padding) = bytemuck::cast_slice_mut(out).split_at_mut(columns.len());
+    table.decode(s, row, columns.start, weights);
+    if !columns.len().is_multiple_of(LANES) {
+        padding.fill(0.0);
     }
 }
 
-/// Multiplies a panel, `R` rows at a time, by `V` registers of tokens, which are `L` lines.
+/// Adds the products of a band over `columns` to `out`, which has an entry for each of its lines. The rows come with their
+/// place in the step.
+pub(super) fn multiply<S: Simd, W: Registers<S>>(
+    s: S,
+    decoded: (&[Row], usize),
+    columns: Range<usize>,
+    hidden: &[Line],
+    out: &mut [StepSums],
+    next: Cursor,
+) {
+    let lines = out.len();
+    let hidden = &hidden[columns.start * lines..];
+    let hidden = &hidden[..columns.len().next_multiple_of(LANES) * lines];
+    match lines {
+        _ if const { S::CRAMPED } => tiles::<S, W, 2, 2, 1>(s, decoded, hidden, out, next),
+        _ if const { W::PARTS == 2 } => tiles::<S, W, 6, 2, 1>(s, decoded, hidden, out, next),
+        1 => tiles::<S, W, 12, 1, 1>(s, decoded, hidden, out, next),
+        _ => tiles::<S, W, 12, 2, 2>(s, decoded, hidden, out, next),
+    }
+}
+
+/// Multiplies them, `R` rows at a time, by `V` registers of tokens, which are `L` lines.
 fn tiles<S: Simd, W: Registers<S>, const R: usize, const V: usize, const L: usize>(
     s: S,
-    (panel, first): (&[Row], usize),
+    (decoded, first): (&[Row], usize),
     hidden: &[Line],
-    out: &mut [PanelSums],
+    out: &mut [StepSums],
     next: Cursor,
 ) {
     vectorised!(s, {
         let (mut next, hidden, out) = (next, hidden.as_chunks::<L>().0.as_chunks::<LANES>().0, &mut out[..L]);
-        for (tile, rows) in (0..PANEL / R).zip(panel.as_chunks::<R>().0) {
+        for (tile, rows) in (0..STEP / R).zip(decoded.as_chunks::<R>().0) {
             let rows: &[f32] = bytemuck::cast_slice(rows);
             let mut sums = [[W::splat(s, 0.0); V]; R];
             // wasm keeps no order, so its loop stays rolled, or it would spill.

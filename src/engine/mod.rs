@@ -270,6 +270,7 @@ impl Engine {
         let (mut parts, plan) = (self.no_parts(), self.plan_on(&[], model, None)?);
         parts.embedding.extend(model.embedding().cloned().map(EmbeddingPart::on_cpu));
         parts.head.extend(model.head().cloned().map(HeadPart::on_cpu));
+        parts.repack_on_host(&self.options)?;
         parts.sketch_on_host(&self.options, plan.sketch_bits)?;
         Ok(Loaded { model: model.clone(), parts: Arc::new(parts), placement: Arc::new(plan) })
     }

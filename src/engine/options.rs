@@ -45,6 +45,7 @@ pub struct Options {
     pub(crate) embedding: Option<Tier>,
     pub(crate) head: Option<Tier>,
     pub(crate) deduplicate: Option<bool>,
+    repacks: bool,
     /// The device is the app's own.
     pub(crate) records: bool,
     /// Whether stored tuning is left unread.
@@ -198,6 +199,16 @@ impl Options {
         Options { deduplicate: Some(always), ..self }
     }
 
+    /// Says whether a head that stays on the CPU is copied at load into the order that the kernels read fastest. The
+    /// results are the same. The file's pages are released as it goes, so it takes no more memory, but that memory is then
+    /// the process's own and not the page cache's. A tied embedding is read from the copy, a few microseconds a row slower.
+    ///
+    /// It applies to a table that is mapped from a file, under [`Precision::Fast`] and with no screening, in the formats
+    /// that `docs/architecture.md` lists. Any other stays as it is. It is off by default.
+    pub fn repack(self, repacks: bool) -> Self {
+        Options { repacks, ..self }
+    }
+
     /// Says whether GPUs use the kernels that `bookend tune` has stored for their adapter and driver. They do by
     /// default. With `false`, no file is read, and no race of [`Device::Auto`] is remembered.
     pub fn tuning(self, stored: bool) -> Self {
@@ -213,6 +224,11 @@ impl Options {
     /// Whether states must stay f32.
     pub(crate) fn is_exact(&self) -> bool {
         self.precision == Precision::Exact || self.screens() && !self.screens_where_it_pays
+    }
+
+    /// Exact products and screening read single rows, which a repacked table has spread out.
+    pub(crate) fn repacks(&self) -> bool {
+        self.repacks && !self.is_exact() && !self.screens()
     }
 
     pub(crate) fn screens(&self) -> bool {

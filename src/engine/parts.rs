@@ -129,6 +129,23 @@ impl Parts {
         Ok(())
     }
 
+    /// Repacks each part of the head that no GPU has a share in, with the part of the embedding that is tied to it.
+    pub(super) fn repack_on_host(&mut self, options: &Options) -> Result<()> {
+        if cfg!(target_family = "wasm") || !options.repacks() {
+            return Ok(());
+        }
+        for part in self.head.iter_mut().filter(|part| part.backend.gpu().is_none() && part.end.table().is_mapped()) {
+            let repacked = self.cpu.repack(part.end.table(), &self.reporter)?;
+            let is_tied =
+                |each: &&mut EmbeddingPart| each.backend.gpu().is_none() && each.end.table().is(part.end.table());
+            for tied in self.embedding.iter_mut().filter(is_tied) {
+                tied.end = tied.end.clone().with_table(repacked.clone());
+            }
+            part.end = part.end.clone().with_table(repacked);
+        }
+        Ok(())
+    }
+
     /// Fails only where a GPU does, and the CPU may not take over or has no rows to take over with.
     pub(super) async fn run(&self, jobs: &mut [impl Job]) -> Result<()> {
         ensure!(self.links.count() == 0 || may_use_gpus(), Device, "{FORKED}; load the model again, on the CPU");

@@ -1,6 +1,7 @@
 //! What a format implements.
 
-use crate::simd::{GROUP, LANES, Registers, Simd, Vectors, in_memory, unroll};
+use super::panel::Panels;
+use crate::simd::{GROUP, Registers, Simd};
 
 /// The facts about a format.
 pub(crate) struct Spec {
@@ -77,9 +78,8 @@ pub(crate) trait Tuned {
     type Output;
     fn generic(self) -> Self::Output;
     fn elements<F: Elements>(self) -> Self::Output;
+    fn panels<F: Panels>(self) -> Self::Output;
     fn small_blocks<F: SmallBlocks>(self) -> Self::Output;
-    fn large_blocks<F: LargeBlocks>(self) -> Self::Output;
-    fn groups<F: Groups>(self) -> Self::Output;
 }
 
 /// A format whose weights convert to floats one by one.
@@ -109,15 +109,9 @@ pub(crate) trait Elements: Encoding {
     }
 }
 
-/// A format whose weights come 32 at a time as signed bytes, with one scale and one offset. A *unit* of it is a block, or
+/// A format that decodes as weights that come 32 at a time as signed bytes, with one scale and one offset. A *unit* of it is a block, or
 /// as many blocks as make a group.
 pub(crate) trait Groups: Encoding {
-    /// Whether a group's offset, or one from beside the table, can be other than zero.
-    const HAS_OFFSETS: bool = false;
-    /// Whether the table can have scales beside it. A unit is then one group.
-    const SCALES_APART: bool = false;
-    /// Whether it gets a kernel on wasm too, where each adds 2 kB to the download.
-    const IS_COMMON: bool = false;
     const UNIT_WEIGHTS: usize = if Self::SPEC.block_weights > GROUP { Self::SPEC.block_weights } else { GROUP };
     const UNIT_BYTES: usize = Self::UNIT_WEIGHTS / Self::SPEC.block_weights * Self::SPEC.block_bytes;
 
@@ -153,77 +147,9 @@ pub(super) fn decode_groups<F: Groups, S: Simd>(s: S, bytes: &[u8], weights: &mu
     }
 }
 
-/// A format of small integer codes, in which a weight is `scale * (code - ZERO) - min`.
-pub(crate) trait Blocks: Encoding {
-    /// The most that a code differs from `ZERO`. Codes are signed bytes if this is 128, and unsigned otherwise.
-    const REACH: u8;
-    const ZERO: u8 = 0;
-    /// Whether the two halves of a group of 32 can differ in scale.
-    const SPLIT: bool = false;
-    /// Whether there are mins. A block then has eight groups, with one each.
-    const MINS: bool = false;
-
-    fn unpack<S: Simd>(s: S, block: &[u8], sink: &mut impl Sink<S>);
-}
-
 /// A format whose block is one group, after an f16 scale.
-pub(crate) trait SmallBlocks: Blocks {
+pub(crate) trait SmallBlocks: Panels {
     fn codes<S: Simd>(s: S, block: &[u8]) -> S::Codes;
-}
-
-/// A format whose block is eight groups of unsigned codes: a nibble each, under `TOP_BITS` more.
-pub(crate) trait LargeBlocks: Blocks {
-    const TOP_BITS: u32;
-
-    /// Where a group's nibbles are: the offset of their 32 bytes, and the first bit in each.
-    fn nibbles_at(group: usize) -> (usize, usize);
-    /// The same for its top bits.
-    fn tops_at(_group: usize) -> (usize, usize) {
-        (0, 0)
-    }
-
-    /// Sixteen values, among which are the scales, and the min of each group if there are mins.
-    fn factors<S: Simd>(s: S, block: &[u8]) -> ([[f32; LANES]; 2], S::Floats);
-    /// The position among those of the scale of a half of a group.
-    fn scale_at(group: usize, half: usize) -> usize;
-
-    /// A register of codes, from a group on.
-    #[inline(always)]
-    fn codes<S: Simd, W: Registers<S>>(s: S, block: &[u8], group: usize) -> W::Bytes {
-        #[inline(always)]
-        fn bits(block: &[u8], (offset, first): (usize, usize)) -> (&[u8; GROUP], u32) {
-            (field(block, offset), first as u32)
-        }
-        let low =
-            W::move_bits(s, [bits(block, Self::nibbles_at(group)), bits(block, Self::nibbles_at(group | 1))], 4, 0);
-        if Self::TOP_BITS == 0 {
-            return low;
-        }
-        let tops = [bits(block, Self::tops_at(group)), bits(block, Self::tops_at(group | 1))];
-        W::or(s, low, W::move_bits(s, tops, Self::TOP_BITS, 4))
-    }
-}
-
-/// [`Blocks::unpack`] for a format with [`LargeBlocks`].
-#[inline(always)]
-pub(super) fn unpack_large<F: LargeBlocks, S: Simd>(s: S, block: &[u8], sink: &mut impl Sink<S>) {
-    let (scales, mins) = F::factors(s, block);
-    let scales = in_memory(&scales).as_flattened();
-    if F::MINS {
-        sink.mins(mins);
-    }
-    unroll!(group in [0, 1, 2, 3, 4, 5, 6, 7] {
-        let halves = [s.splat(scales[F::scale_at(group, 0)]), s.splat(scales[F::scale_at(group, 1)])];
-        sink.group(group, F::codes::<S, Vectors>(s, block, group), halves);
-    });
-}
-
-/// Receives the parts of a block, in registers.
-pub(crate) trait Sink<S: Simd> {
-    /// The min of each group, before any group.
-    fn mins(&mut self, mins: S::Floats);
-    /// The codes of the block's weights from `32 * index` on, and the scale of each half in every lane.
-    fn group(&mut self, index: usize, codes: S::Bytes, scales: [S::Floats; 2]);
 }
 
 #[inline(always)]
@@ -268,31 +194,6 @@ pub(super) fn store_group<S: Simd>(
 #[inline(always)]
 pub(super) fn no_offsets<S: Simd>(s: S) -> [S::Floats; 2] {
     [s.splat(-0.0); 2]
-}
-
-/// [`Encoding::decode_block`] for a format with [`Blocks`].
-#[inline(always)]
-pub(super) fn decode_unpacked<F: Blocks, S: Simd>(s: S, block: &[u8], weights: &mut [f32]) {
-    struct Decode<'a, S> {
-        s: S,
-        zero: u8,
-        mins: [f32; LANES],
-        weights: &'a mut [f32],
-    }
-    impl<S: Simd> Sink<S> for Decode<'_, S> {
-        #[inline(always)]
-        fn mins(&mut self, mins: S::Floats) {
-            self.mins = self.s.lanes(mins);
-        }
-
-        #[inline(always)]
-        fn group(&mut self, index: usize, codes: S::Bytes, scales: [S::Floats; 2]) {
-            let s = self.s;
-            let offsets = [s.splat(-self.mins[index]); 2];
-            store_group(s, s.minus(codes, self.zero), scales, offsets, &mut self.weights[index * GROUP..]);
-        }
-    }
-    F::unpack(s, block, &mut Decode { s, zero: F::ZERO, mins: [0.0; LANES], weights });
 }
 
 /// The nibbles of 16 bytes in ggml's order: all the low ones, then all the high.

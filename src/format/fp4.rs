@@ -7,8 +7,9 @@
 //! | MLX's mxfp4 | 8 weights in 4 bytes | nibbles, lowest first; the scales are a tensor of their own |
 
 use super::encoding::{CodeSpan, Encoding, Group, Groups, Spec, Tuned, affine, decode_groups, field, nibbles};
-use super::mlx::packed_codes;
-use crate::simd::Simd;
+use super::mlx::{packed_codes, unpack_codes};
+use super::panel::{Coding, Fields, Panels, Sink, bits, entries, looked_up, split_nibbles};
+use crate::simd::{Registers, Simd, unroll};
 
 /// Twice each value, which makes them integers.
 const DOUBLED: [i8; 16] = [0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12];
@@ -61,13 +62,11 @@ impl Encoding for Mxfp4 {
     }
 
     fn tuned<T: Tuned>(kernels: T) -> T::Output {
-        kernels.groups::<Self>()
+        kernels.panels::<Self>()
     }
 }
 
 impl Groups for Mxfp4 {
-    const IS_COMMON: bool = true;
-
     #[inline(always)]
     fn group<S: Simd>(s: S, block: &[u8], _: usize) -> Group<S> {
         Group::scaled(s, look_up(s, s.load_nibbles(field(block, 1))), s.splat(HALF_POWERS[usize::from(block[0])]))
@@ -78,11 +77,11 @@ pub(super) struct Nvfp4;
 
 /// Half of a scale. As in ggml, the byte of NaN is zero, and a sign is ignored.
 #[inline(always)]
-fn half_scale(byte: u8) -> f32 {
+const fn half_scale(byte: u8) -> f32 {
     match (byte, byte & 0x7F) {
         (0x7F, _) => 0.0,
-        (_, small @ ..8) => f32::from(small) / 1024.0,
-        (_, bits) => f32::from_bits((u32::from(bits) + (119 << 3)) << 20),
+        (_, small @ ..8) => small as f32 / 1024.0,
+        (_, bits) => f32::from_bits((bits as u32 + (119 << 3)) << 20),
     }
 }
 
@@ -119,6 +118,10 @@ impl Encoding for Nvfp4 {
             }
         }
     }
+
+    fn tuned<T: Tuned>(kernels: T) -> T::Output {
+        kernels.panels::<Self>()
+    }
 }
 
 pub(super) struct MlxFp4;
@@ -148,15 +151,73 @@ impl Encoding for MlxFp4 {
     }
 
     fn tuned<T: Tuned>(kernels: T) -> T::Output {
-        kernels.groups::<Self>()
+        kernels.panels::<Self>()
     }
 }
 
 impl Groups for MlxFp4 {
-    const SCALES_APART: bool = true;
-
     #[inline(always)]
     fn group<S: Simd>(s: S, bytes: &[u8], _: usize) -> Group<S> {
         Group::scaled(s, look_up(s, packed_codes::<S, 4>(s, bytes)), s.splat(0.5))
+    }
+}
+
+/// Each of [`DOUBLED`] plus 12.
+const UNSIGNED: [u8; 16] = [12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0];
+
+/// [`half_scale`] of each byte.
+static HALF_SCALES: [f32; 256] = {
+    let (mut scales, mut byte) = ([0.0; 256], 0);
+    while byte < 256 {
+        scales[byte] = half_scale(byte as u8);
+        byte += 1;
+    }
+    scales
+};
+
+/// The entry of `scales` at one byte of each word.
+#[inline(always)]
+fn scale_at<S: Simd, W: Registers<S>>(s: S, scales: &[f32; 256], words: W::Bytes, byte: usize) -> W::Floats {
+    let indices = W::move_in_words(s, words, [8 * byte, 0], 0xFF);
+    W::load(s, &entries::<S, W, 256>(s, bytemuck::must_cast_ref(scales), indices), 0)
+}
+
+impl Panels for Mxfp4 {
+    const CODING: Coding = Coding::around(12);
+    const IS_COMMON: bool = true;
+
+    #[inline(always)]
+    fn unpack<S: Simd, W: Registers<S>>(s: S, blocks: &impl Fields<S, W>, sink: &mut impl Sink<S, W>) {
+        let codes = looked_up::<S, W, 8>(s, UNSIGNED, split_nibbles::<S, W>(s, blocks.words(s, 1)));
+        sink.run(0, codes, scale_at::<S, W>(s, &HALF_POWERS, blocks.word(s, 0), 0), None);
+    }
+}
+
+impl Panels for Nvfp4 {
+    const CODING: Coding = Coding { is_split: true, ..Coding::around(12) };
+
+    #[inline(always)]
+    fn unpack<S: Simd, W: Registers<S>>(s: S, blocks: &impl Fields<S, W>, sink: &mut impl Sink<S, W>) {
+        let scales = blocks.word(s, 0);
+        unroll!(group in [0, 1] {
+            let words = blocks.words(s, 4 + 16 * group);
+            let ([a, b, c, d], [e, f, g, h]) = (bits::<S, W>(s, words, [0, 4, 0]), bits::<S, W>(s, words, [4, 4, 0]));
+            unroll!(half in [0, 1] {
+                let (run, codes) = (2 * group + half, [[a, b, e, f], [c, d, g, h]][half]);
+                let scale = scale_at::<S, W>(s, &HALF_SCALES, scales, run);
+                sink.run(run, looked_up::<S, W, 4>(s, UNSIGNED, codes), scale, None);
+            });
+        });
+    }
+}
+
+impl Panels for MlxFp4 {
+    const CODING: Coding = Coding::around(12).with_fields(2);
+    const SCALES_APART: bool = true;
+
+    #[inline(always)]
+    fn unpack<S: Simd, W: Registers<S>>(s: S, blocks: &impl Fields<S, W>, sink: &mut impl Sink<S, W>) {
+        let codes = looked_up::<S, W, 8>(s, UNSIGNED, unpack_codes::<S, W, 4>(s, blocks));
+        sink.run(0, codes, W::mul(s, blocks.beside(s)[0], W::splat(s, 0.5)), None);
     }
 }

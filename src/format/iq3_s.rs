@@ -8,8 +8,9 @@
 //! | 74..106 | a sign bit for each weight, lowest first |
 //! | 106..110 | a nibble `n` for each 32 weights, whose scale is `2n + 1` |
 
-use super::encoding::{CodeSpan, Encoding, Spec, affine, f16_at, field, no_offsets, set_f16, store_group};
-use crate::simd::Simd;
+use super::encoding::{CodeSpan, Encoding, Spec, Tuned, affine, f16_at, field, no_offsets, set_f16, store_group};
+use super::panel::{Coding, Fields, Panels, Sink, entries, joined, spread};
+use crate::simd::{Registers, Simd, unroll};
 
 /// The format's grid, which `scripts/ggml_fixtures.py` writes out from gguf-py.
 const GRID: &[[u8; 4]] = include_bytes!("iq3_s_grid.bin").as_chunks().0;
@@ -64,6 +65,38 @@ impl Encoding for Iq3S {
             let signed = s.or(s.load_bytes(&magnitudes), s.spread(*field(block, 74 + 4 * group), 16));
             let codes = s.look_up(bytemuck::must_cast(SIGNED), s.move_bits(signed, 1, 4, 0));
             store_group(s, codes, [s.mul(unit, s.splat(scale)); 2], no_offsets(s), weights);
+        }
+    }
+
+    fn tuned<T: Tuned>(kernels: T) -> T::Output {
+        kernels.panels::<Self>()
+    }
+}
+
+impl Panels for Iq3S {
+    const CODING: Coding = Coding::around(15);
+    const TAKES_BYTES: bool = true;
+
+    #[inline(always)]
+    fn unpack<S: Simd, W: Registers<S>>(s: S, blocks: &impl Fields<S, W>, sink: &mut impl Sink<S, W>) {
+        let (unit, scales) = (blocks.f16(s, 0), blocks.word(s, 106));
+        let (grid, unsigned) =
+            (GRID.first_chunk().expect("the grid has 512 points"), SIGNED.map(|code| (code + 15) as u8));
+        for half in 0..2 {
+            let (ninth_bits, signs) = (blocks.word(s, 66 + 4 * half), blocks.words(s, 74 + 16 * half));
+            let lows = joined([blocks.words(s, 2 + 32 * half), blocks.words(s, 18 + 32 * half)]);
+            for (own, signs) in signs.into_iter().enumerate() {
+                let (group, ninth_bits) = (4 * half + own, W::move_in_words(s, ninth_bits, [8 * own, 0], 0xFF));
+                let mut codes = lows;
+                unroll!(quad in [0, 1, 2, 3, 4, 5, 6, 7] {
+                    let low = W::move_in_words(s, lows[2 * own + quad / 4], [quad % 4 * 8, 0], 0xFF);
+                    let indices = W::or(s, low, W::move_in_words(s, ninth_bits, [quad, 8], 1 << 8));
+                    let halved = W::move_bits(s, W::load_bytes(s, &entries::<S, W, 512>(s, grid, indices), 0), 1, 3, 0);
+                    codes[quad] = W::look_up(s, unsigned, W::or(s, halved, spread::<S, W>(s, &[signs], [4 * quad, 1, 3])));
+                });
+                let nibble = W::byte_of_each(s, W::move_in_words(s, scales, [4 * group, 0], 0x0F), 0);
+                sink.run(group, codes, W::mul_add(s, nibble, W::add(s, unit, unit), unit), None);
+            }
         }
     }
 }

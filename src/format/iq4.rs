@@ -4,7 +4,8 @@
 //! 6-bit scales, 32 bits with their low four, then eight groups of nibbles. A scale of 32 is zero.
 
 use super::encoding::{Encoding, Group, Groups, Spec, Tuned, affine, decode_groups, f16_at, field, nibbles, set_f16};
-use crate::simd::Simd;
+use super::panel::{Coding, Fields, Panels, Sink, looked_up, split_nibbles};
+use crate::simd::{Registers, Simd, unroll};
 
 const VALUES: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
 
@@ -54,7 +55,7 @@ impl Encoding for Iq4Nl {
     }
 
     fn tuned<T: Tuned>(kernels: T) -> T::Output {
-        kernels.groups::<Self>()
+        kernels.panels::<Self>()
     }
 }
 
@@ -92,7 +93,7 @@ impl Encoding for Iq4Xs {
     }
 
     fn tuned<T: Tuned>(kernels: T) -> T::Output {
-        kernels.groups::<Self>()
+        kernels.panels::<Self>()
     }
 }
 
@@ -101,5 +102,35 @@ impl Groups for Iq4Xs {
     fn group<S: Simd>(s: S, block: &[u8], index: usize) -> Group<S> {
         let scale = s.mul(s.splat_f16(*field(block, 0)), s.splat(group_scale(block, index)));
         look_up_group(s, field(block, 8 + 16 * index), scale)
+    }
+}
+
+#[inline(always)]
+fn unpack_codes<S: Simd, W: Registers<S>>(s: S, words: [W::Bytes; 4]) -> [W::Bytes; 8] {
+    looked_up::<S, W, 8>(s, bytemuck::must_cast(VALUES), split_nibbles::<S, W>(s, words))
+}
+
+impl Panels for Iq4Nl {
+    const CODING: Coding = Coding { is_signed: true, ..Coding::around(0) };
+
+    #[inline(always)]
+    fn unpack<S: Simd, W: Registers<S>>(s: S, blocks: &impl Fields<S, W>, sink: &mut impl Sink<S, W>) {
+        sink.run(0, unpack_codes::<S, W>(s, blocks.words(s, 2)), blocks.f16(s, 0), None);
+    }
+}
+
+impl Panels for Iq4Xs {
+    const CODING: Coding = Coding { is_signed: true, ..Coding::around(0) };
+
+    #[inline(always)]
+    fn unpack<S: Simd, W: Registers<S>>(s: S, blocks: &impl Fields<S, W>, sink: &mut impl Sink<S, W>) {
+        let [first, lows, ..] = blocks.words(s, 0);
+        let unit = W::f16_of_each(s, first, 0);
+        unroll!(group in [0, 1, 2, 3, 4, 5, 6, 7] {
+            let low = W::move_in_words(s, lows, [4 * group, 0], 0x0F);
+            let scale = W::minus(s, W::or(s, low, W::move_in_words(s, first, [16 + 2 * group, 4], 0x30)), 32);
+            let codes = unpack_codes::<S, W>(s, blocks.words(s, 8 + 16 * group));
+            sink.run(group, codes, W::mul(s, W::byte_of_each(s, scale, 0), unit), None);
+        });
     }
 }

@@ -3,7 +3,8 @@
 //! MLX's affine formats are a stream of unsigned codes, lowest bits first. I8 is signed bytes.
 
 use super::encoding::{CodeSpan, Encoding, Group, Groups, Spec, Tuned, decode_groups, field};
-use crate::simd::Simd;
+use super::panel::{Coding, Fields, Panels, Sink, joined, spread};
+use crate::simd::{Registers, Simd, unroll};
 
 pub(super) struct Mlx<const BITS: usize>;
 
@@ -49,15 +50,11 @@ impl<const BITS: usize> Encoding for Mlx<BITS> {
     }
 
     fn tuned<T: Tuned>(kernels: T) -> T::Output {
-        kernels.groups::<Self>()
+        kernels.panels::<Self>()
     }
 }
 
 impl<const BITS: usize> Groups for Mlx<BITS> {
-    const IS_COMMON: bool = BITS == 6;
-    const HAS_OFFSETS: bool = true;
-    const SCALES_APART: bool = true;
-
     #[inline(always)]
     fn group<S: Simd>(s: S, bytes: &[u8], _: usize) -> Group<S> {
         if BITS == 8 {
@@ -96,16 +93,80 @@ impl Encoding for I8 {
     }
 
     fn tuned<T: Tuned>(kernels: T) -> T::Output {
-        kernels.groups::<Self>()
+        kernels.panels::<Self>()
     }
 }
 
 impl Groups for I8 {
-    const HAS_OFFSETS: bool = true;
-    const SCALES_APART: bool = true;
-
     #[inline(always)]
     fn group<S: Simd>(s: S, bytes: &[u8], _: usize) -> Group<S> {
         Group::scaled(s, s.load_bytes(field(bytes, 0)), s.splat(1.0))
+    }
+}
+
+/// A group of some rows. Codes that fill a byte evenly come in the order of [`Coding::with_fields`].
+#[inline(always)]
+pub(super) fn unpack_codes<S: Simd, W: Registers<S>, const BITS: usize>(
+    s: S,
+    blocks: &impl Fields<S, W>,
+) -> [W::Bytes; 8] {
+    let mut words = [W::splat_quad(s, [0; 4]); 8];
+    if BITS < 4 {
+        for (index, word) in words[..BITS].iter_mut().enumerate() {
+            *word = blocks.word(s, 4 * index);
+        }
+    } else {
+        words[BITS - 4..BITS].copy_from_slice(&blocks.words(s, 4 * BITS - 16));
+        words[..4].copy_from_slice(&blocks.words(s, 0));
+    }
+    let mut codes = words;
+    unroll!(quad in [0, 1, 2, 3, 4, 5, 6, 7] {
+        codes[quad] = match BITS {
+            8 => W::minus(s, words[quad], 128),
+            2 | 4 => W::move_bits(s, words[quad * BITS / 8], (quad * BITS % 8) as u32, BITS as u32, 0),
+            _ => spread::<S, W>(s, &words, [4 * BITS * quad, BITS, 0]),
+        };
+    });
+    codes
+}
+
+/// The scale and the min of codes that have had `zero` taken off.
+#[inline(always)]
+fn scale_and_min<S: Simd, W: Registers<S>>(s: S, [factor, offset]: [W::Floats; 2], zero: u8) -> (W::Floats, W::Floats) {
+    (factor, W::mul(s, W::mul_add(s, factor, W::splat(s, zero.into()), offset), W::splat(s, -1.0)))
+}
+
+impl<const BITS: usize> Panels for Mlx<BITS> {
+    const CODING: Coding = {
+        let around = Coding::around(if BITS == 8 { 0 } else { 1 << (BITS - 1) });
+        let fields = if BITS.is_power_of_two() { 8 / BITS } else { 1 };
+        Coding { is_signed: BITS == 8, is_split: BITS == 6, has_mins: true, ..around.with_fields(fields) }
+    };
+    const TAKES_BYTES: bool = BITS < 4;
+    const SCALES_APART: bool = true;
+    const IS_COMMON: bool = BITS == 6;
+
+    #[inline(always)]
+    fn unpack<S: Simd, W: Registers<S>>(s: S, blocks: &impl Fields<S, W>, sink: &mut impl Sink<S, W>) {
+        let (codes, (scale, min)) =
+            (unpack_codes::<S, W, BITS>(s, blocks), scale_and_min::<S, W>(s, blocks.beside(s), 1 << (BITS - 1)));
+        if Self::CODING.is_split {
+            for (run, &codes) in codes.as_chunks::<4>().0.iter().enumerate() {
+                sink.run(run, codes, scale, Some(min));
+            }
+        } else {
+            sink.run(0, codes, scale, Some(min));
+        }
+    }
+}
+
+impl Panels for I8 {
+    const CODING: Coding = Coding { is_signed: true, has_mins: true, ..Coding::around(0) };
+    const SCALES_APART: bool = true;
+
+    #[inline(always)]
+    fn unpack<S: Simd, W: Registers<S>>(s: S, blocks: &impl Fields<S, W>, sink: &mut impl Sink<S, W>) {
+        let (scale, min) = scale_and_min::<S, W>(s, blocks.beside(s), 0);
+        sink.run(0, joined([blocks.words(s, 0), blocks.words(s, 16)]), scale, Some(min));
     }
 }

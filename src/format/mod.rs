@@ -1,8 +1,8 @@
 //! Element encodings: their layouts, their reference decoders and their vector decoders.
 //!
 //! To add a format, write its [`Encoding`] in a file here and its decoder in `shaders/formats/`, and add a line to
-//! the list below. That gives it every operation on every device, and every test. [`Elements`], [`Groups`] or
-//! [`Blocks`] adds tuned CPU kernels.
+//! the list below. That gives it every operation on every device, and every test. [`Elements`] or [`Panels`] adds
+//! tuned CPU kernels.
 
 mod encode;
 mod encoding;
@@ -12,6 +12,7 @@ mod iq3_s;
 mod iq4;
 mod minifloat;
 mod mlx;
+mod panel;
 mod q1_0;
 mod q2_k;
 mod q3_k;
@@ -29,9 +30,8 @@ use std::fmt;
 use std::str::FromStr;
 
 pub(crate) use encode::{Encoder, Scaling};
-pub(crate) use encoding::{
-    Blocks, CodeSpan, Elements, Encoding, Group, Groups, LargeBlocks, Sink, SmallBlocks, Spec, Tuned,
-};
+pub(crate) use encoding::{CodeSpan, Elements, Encoding, SmallBlocks, Spec, Tuned};
+pub(crate) use panel::{Coding, Fields, PANEL, Panels, QUADS, Sink, Words};
 
 use crate::error::{Error, error};
 use crate::simd::{Simd, vectorised};
@@ -154,6 +154,16 @@ formats! {
     I8 => mlx::I8,
 }
 
+/// What a format has of [`Panels`].
+#[derive(Clone, Copy)]
+pub(crate) struct InPanels {
+    pub is_signed: bool,
+    #[cfg_attr(not(test), expect(dead_code))]
+    pub takes_bytes: bool,
+    /// If it can be repacked.
+    pub words: Option<Words>,
+}
+
 impl Format {
     /// The name used in flags and JSON, such as `q8_0`. [`str::parse`] takes it in either case.
     pub fn name(self) -> &'static str {
@@ -186,33 +196,34 @@ impl Format {
         matches!(self, Format::MLX2 | Format::MLX3 | Format::MLX4 | Format::MLX5 | Format::MLX6 | Format::MLX8)
     }
 
-    /// Whether the CPU has kernels for it that round hidden states.
-    pub(crate) fn may_round(self) -> bool {
-        struct HasIntegers;
-        impl Tuned for HasIntegers {
-            type Output = bool;
+    pub(crate) fn panels(self) -> Option<InPanels> {
+        struct Which;
+        impl Tuned for Which {
+            type Output = Option<InPanels>;
 
-            fn generic(self) -> bool {
-                false
+            fn generic(self) -> Option<InPanels> {
+                None
             }
 
-            fn elements<F: Elements>(self) -> bool {
-                false
+            fn elements<F: Elements>(self) -> Option<InPanels> {
+                None
             }
 
-            fn small_blocks<F: SmallBlocks>(self) -> bool {
-                true
+            fn panels<F: Panels>(self) -> Option<InPanels> {
+                let words = F::LEAD.map(|lead| Words { lead, block_bytes: F::UNIT_BYTES });
+                Some(InPanels { is_signed: F::CODING.is_signed, takes_bytes: F::TAKES_BYTES, words })
             }
 
-            fn large_blocks<F: LargeBlocks>(self) -> bool {
-                true
-            }
-
-            fn groups<F: Groups>(self) -> bool {
-                true
+            fn small_blocks<F: SmallBlocks>(self) -> Option<InPanels> {
+                self.panels::<F>()
             }
         }
-        self.tuned(HasIntegers)
+        self.tuned(Which)
+    }
+
+    /// Whether the CPU has kernels for it that round hidden states.
+    pub(crate) fn may_round(self) -> bool {
+        self.panels().is_some()
     }
 
     /// The names of all formats, for an error message.

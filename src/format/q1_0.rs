@@ -2,7 +2,8 @@
 //! its negative.
 
 use super::encoding::{CodeSpan, Encoding, Group, Groups, Spec, Tuned, decode_groups, f16_at, field, set_f16};
-use crate::simd::Simd;
+use super::panel::{Coding, Fields, Panels, Sink};
+use crate::simd::{Registers, Simd, unroll};
 
 pub(super) struct Q1_0;
 
@@ -33,7 +34,7 @@ impl Encoding for Q1_0 {
     }
 
     fn tuned<T: Tuned>(kernels: T) -> T::Output {
-        kernels.groups::<Self>()
+        kernels.panels::<Self>()
     }
 }
 
@@ -41,5 +42,22 @@ impl Groups for Q1_0 {
     #[inline(always)]
     fn group<S: Simd>(s: S, block: &[u8], index: usize) -> Group<S> {
         Group::scaled(s, s.minus(s.spread(*field(block, 2 + 4 * index), 2), 1), s.splat_f16(*field(block, 0)))
+    }
+}
+
+impl Panels for Q1_0 {
+    const CODING: Coding = Coding::around(1).with_fields(8);
+    const TAKES_BYTES: bool = true;
+
+    #[inline(always)]
+    fn unpack<S: Simd, W: Registers<S>>(s: S, blocks: &impl Fields<S, W>, sink: &mut impl Sink<S, W>) {
+        let (scale, words) = (blocks.f16(s, 0), blocks.words(s, 2));
+        unroll!(group in [0, 1, 2, 3] {
+            let mut codes = [words[group]; 8];
+            unroll!(bit in [0, 1, 2, 3, 4, 5, 6, 7] {
+                codes[bit] = W::move_bits(s, codes[bit], bit as u32, 1, 1);
+            });
+            sink.run(group, codes, scale, None);
+        });
     }
 }

@@ -6,8 +6,9 @@
 //! | 16..80 | 32 bytes for each half of the block: its weights `32g..32g + 32` are bits `2g` and `2g + 1` |
 //! | 80..82, 82..84 | f16 units of the scales and of the mins |
 
-use super::encoding::{CodeSpan, Encoding, Spec, affine, f16_at, field, set_f16, store_group};
-use crate::simd::{Simd, in_memory, unroll};
+use super::encoding::{CodeSpan, Encoding, Spec, Tuned, affine, f16_at, field, set_f16, store_group};
+use super::panel::{Coding, Fields, Panels, Sink, bits};
+use crate::simd::{Registers, Simd, in_memory, unroll};
 
 /// The 2-bit codes of a run, from the 64 bytes at `offset`.
 #[inline(always)]
@@ -63,6 +64,31 @@ impl Encoding for Q2K {
             let codes = s.move_bits(s.load_bytes(field(block, 16 + group / 4 * 32)), group as u32 % 4 * 2, 2, 0);
             let (scales, offsets) = (pair(s, scales, group), pair(s, offsets, group));
             store_group(s, codes, scales, offsets, &mut weights[32 * group..]);
+        });
+    }
+
+    fn tuned<T: Tuned>(kernels: T) -> T::Output {
+        kernels.panels::<Self>()
+    }
+}
+
+impl Panels for Q2K {
+    const CODING: Coding = Coding { is_split: true, has_mins: true, ..Coding::around(0) };
+    const TAKES_BYTES: bool = true;
+
+    #[inline(always)]
+    fn unpack<S: Simd, W: Registers<S>>(s: S, blocks: &impl Fields<S, W>, sink: &mut impl Sink<S, W>) {
+        let (units, factors) = (blocks.word(s, 80), blocks.words(s, 0));
+        let units = [W::f16_of_each(s, units, 0), W::f16_of_each(s, units, 1)];
+        unroll!(quarter in [0, 1, 2, 3] {
+            let codes = blocks.words(s, 16 + 16 * quarter);
+            unroll!(group in [0, 1, 2, 3] {
+                let index = quarter / 2 * 8 + 2 * group + quarter % 2;
+                let (factors, byte) = (factors[index / 4], index % 4);
+                let scale = W::mul(s, W::byte_of_each(s, W::move_bits(s, factors, 0, 4, 0), byte), units[0]);
+                let min = W::mul(s, W::byte_of_each(s, W::move_bits(s, factors, 4, 4, 0), byte), units[1]);
+                sink.run(index, bits::<S, W>(s, codes, [2 * group, 2, 0]), scale, Some(min));
+            });
         });
     }
 }

@@ -8,9 +8,10 @@
 //! | 104..108 | their top two: runs `4k..4k + 4` in bits `2k` and `2k + 1` |
 //! | 108..110 | the f16 unit of the scales |
 
-use super::encoding::{CodeSpan, Encoding, Spec, affine, f16_at, field, no_offsets, set_f16, store_group};
+use super::encoding::{CodeSpan, Encoding, Spec, Tuned, affine, f16_at, field, no_offsets, set_f16, store_group};
+use super::panel::{Coding, Fields, Panels, Sink, bits, or};
 use super::q2_k::{pair, pairs_of_bits};
-use crate::simd::{Simd, in_memory, unroll};
+use crate::simd::{Registers, Simd, in_memory, unroll};
 
 pub(super) struct Q3K;
 
@@ -55,6 +56,37 @@ impl Encoding for Q3K {
             let low = s.move_bits(s.load_bytes(field(block, 32 + group / 4 * 32)), group as u32 % 4 * 2, 2, 0);
             let codes = s.minus(s.or(low, s.move_bits(tops, group as u32, 1, 2)), 4);
             store_group(s, codes, pair(s, scales, group), no_offsets(s), &mut weights[32 * group..]);
+        });
+    }
+
+    fn tuned<T: Tuned>(kernels: T) -> T::Output {
+        kernels.panels::<Self>()
+    }
+}
+
+impl Panels for Q3K {
+    const CODING: Coding = Coding { is_split: true, ..Coding::around(4) };
+    const TAKES_BYTES: bool = true;
+
+    #[inline(always)]
+    fn unpack<S: Simd, W: Registers<S>>(s: S, blocks: &impl Fields<S, W>, sink: &mut impl Sink<S, W>) {
+        let (unit, [_, first, second, tops]) = (blocks.f16(s, 108), blocks.words(s, 92));
+        let mut scales = [first, second, first, second];
+        unroll!(word in [0, 1, 2, 3] {
+            let lows = W::move_bits(s, scales[word], word as u32 / 2 * 4, 4, 0);
+            scales[word] = W::minus(s, W::or(s, lows, W::move_bits(s, tops, 2 * word as u32, 2, 4)), 32);
+        });
+        unroll!(run in [0, 1] {
+            let tops = blocks.words(s, 16 * run);
+            unroll!(half in [0, 1] {
+                let lows = blocks.words(s, 32 + 32 * half + 16 * run);
+                unroll!(pair in [0, 1, 2, 3] {
+                    let (group, lows) = (4 * half + pair, bits::<S, W>(s, lows, [2 * pair, 2, 0]));
+                    let index = 2 * group + run;
+                    let scale = W::mul(s, W::byte_of_each(s, scales[index / 4], index % 4), unit);
+                    sink.run(index, or::<S, W>(s, lows, bits::<S, W>(s, tops, [group, 1, 2])), scale, None);
+                });
+            });
         });
     }
 }

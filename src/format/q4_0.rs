@@ -1,10 +1,9 @@
 //! Q4_0: 32 weights in 18 bytes. An f16 scale, then 16 bytes whose low nibbles are weights 0 to 15 and whose high
 //! nibbles are 16 to 31. A nibble of 8 is zero.
 
-use super::encoding::{
-    Blocks, CodeSpan, Encoding, Sink, SmallBlocks, Spec, Tuned, decode_unpacked, f16_at, field, set_f16,
-};
-use crate::simd::Simd;
+use super::encoding::{CodeSpan, Encoding, SmallBlocks, Spec, Tuned, f16_at, field, no_offsets, set_f16, store_group};
+use super::panel::{Coding, Fields, Panels, Sink, split_nibbles};
+use crate::simd::{Registers, Simd};
 
 pub(super) struct Q4_0;
 
@@ -32,7 +31,8 @@ impl Encoding for Q4_0 {
 
     #[inline(always)]
     fn decode_block<S: Simd>(s: S, block: &[u8], weights: &mut [f32]) {
-        decode_unpacked::<Self, S>(s, block, weights);
+        let codes = s.minus(s.load_nibbles(field(block, 2)), 8);
+        store_group(s, codes, [s.splat_f16(*field(block, 0)); 2], no_offsets(s), weights);
     }
 
     fn tuned<T: Tuned>(kernels: T) -> T::Output {
@@ -40,13 +40,13 @@ impl Encoding for Q4_0 {
     }
 }
 
-impl Blocks for Q4_0 {
-    const REACH: u8 = 8;
-    const ZERO: u8 = 8;
+impl Panels for Q4_0 {
+    const CODING: Coding = Coding::around(8);
+    const LEAD: Option<usize> = Some(2);
 
     #[inline(always)]
-    fn unpack<S: Simd>(s: S, block: &[u8], sink: &mut impl Sink<S>) {
-        sink.group(0, s.load_nibbles(field(block, 2)), [s.splat_f16(*field(block, 0)); 2]);
+    fn unpack<S: Simd, W: Registers<S>>(s: S, blocks: &impl Fields<S, W>, sink: &mut impl Sink<S, W>) {
+        sink.run(0, split_nibbles::<S, W>(s, blocks.words(s, 2)), blocks.f16(s, 0), None);
     }
 }
 

@@ -3,7 +3,8 @@
 use super::encoding::{
     CodeSpan, Encoding, Group, Groups, Spec, Tuned, affine, decode_groups, f16_at, field, nibbles, set_f16,
 };
-use crate::simd::Simd;
+use super::panel::{Coding, Fields, Panels, Sink, split_nibbles};
+use crate::simd::{Registers, Simd};
 
 pub(super) struct Q4_1;
 
@@ -34,13 +35,11 @@ impl Encoding for Q4_1 {
     }
 
     fn tuned<T: Tuned>(kernels: T) -> T::Output {
-        kernels.groups::<Self>()
+        kernels.panels::<Self>()
     }
 }
 
 impl Groups for Q4_1 {
-    const HAS_OFFSETS: bool = true;
-
     #[inline(always)]
     fn group<S: Simd>(s: S, block: &[u8], _: usize) -> Group<S> {
         Group {
@@ -48,5 +47,16 @@ impl Groups for Q4_1 {
             scale: s.splat_f16(*field(block, 0)),
             offset: s.splat_f16(*field(block, 2)),
         }
+    }
+}
+
+impl Panels for Q4_1 {
+    const CODING: Coding = Coding { has_mins: true, ..Coding::around(0) };
+
+    #[inline(always)]
+    fn unpack<S: Simd, W: Registers<S>>(s: S, blocks: &impl Fields<S, W>, sink: &mut impl Sink<S, W>) {
+        let factors = blocks.word(s, 0);
+        let min = W::mul(s, W::f16_of_each(s, factors, 1), W::splat(s, -1.0));
+        sink.run(0, split_nibbles::<S, W>(s, blocks.words(s, 4)), W::f16_of_each(s, factors, 0), Some(min));
     }
 }

@@ -6,10 +6,9 @@
 //! | 4..16 | a 6-bit scale and a 6-bit min for each group |
 //! | 16..144 | four runs of 32 bytes: the low nibbles are one group, the high nibbles the next |
 
-use super::encoding::{
-    Blocks, CodeSpan, Encoding, LargeBlocks, Sink, Spec, Tuned, decode_unpacked, f16_at, field, set_f16, unpack_large,
-};
-use crate::simd::Simd;
+use super::encoding::{CodeSpan, Encoding, Spec, Tuned, f16_at, field, set_f16, store_group};
+use super::panel::{Coding, Fields, Panels, Sink, bits, joined, or};
+use crate::simd::{Registers, Simd, in_memory, unroll};
 
 pub(super) struct Q4K;
 
@@ -61,42 +60,70 @@ impl Encoding for Q4K {
 
     #[inline(always)]
     fn decode_block<S: Simd>(s: S, block: &[u8], weights: &mut [f32]) {
-        decode_unpacked::<Self, S>(s, block, weights);
+        decode::<S, false>(s, block, weights);
     }
 
     fn tuned<T: Tuned>(kernels: T) -> T::Output {
-        kernels.large_blocks::<Self>()
+        kernels.panels::<Self>()
     }
 }
 
-impl Blocks for Q4K {
-    const REACH: u8 = 15;
-    const MINS: bool = true;
+impl Panels for Q4K {
+    const CODING: Coding = Coding { has_mins: true, ..Coding::around(0) };
+    const TAKES_BYTES: bool = true;
+    const LEAD: Option<usize> = Some(0);
 
     #[inline(always)]
-    fn unpack<S: Simd>(s: S, block: &[u8], sink: &mut impl Sink<S>) {
-        unpack_large::<Self, S>(s, block, sink);
+    fn unpack<S: Simd, W: Registers<S>>(s: S, blocks: &impl Fields<S, W>, sink: &mut impl Sink<S, W>) {
+        unpack::<S, W, false>(s, blocks, sink);
     }
 }
 
-impl LargeBlocks for Q4K {
-    const TOP_BITS: u32 = 0;
+/// Decodes a block of Q4_K, or with `FIFTH_BITS` one of Q5_K.
+#[inline(always)]
+pub(super) fn decode<S: Simd, const FIFTH_BITS: bool>(s: S, block: &[u8], weights: &mut [f32]) {
+    let units = s.join(s.splat_f16(*field(block, 0)), s.mul(s.splat_f16(*field(block, 2)), s.splat(-1.0)));
+    let [early, late] = factors(block);
+    let factors = [s.lanes(s.mul(s.load_i8(&early), units)), s.lanes(s.mul(s.load_i8(&late), units))];
+    let (factors, nibbles) = (in_memory(&factors), if FIFTH_BITS { 48 } else { 16 });
+    unroll!(group in [0, 1, 2, 3, 4, 5, 6, 7] {
+        let mut codes = s.move_bits(s.load_bytes(field(block, nibbles + group / 2 * 32)), group as u32 % 2 * 4, 4, 0);
+        if FIFTH_BITS {
+            codes = s.or(codes, s.move_bits(s.load_bytes(field(block, 16)), group as u32, 1, 4));
+        }
+        let (scale, offset) = (s.splat(factors[group / 4][group % 4]), s.splat(factors[group / 4][4 + group % 4]));
+        store_group(s, codes, [scale; 2], [offset; 2], &mut weights[32 * group..]);
+    });
+}
 
-    #[inline(always)]
-    fn nibbles_at(group: usize) -> (usize, usize) {
-        (16 + group / 2 * 32, group % 2 * 4)
-    }
-
-    #[inline(always)]
-    fn factors<S: Simd>(s: S, block: &[u8]) -> ([[f32; 8]; 2], S::Floats) {
-        let units = s.join(s.splat_f16(*field(block, 0)), s.splat_f16(*field(block, 2)));
-        let [early, late] = factors(block);
-        let (early, late) = (s.mul(s.load_i8(&early), units), s.mul(s.load_i8(&late), units));
-        ([s.lanes(early), s.lanes(late)], s.high_halves(early, late))
-    }
-
-    #[inline(always)]
-    fn scale_at(group: usize, _: usize) -> usize {
-        group / 4 * 8 + group % 4
-    }
+/// The same for a panel. Q5_K's mins are moved to suit a zero code of 16.
+#[inline(always)]
+pub(super) fn unpack<S: Simd, W: Registers<S>, const FIFTH_BITS: bool>(
+    s: S,
+    blocks: &impl Fields<S, W>,
+    sink: &mut impl Sink<S, W>,
+) {
+    let [units, scales, mins, late] = blocks.words(s, 0);
+    let units = [W::f16_of_each(s, units, 0), W::f16_of_each(s, units, 1)];
+    let late_scales = W::or(s, W::move_bits(s, late, 0, 4, 0), W::move_bits(s, scales, 6, 2, 4));
+    let late_mins = W::or(s, W::move_bits(s, late, 4, 4, 0), W::move_bits(s, mins, 6, 2, 4));
+    let (scales, mins) = ([W::move_bits(s, scales, 0, 6, 0), late_scales], [W::move_bits(s, mins, 0, 6, 0), late_mins]);
+    let tops = if FIFTH_BITS { Some([blocks.words(s, 16), blocks.words(s, 32)]) } else { None };
+    unroll!(pair in [0, 1, 2, 3] {
+        let start = if FIFTH_BITS { 48 } else { 16 } + 32 * pair;
+        let nibbles = [blocks.words(s, start), blocks.words(s, start + 16)];
+        unroll!(odd in [0, 1] {
+            let (group, mut codes) = (2 * pair + odd, nibbles);
+            for (half, codes) in codes.iter_mut().enumerate() {
+                *codes = bits::<S, W>(s, *codes, [4 * odd, 4, 0]);
+                if let Some(tops) = tops {
+                    *codes = or::<S, W>(s, *codes, bits::<S, W>(s, tops[half], [group, 1, 4]));
+                }
+            }
+            let scale = W::mul(s, W::byte_of_each(s, scales[group / 4], group % 4), units[0]);
+            let min = W::mul(s, W::byte_of_each(s, mins[group / 4], group % 4), units[1]);
+            let min = if FIFTH_BITS { W::mul_add(s, scale, W::splat(s, -16.0), min) } else { min };
+            sink.run(group, joined(codes), scale, Some(min));
+        });
+    });
 }

@@ -4,7 +4,8 @@
 use super::encoding::{
     CodeSpan, Encoding, Group, Groups, Spec, Tuned, affine, decode_groups, f16_at, field, nibbles, set_f16,
 };
-use crate::simd::Simd;
+use super::panel::{Coding, Fields, Panels, Sink, split_nibbles, spread};
+use crate::simd::{Registers, Simd, unroll};
 
 /// The codes from the word at `offset` on, less `zero`.
 #[inline(always)]
@@ -42,7 +43,7 @@ impl Encoding for Q5_0 {
     }
 
     fn tuned<T: Tuned>(kernels: T) -> T::Output {
-        kernels.groups::<Self>()
+        kernels.panels::<Self>()
     }
 }
 
@@ -83,16 +84,50 @@ impl Encoding for Q5_1 {
     }
 
     fn tuned<T: Tuned>(kernels: T) -> T::Output {
-        kernels.groups::<Self>()
+        kernels.panels::<Self>()
     }
 }
 
 impl Groups for Q5_1 {
-    const HAS_OFFSETS: bool = true;
-
     #[inline(always)]
     fn group<S: Simd>(s: S, block: &[u8], _: usize) -> Group<S> {
         let codes = s.or(s.load_nibbles(field(block, 8)), s.spread(*field(block, 4), 16));
         Group { codes, scale: s.splat_f16(*field(block, 0)), offset: s.splat_f16(*field(block, 2)) }
+    }
+}
+
+/// The codes of some rows, whose nibbles are at `offset`.
+#[inline(always)]
+fn unpack_codes<S: Simd, W: Registers<S>>(
+    s: S,
+    blocks: &impl Fields<S, W>,
+    tops: W::Bytes,
+    offset: usize,
+) -> [W::Bytes; 8] {
+    let mut codes = split_nibbles::<S, W>(s, blocks.words(s, offset));
+    unroll!(quad in [0, 1, 2, 3, 4, 5, 6, 7] {
+        codes[quad] = W::or(s, codes[quad], spread::<S, W>(s, &[tops], [4 * quad, 1, 4]));
+    });
+    codes
+}
+
+impl Panels for Q5_0 {
+    const CODING: Coding = Coding::around(16);
+
+    #[inline(always)]
+    fn unpack<S: Simd, W: Registers<S>>(s: S, blocks: &impl Fields<S, W>, sink: &mut impl Sink<S, W>) {
+        sink.run(0, unpack_codes(s, blocks, blocks.word(s, 2), 6), blocks.f16(s, 0), None);
+    }
+}
+
+impl Panels for Q5_1 {
+    const CODING: Coding = Coding { has_mins: true, ..Coding::around(16) };
+
+    #[inline(always)]
+    fn unpack<S: Simd, W: Registers<S>>(s: S, blocks: &impl Fields<S, W>, sink: &mut impl Sink<S, W>) {
+        let [factors, tops, ..] = blocks.words(s, 0);
+        let (scale, offset) = (W::f16_of_each(s, factors, 0), W::f16_of_each(s, factors, 1));
+        let min = W::mul(s, W::mul_add(s, scale, W::splat(s, 16.0), offset), W::splat(s, -1.0));
+        sink.run(0, unpack_codes(s, blocks, tops, 8), scale, Some(min));
     }
 }

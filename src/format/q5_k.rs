@@ -1,11 +1,10 @@
 //! Q5_K: 256 weights in 176 bytes. It is Q4_K with 32 more bytes after the first 16, in which bit `g` is the fifth bit
 //! of group `g`.
 
-use super::encoding::{
-    Blocks, CodeSpan, Encoding, LargeBlocks, Sink, Spec, Tuned, decode_unpacked, set_f16, unpack_large,
-};
-use super::q4_k::{Q4K, scale_and_min};
-use crate::simd::Simd;
+use super::encoding::{CodeSpan, Encoding, Spec, Tuned, set_f16};
+use super::panel::{Coding, Fields, Panels, Sink};
+use super::q4_k::{decode, scale_and_min, unpack};
+use crate::simd::{Registers, Simd};
 
 pub(super) struct Q5K;
 
@@ -38,44 +37,21 @@ impl Encoding for Q5K {
 
     #[inline(always)]
     fn decode_block<S: Simd>(s: S, block: &[u8], weights: &mut [f32]) {
-        decode_unpacked::<Self, S>(s, block, weights);
+        decode::<S, true>(s, block, weights);
     }
 
     fn tuned<T: Tuned>(kernels: T) -> T::Output {
-        kernels.large_blocks::<Self>()
+        kernels.panels::<Self>()
     }
 }
 
-impl Blocks for Q5K {
-    const REACH: u8 = 31;
-    const MINS: bool = true;
+impl Panels for Q5K {
+    const CODING: Coding = Coding { has_mins: true, ..Coding::around(16) };
+    const TAKES_BYTES: bool = true;
+    const LEAD: Option<usize> = Some(0);
 
     #[inline(always)]
-    fn unpack<S: Simd>(s: S, block: &[u8], sink: &mut impl Sink<S>) {
-        unpack_large::<Self, S>(s, block, sink);
-    }
-}
-
-impl LargeBlocks for Q5K {
-    const TOP_BITS: u32 = 1;
-
-    #[inline(always)]
-    fn nibbles_at(group: usize) -> (usize, usize) {
-        (48 + group / 2 * 32, group % 2 * 4)
-    }
-
-    #[inline(always)]
-    fn tops_at(group: usize) -> (usize, usize) {
-        (16, group)
-    }
-
-    #[inline(always)]
-    fn factors<S: Simd>(s: S, block: &[u8]) -> ([[f32; 8]; 2], S::Floats) {
-        Q4K::factors(s, block)
-    }
-
-    #[inline(always)]
-    fn scale_at(group: usize, half: usize) -> usize {
-        Q4K::scale_at(group, half)
+    fn unpack<S: Simd, W: Registers<S>>(s: S, blocks: &impl Fields<S, W>, sink: &mut impl Sink<S, W>) {
+        unpack::<S, W, true>(s, blocks, sink);
     }
 }

@@ -7,10 +7,10 @@
 //! | 192..208 | a signed scale for each 16 weights |
 //! | 208..210 | the f16 unit of the scales |
 
-use super::encoding::{
-    Blocks, CodeSpan, Encoding, LargeBlocks, Sink, Spec, Tuned, decode_unpacked, f16_at, field, set_f16, unpack_large,
-};
-use crate::simd::Simd;
+use super::encoding::{CodeSpan, Encoding, Spec, Tuned, f16_at, field, no_offsets, set_f16, store_group};
+use super::panel::{Coding, Fields, Panels, Sink, bits, or};
+use super::q2_k::pair;
+use crate::simd::{Registers, Simd, in_memory, unroll};
 
 pub(super) struct Q6K;
 
@@ -40,47 +40,43 @@ impl Encoding for Q6K {
 
     #[inline(always)]
     fn decode_block<S: Simd>(s: S, block: &[u8], weights: &mut [f32]) {
-        decode_unpacked::<Self, S>(s, block, weights);
+        let unit = s.splat_f16(*field(block, 208));
+        let (early, late) = (s.mul(s.load_i8(field(block, 192)), unit), s.mul(s.load_i8(field(block, 200)), unit));
+        let scales = [s.lanes(early), s.lanes(late)];
+        let scales = in_memory(&scales).as_flattened();
+        unroll!(group in [0, 1, 2, 3, 4, 5, 6, 7] {
+            let lows = s.load_bytes(field(block, group / 4 * 64 + group % 2 * 32));
+            let tops = s.move_bits(s.load_bytes(field(block, 128 + group / 4 * 32)), group as u32 % 4 * 2, 2, 4);
+            let codes = s.or(s.move_bits(lows, group as u32 % 4 / 2 * 4, 4, 0), tops);
+            store_group(s, s.minus(codes, 32), pair(s, scales, group), no_offsets(s), &mut weights[32 * group..]);
+        });
     }
 
     fn tuned<T: Tuned>(kernels: T) -> T::Output {
-        kernels.large_blocks::<Self>()
+        kernels.panels::<Self>()
     }
 }
 
-impl Blocks for Q6K {
-    const REACH: u8 = 32;
-    const ZERO: u8 = 32;
-    const SPLIT: bool = true;
+impl Panels for Q6K {
+    const CODING: Coding = Coding { is_split: true, ..Coding::around(32) };
+    const TAKES_BYTES: bool = true;
+    const LEAD: Option<usize> = Some(0);
 
     #[inline(always)]
-    fn unpack<S: Simd>(s: S, block: &[u8], sink: &mut impl Sink<S>) {
-        unpack_large::<Self, S>(s, block, sink);
-    }
-}
-
-impl LargeBlocks for Q6K {
-    const TOP_BITS: u32 = 2;
-
-    #[inline(always)]
-    fn nibbles_at(group: usize) -> (usize, usize) {
-        (group / 4 * 64 + group % 2 * 32, group % 4 / 2 * 4)
-    }
-
-    #[inline(always)]
-    fn tops_at(group: usize) -> (usize, usize) {
-        (128 + group / 4 * 32, group % 4 * 2)
-    }
-
-    #[inline(always)]
-    fn factors<S: Simd>(s: S, block: &[u8]) -> ([[f32; 8]; 2], S::Floats) {
-        let unit = s.splat_f16(*field(block, 208));
-        let (early, late) = (s.mul(s.load_i8(field(block, 192)), unit), s.mul(s.load_i8(field(block, 200)), unit));
-        ([s.lanes(early), s.lanes(late)], s.splat(0.0))
-    }
-
-    #[inline(always)]
-    fn scale_at(group: usize, half: usize) -> usize {
-        2 * group + half
+    fn unpack<S: Simd, W: Registers<S>>(s: S, blocks: &impl Fields<S, W>, sink: &mut impl Sink<S, W>) {
+        let (unit, scales) = (blocks.f16(s, 208), blocks.words(s, 192));
+        unroll!(quarter in [0, 1, 2, 3] {
+            let (half, run) = (quarter / 2, quarter % 2);
+            let tops = blocks.words(s, 128 + 16 * quarter);
+            unroll!(odd in [0, 1] {
+                let lows = blocks.words(s, 64 * half + 32 * odd + 16 * run);
+                unroll!(nibble in [0, 1] {
+                    let (group, lows) = (2 * nibble + odd, bits::<S, W>(s, lows, [4 * nibble, 4, 0]));
+                    let index = 8 * half + 2 * group + run;
+                    let scale = W::mul(s, W::byte_of_each(s, scales[index / 4], index % 4), unit);
+                    sink.run(index, or::<S, W>(s, lows, bits::<S, W>(s, tops, [2 * group, 2, 4])), scale, None);
+                });
+            });
+        });
     }
 }

@@ -1,9 +1,8 @@
 //! Q8_0: 32 weights in 34 bytes. An f16 scale, then a signed byte a weight.
 
-use super::encoding::{
-    Blocks, CodeSpan, Encoding, Sink, SmallBlocks, Spec, Tuned, decode_unpacked, f16_at, field, set_f16,
-};
-use crate::simd::Simd;
+use super::encoding::{CodeSpan, Encoding, SmallBlocks, Spec, Tuned, f16_at, field, no_offsets, set_f16, store_group};
+use super::panel::{Coding, Fields, Panels, Sink, joined};
+use crate::simd::{Registers, Simd};
 
 pub(super) struct Q8_0;
 
@@ -30,7 +29,7 @@ impl Encoding for Q8_0 {
 
     #[inline(always)]
     fn decode_block<S: Simd>(s: S, block: &[u8], weights: &mut [f32]) {
-        decode_unpacked::<Self, S>(s, block, weights);
+        store_group(s, s.load_bytes(field(block, 2)), [s.splat_f16(*field(block, 0)); 2], no_offsets(s), weights);
     }
 
     fn tuned<T: Tuned>(kernels: T) -> T::Output {
@@ -38,12 +37,13 @@ impl Encoding for Q8_0 {
     }
 }
 
-impl Blocks for Q8_0 {
-    const REACH: u8 = 128;
+impl Panels for Q8_0 {
+    const CODING: Coding = Coding { is_signed: true, ..Coding::around(0) };
+    const LEAD: Option<usize> = Some(2);
 
     #[inline(always)]
-    fn unpack<S: Simd>(s: S, block: &[u8], sink: &mut impl Sink<S>) {
-        sink.group(0, s.load_bytes(field(block, 2)), [s.splat_f16(*field(block, 0)); 2]);
+    fn unpack<S: Simd, W: Registers<S>>(s: S, blocks: &impl Fields<S, W>, sink: &mut impl Sink<S, W>) {
+        sink.run(0, joined([blocks.words(s, 2), blocks.words(s, 18)]), blocks.f16(s, 0), None);
     }
 }
 

@@ -45,8 +45,6 @@ impl<const AVX512: bool> Simd for Avx2<AVX512> {
     type Levels = Shorts;
     type Sums = __m256i;
 
-    const SIGNED_BYTE_DOT: bool = false;
-
     #[inline(always)]
     fn run<R>(self, kernel: impl FnOnce() -> R) -> R {
         #[target_feature(enable = "avx2,fma,f16c")]
@@ -308,14 +306,53 @@ impl<const AVX512: bool> Simd for Avx2<AVX512> {
     }
 
     #[inline(always)]
-    fn pack_factor(self, factor: i16) -> [u8; GROUP] {
-        must_cast([factor; 16])
+    fn move_in_words(self, v: __m256i, [from, to]: [usize; 2], mask: u32) -> __m256i {
+        // SAFETY: `self` proves the features.
+        unsafe {
+            let distance = _mm_cvtsi32_si128(from.abs_diff(to) as i32);
+            let moved = if from > to { _mm256_srl_epi32(v, distance) } else { _mm256_sll_epi32(v, distance) };
+            _mm256_and_si256(moved, must_cast([mask; LANES]))
+        }
     }
 
     #[inline(always)]
-    fn byte_total_times(self, sums: __m256i, factor: &[u8; GROUP]) -> __m256 {
+    fn f16_of_each(self, words: __m256i, half: usize) -> __m256 {
+        let picks = 0x0D0C_0908_0504_0100 + 0x0202_0202_0202_0202 * half as i64;
         // SAFETY: `self` proves the features.
-        unsafe { _mm256_cvtepi32_ps(_mm256_madd_epi16(sums, must_cast(*factor))) }
+        unsafe {
+            let in_each_lane = _mm256_shuffle_epi8(self.pin(words), _mm256_set1_epi64x(picks));
+            _mm256_cvtph_ps(_mm256_castsi256_si128(_mm256_permute4x64_epi64::<0b1000>(in_each_lane)))
+        }
+    }
+
+    #[inline(always)]
+    fn byte_of_each(self, words: __m256i, byte: usize) -> __m256 {
+        // SAFETY: `self` proves the features.
+        unsafe {
+            _mm256_cvtepi32_ps(_mm256_srai_epi32::<24>(_mm256_sll_epi32(
+                words,
+                _mm_cvtsi32_si128(24 - 8 * byte as i32),
+            )))
+        }
+    }
+
+    #[inline(always)]
+    fn interleave(self, rows: [[u8; 16]; LANES]) -> [__m256i; 4] {
+        let rows: [__m128i; LANES] = must_cast(rows);
+        // SAFETY: `self` proves the features.
+        unsafe {
+            let (a, b) = (_mm256_set_m128i(rows[4], rows[0]), _mm256_set_m128i(rows[5], rows[1]));
+            let (c, d) = (_mm256_set_m128i(rows[6], rows[2]), _mm256_set_m128i(rows[7], rows[3]));
+            let [a, b, c, d] = [self.pin(a), self.pin(b), self.pin(c), self.pin(d)];
+            let low = [_mm256_unpacklo_epi32(a, b), _mm256_unpacklo_epi32(c, d)];
+            let high = [_mm256_unpackhi_epi32(a, b), _mm256_unpackhi_epi32(c, d)];
+            [
+                _mm256_unpacklo_epi64(low[0], low[1]),
+                _mm256_unpackhi_epi64(low[0], low[1]),
+                _mm256_unpacklo_epi64(high[0], high[1]),
+                _mm256_unpackhi_epi64(high[0], high[1]),
+            ]
+        }
     }
 
     #[inline(always)]

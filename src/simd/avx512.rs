@@ -6,8 +6,7 @@ use std::arch::x86_64::*;
 use bytemuck::must_cast;
 
 use super::avx2::Avx2;
-use super::registers::{Line, Registers, nth};
-use super::{GROUP, LANES};
+use super::registers::{LINE, Line, Registers, nth};
 
 /// Proof that the processor has AVX-512 F, BW, DQ and VL as well.
 pub(crate) type Avx512 = Avx2<true>;
@@ -94,23 +93,29 @@ impl Registers<Avx512> for Zmm {
     }
 
     #[inline(always)]
-    fn splat_quads(_: Avx512, quads: [[u8; 4]; 2]) -> __m512i {
-        // SAFETY: the first argument proves the features.
-        unsafe { _mm512_set1_epi64(must_cast(quads)) }
+    fn first_quad(_: Avx512, v: __m512i) -> [u8; 4] {
+        must_cast::<_, [[u8; 4]; LINE]>(v)[0]
     }
 
-    /// With no `vpsignb` at this width, floats multiply signed codes faster than bytes would.
+    /// As AVX2's. With no `vpsignb` at this width, a mask negates the levels.
     #[inline(always)]
     fn byte_dot(_: Avx512, signed: bool, sums: __m512i, codes: __m512i, levels: __m512i) -> __m512i {
-        assert!(!signed, "signed codes take the float tile");
         // SAFETY: the first argument proves the features.
-        unsafe { _mm512_add_epi16(sums, _mm512_maddubs_epi16(codes, levels)) }
+        unsafe {
+            if signed {
+                let levels = _mm512_mask_sub_epi8(levels, _mm512_movepi8_mask(codes), _mm512_setzero_si512(), levels);
+                let pairs = _mm512_maddubs_epi16(_mm512_abs_epi8(codes), levels);
+                _mm512_add_epi32(sums, _mm512_madd_epi16(pairs, _mm512_set1_epi16(1)))
+            } else {
+                _mm512_add_epi16(sums, _mm512_maddubs_epi16(codes, levels))
+            }
+        }
     }
 
     #[inline(always)]
-    fn byte_total(_: Avx512, _: bool, sums: __m512i) -> __m512 {
+    fn byte_total(_: Avx512, signed: bool, sums: __m512i) -> __m512 {
         // SAFETY: the first argument proves the features.
-        unsafe { _mm512_cvtepi32_ps(_mm512_madd_epi16(sums, _mm512_set1_epi16(1))) }
+        unsafe { _mm512_cvtepi32_ps(if signed { sums } else { _mm512_madd_epi16(sums, _mm512_set1_epi16(1)) }) }
     }
 
     #[inline(always)]
@@ -127,9 +132,13 @@ impl Registers<Avx512> for Zmm {
     }
 
     #[inline(always)]
-    fn byte_total_times(_: Avx512, sums: __m512i, factors: &Line, _: usize) -> __m512 {
-        // SAFETY: the first argument proves the features.
-        unsafe { _mm512_cvtepi32_ps(_mm512_madd_epi16(sums, must_cast(*factors))) }
+    fn of_bytes(_: Avx512, bytes: &[u8]) -> __m512i {
+        must_cast(*nth::<64>(bytes, 0))
+    }
+
+    #[inline(always)]
+    fn store_bytes(_: Avx512, line: &mut Line, _: usize, v: __m512i) {
+        *line = must_cast(v);
     }
 
     #[inline(always)]
@@ -138,22 +147,73 @@ impl Registers<Avx512> for Zmm {
         unsafe { _mm512_or_si512(a, b) }
     }
 
-    /// A rotation serves both ways, and the mask drops what it brings round.
     #[inline(always)]
-    fn move_bits(_: Avx512, [low, high]: [(&[u8; GROUP], u32); 2], count: u32, to: u32) -> __m512i {
-        let turns = must_cast([[low.1.wrapping_sub(to) % 32; LANES], [high.1.wrapping_sub(to) % 32; LANES]]);
+    fn minus(_: Avx512, v: __m512i, amount: u8) -> __m512i {
+        // SAFETY: the first argument proves the features.
+        unsafe { _mm512_sub_epi8(v, _mm512_set1_epi8(amount as i8)) }
+    }
+
+    #[inline(always)]
+    fn move_bits(_: Avx512, v: __m512i, from: u32, count: u32, to: u32) -> __m512i {
         // SAFETY: the first argument proves the features.
         unsafe {
-            let both = _mm512_inserti64x4::<1>(_mm512_castsi256_si512(must_cast(*low.0)), must_cast(*high.0));
-            _mm512_and_si512(_mm512_rorv_epi32(both, turns), _mm512_set1_epi8((((1 << count) - 1) << to) as i8))
+            let distance = _mm_cvtsi32_si128(from.abs_diff(to) as i32);
+            let moved = if from > to { _mm512_srl_epi32(v, distance) } else { _mm512_sll_epi32(v, distance) };
+            _mm512_and_si512(moved, _mm512_set1_epi8((((1 << count) - 1) << to) as i8))
         }
     }
 
     #[inline(always)]
-    fn pick(s: Avx512, values: &[[f32; LANES]; 2], [a, b, c, d]: [usize; 4]) -> __m512 {
-        let picks = must_cast([[a as u32; 4], [b as u32; 4], [c as u32; 4], [d as u32; 4]]);
-        let (low, high) = (must_cast(values[0]), must_cast(values[1]));
+    fn look_up(_: Avx512, values: [u8; 16], indices: __m512i) -> __m512i {
         // SAFETY: the first argument proves the features.
-        unsafe { _mm512_permutexvar_ps(picks, Self::of_vectors(s, [low, high, low, high], 0)) }
+        unsafe { _mm512_shuffle_epi8(must_cast([values; 4]), indices) }
+    }
+
+    #[inline(always)]
+    fn move_in_words(_: Avx512, v: __m512i, [from, to]: [usize; 2], mask: u32) -> __m512i {
+        // SAFETY: the first argument proves the features.
+        unsafe {
+            let distance = _mm_cvtsi32_si128(from.abs_diff(to) as i32);
+            let moved = if from > to { _mm512_srl_epi32(v, distance) } else { _mm512_sll_epi32(v, distance) };
+            _mm512_and_si512(moved, must_cast([mask; LINE]))
+        }
+    }
+
+    #[inline(always)]
+    fn f16_of_each(s: Avx512, words: __m512i, half: usize) -> __m512 {
+        let words = Self::move_in_words(s, Self::pin(s, words), [16 * half, 0], u32::MAX);
+        // SAFETY: the first argument proves the features.
+        unsafe { _mm512_cvtph_ps(_mm512_cvtepi32_epi16(words)) }
+    }
+
+    #[inline(always)]
+    fn byte_of_each(_: Avx512, words: __m512i, byte: usize) -> __m512 {
+        // SAFETY: the first argument proves the features.
+        unsafe {
+            _mm512_cvtepi32_ps(_mm512_srai_epi32::<24>(_mm512_sll_epi32(
+                words,
+                _mm_cvtsi32_si128(24 - 8 * byte as i32),
+            )))
+        }
+    }
+
+    #[inline(always)]
+    fn interleave(s: Avx512, rows: [[u8; 16]; LINE]) -> [__m512i; 4] {
+        let mut fours: [__m512i; 4] = must_cast(rows);
+        for (first, four) in fours.iter_mut().enumerate() {
+            *four = Self::pin(s, must_cast([rows[first], rows[first + 4], rows[first + 8], rows[first + 12]]));
+        }
+        let [a, b, c, d] = fours;
+        // SAFETY: the first argument proves the features.
+        unsafe {
+            let low = [_mm512_unpacklo_epi32(a, b), _mm512_unpacklo_epi32(c, d)];
+            let high = [_mm512_unpackhi_epi32(a, b), _mm512_unpackhi_epi32(c, d)];
+            [
+                _mm512_unpacklo_epi64(low[0], low[1]),
+                _mm512_unpackhi_epi64(low[0], low[1]),
+                _mm512_unpacklo_epi64(high[0], high[1]),
+                _mm512_unpackhi_epi64(high[0], high[1]),
+            ]
+        }
     }
 }

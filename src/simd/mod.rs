@@ -1,4 +1,4 @@
-//! The vector trait that every CPU kernel is written over, and the choice of instruction set.
+//! The vector trait that every CPU kernel is written over.
 //!
 //! A vector is 256 bits on every instruction set. NEON spends two of its 32 registers on one, so a register tile
 //! sized for AVX2's 16 fits there too. The kernels that gain from 512 bits are written over [`Registers`] as well.
@@ -13,6 +13,10 @@ pub(crate) mod avx2;
 pub(crate) mod avx512;
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod avx512_blocks;
+#[cfg(target_arch = "aarch64")]
+mod i8mm;
+mod isa;
+mod multiply;
 mod narrow;
 #[cfg(target_arch = "aarch64")]
 pub(crate) mod neon;
@@ -22,8 +26,12 @@ mod registers;
 pub(crate) mod simd128;
 #[cfg(test)]
 mod tests;
+#[cfg(target_arch = "x86_64")]
+mod vnni;
 
 use bytemuck::{Pod, Zeroable};
+pub(crate) use isa::{Isa, with_multiplier, with_registers, with_simd};
+pub(crate) use multiply::{Bytes, Floats, Multiplier, Plain};
 pub(crate) use narrow::{round_off, to_bf16};
 pub(crate) use registers::{LINE, Line, Registers, Vectors};
 
@@ -83,10 +91,12 @@ pub(crate) trait Simd: Copy + Send + Sync {
     /// Eight integer sums in progress.
     type Sums: Copy;
 
-    /// Whether [`Simd::byte_dot`] is as fast on signed codes as on unsigned.
-    const SIGNED_BYTE_DOT: bool = true;
+    /// Whether [`Simd::byte_dot`] on signed codes is twice as fast as [`Simd::dot`].
+    const SIGNED_BYTE_DOT: bool = false;
     /// Whether only eight vectors fit the registers, and not sixteen.
     const CRAMPED: bool = false;
+    /// Whether it gets the fewest kernels: on wasm each adds to the download, and plain arrays are a last resort.
+    const IS_LEAN: bool = false;
     /// Whether an instruction converts f16.
     const CONVERTS_F16: bool = true;
 
@@ -162,6 +172,43 @@ pub(crate) trait Simd: Copy + Send + Sync {
         std::array::from_fn(|lane| self.load(&rows.map(|row| row[lane])))
     }
 
+    /// Word `j` of row `i` becomes lane `i` of vector `j`.
+    #[inline(always)]
+    fn interleave(self, rows: [[u8; 16]; LANES]) -> [Self::Bytes; 4] {
+        let words: [[u32; 4]; LANES] = bytemuck::must_cast(rows);
+        std::array::from_fn(|word| self.load_bytes(&bytemuck::must_cast(words.map(|words| words[word]))))
+    }
+
+    /// In each word, moves bit `from` to bit `to` and the others with it, and then keeps those of `mask`.
+    #[inline(always)]
+    fn move_in_words(self, v: Self::Bytes, [from, to]: [usize; 2], mask: u32) -> Self::Bytes {
+        let mut words: [u32; LANES] = bytemuck::must_cast(self.store_bytes(v));
+        for word in &mut words {
+            *word = mask & if from > to { *word >> (from - to) } else { *word << (to - from) };
+        }
+        self.load_bytes(&bytemuck::must_cast(words))
+    }
+
+    /// The first or the second f16 of each word.
+    #[inline(always)]
+    fn f16_of_each(self, words: Self::Bytes, half: usize) -> Self::Floats {
+        let (words, mut halves): ([u32; LANES], _) = (bytemuck::must_cast(self.store_bytes(words)), [0; LANES]);
+        for (own, word) in halves.iter_mut().zip(words) {
+            *own = (word >> (16 * half)) as u16;
+        }
+        self.load_f16(&bytemuck::must_cast(halves))
+    }
+
+    /// One signed byte of each word.
+    #[inline(always)]
+    fn byte_of_each(self, words: Self::Bytes, byte: usize) -> Self::Floats {
+        let (words, mut values): ([i32; LANES], _) = (bytemuck::must_cast(self.store_bytes(words)), [0.0; LANES]);
+        for (value, word) in values.iter_mut().zip(words) {
+            *value = (word << (24 - 8 * byte) >> 24) as f32;
+        }
+        self.load(&values)
+    }
+
     /// [`Simd::prefetch`] into the L2 cache, where that is known to be faster for bytes that are wanted much later.
     #[inline(always)]
     fn prefetch_far(self, address: *const u8) {
@@ -235,18 +282,6 @@ pub(crate) trait Simd: Copy + Send + Sync {
         position
     }
 
-    /// A factor for [`Simd::byte_total_times`].
-    #[inline(always)]
-    fn pack_factor(self, factor: i16) -> [u8; GROUP] {
-        bytemuck::must_cast([f32::from(factor); LANES])
-    }
-
-    /// The totals of unsigned codes, times a factor. On x86 the factor is free.
-    #[inline(always)]
-    fn byte_total_times(self, sums: Self::Bytes, factor: &[u8; GROUP]) -> Self::Floats {
-        self.mul(self.byte_total(false, sums), self.load_f32(factor))
-    }
-
     /// Returns `v`, which the compiler must now have in a register. Otherwise it may reorder a chain of integer
     /// additions so that all the products are alive at once, and spill them.
     #[inline(always)]
@@ -264,97 +299,6 @@ pub(crate) trait Simd: Copy + Send + Sync {
 pub(crate) use portable::Portable as Baseline;
 #[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
 pub(crate) use simd128::Simd128 as Baseline;
-
-/// An instruction set that this processor has.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Isa {
-    /// Only projections use the second.
-    #[cfg(target_arch = "x86_64")]
-    Avx512(avx2::Avx2<false>, avx512::Avx512),
-    #[cfg(target_arch = "x86_64")]
-    Avx2(avx2::Avx2<false>),
-    #[cfg(target_arch = "aarch64")]
-    NeonDot(neon::Neon<true>),
-    #[cfg(target_arch = "aarch64")]
-    Neon(neon::Neon<false>),
-    /// The build's own target: plain arrays, or SIMD128 in a wasm module that has it.
-    Baseline,
-}
-
-impl Isa {
-    /// Every instruction set that can run here, fastest first. The standard library caches the detection.
-    pub fn available() -> impl Iterator<Item = Isa> {
-        [
-            #[cfg(target_arch = "x86_64")]
-            avx2::Avx2::detect().zip(avx2::Avx2::detect()).map(|(narrow, wide)| Isa::Avx512(narrow, wide)),
-            #[cfg(target_arch = "x86_64")]
-            avx2::Avx2::detect().map(Isa::Avx2),
-            #[cfg(target_arch = "aarch64")]
-            neon::Neon::detect().map(Isa::NeonDot),
-            #[cfg(target_arch = "aarch64")]
-            neon::Neon::detect().map(Isa::Neon),
-            Some(Isa::Baseline),
-        ]
-        .into_iter()
-        .flatten()
-    }
-
-    pub fn best() -> Isa {
-        Isa::available().next().unwrap_or(Isa::Baseline)
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            #[cfg(target_arch = "x86_64")]
-            Isa::Avx512(..) => "avx512",
-            #[cfg(target_arch = "x86_64")]
-            Isa::Avx2(_) => "avx2",
-            #[cfg(target_arch = "aarch64")]
-            Isa::NeonDot(_) => "neon+dotprod",
-            #[cfg(target_arch = "aarch64")]
-            Isa::Neon(_) => "neon",
-            Isa::Baseline if cfg!(all(target_arch = "wasm32", target_feature = "simd128")) => "simd128",
-            Isa::Baseline => "portable",
-        }
-    }
-}
-
-/// Evaluates `$body` with `$s` bound to the [`Simd`] value of an [`Isa`].
-macro_rules! with_simd {
-    ($isa:expr, $s:ident => $body:expr) => {
-        match $isa {
-            #[cfg(target_arch = "x86_64")]
-            $crate::simd::Isa::Avx2($s) | $crate::simd::Isa::Avx512($s, _) => $body,
-            #[cfg(target_arch = "aarch64")]
-            $crate::simd::Isa::NeonDot($s) => $body,
-            #[cfg(target_arch = "aarch64")]
-            $crate::simd::Isa::Neon($s) => $body,
-            $crate::simd::Isa::Baseline => {
-                let $s = $crate::simd::Baseline;
-                $body
-            }
-        }
-    };
-}
-pub(crate) use with_simd;
-
-/// The same, with the type `$w` naming its widest [`Registers`].
-macro_rules! with_registers {
-    ($isa:expr, $s:ident, $w:ident => $body:expr) => {
-        match $isa {
-            #[cfg(target_arch = "x86_64")]
-            $crate::simd::Isa::Avx512(_, $s) => {
-                type $w = $crate::simd::avx512::Zmm;
-                $body
-            }
-            isa => {
-                type $w = $crate::simd::Vectors;
-                $crate::simd::with_simd!(isa, $s => $body)
-            }
-        }
-    };
-}
-pub(crate) use with_registers;
 
 /// Evaluates `$body` inside [`Simd::run`], inlined into it.
 macro_rules! vectorised {

@@ -42,6 +42,20 @@ impl<const DOT: bool> Neon<DOT> {
         unsafe { enabled(sums, a, b) }
     }
 
+    #[inline(always)]
+    fn transpose_four(self, [a, b, c, d]: [float32x4_t; 4]) -> [float32x4_t; 4] {
+        // SAFETY: `self` proves NEON.
+        unsafe {
+            let (low, high) = ([vzip1q_f32(a, c), vzip1q_f32(b, d)], [vzip2q_f32(a, c), vzip2q_f32(b, d)]);
+            [
+                vzip1q_f32(low[0], low[1]),
+                vzip2q_f32(low[0], low[1]),
+                vzip1q_f32(high[0], high[1]),
+                vzip2q_f32(high[0], high[1]),
+            ]
+        }
+    }
+
     /// What `sdot` does, by widening multiplies. `levels` holds the first member of each of four quads, then the
     /// second of each, and so on.
     #[inline(always)]
@@ -67,6 +81,8 @@ impl<const DOT: bool> Simd for Neon<DOT> {
     type Levels = [int8x16_t; 4];
     /// Eight sums that count 256 times, then eight that count once.
     type Sums = [int32x4_t; 4];
+
+    const SIGNED_BYTE_DOT: bool = DOT;
 
     #[inline(always)]
     fn run<R>(self, kernel: impl FnOnce() -> R) -> R {
@@ -306,22 +322,19 @@ impl<const DOT: bool> Simd for Neon<DOT> {
     fn transpose(self, v: [Floats; LANES]) -> [Floats; LANES] {
         let mut out = v;
         for (rows, half) in [(0, 0), (0, 1), (1, 0), (1, 1)] {
-            let [a, b, c, d] = [0, 1, 2, 3].map(|row| v[4 * rows + row][half]);
-            // SAFETY: `self` proves NEON.
-            let columns = unsafe {
-                let (low, high) = ([vzip1q_f32(a, c), vzip1q_f32(b, d)], [vzip2q_f32(a, c), vzip2q_f32(b, d)]);
-                [
-                    vzip1q_f32(low[0], low[1]),
-                    vzip2q_f32(low[0], low[1]),
-                    vzip1q_f32(high[0], high[1]),
-                    vzip2q_f32(high[0], high[1]),
-                ]
-            };
+            let columns = self.transpose_four([0, 1, 2, 3].map(|row| v[4 * rows + row][half]));
             for (column, values) in columns.into_iter().enumerate() {
                 out[4 * half + column][rows] = values;
             }
         }
         out
+    }
+
+    #[inline(always)]
+    fn interleave(self, rows: [[u8; 16]; LANES]) -> [Bytes; 4] {
+        let [low, high]: [[float32x4_t; 4]; 2] = must_cast(rows);
+        let ([a, b, c, d], [e, f, g, h]) = (self.transpose_four(low), self.transpose_four(high));
+        must_cast([a, e, b, f, c, g, d, h])
     }
 
     #[inline(always)]

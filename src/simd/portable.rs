@@ -35,6 +35,7 @@ impl Simd for Portable {
     /// Sums of pairs, which SSE2 and wasm make in one instruction.
     type Sums = [i32; 2 * LANES];
 
+    const IS_LEAN: bool = true;
     const CONVERTS_F16: bool = false;
 
     #[inline(always)]

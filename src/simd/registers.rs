@@ -49,20 +49,30 @@ pub(crate) trait Registers<S: Simd> {
 
     fn load_bytes(s: S, line: &Line, part: usize) -> Self::Bytes;
     fn splat_quad(s: S, quad: [u8; 4]) -> Self::Bytes;
-    /// Two quads, in turn.
-    #[inline(always)]
-    fn splat_quads(s: S, quads: [[u8; 4]; 2]) -> Self::Bytes {
-        Self::load_bytes(s, &bytemuck::must_cast([quads; LANES]), 0)
-    }
+    fn first_quad(s: S, v: Self::Bytes) -> [u8; 4];
     fn byte_dot(s: S, signed: bool, sums: Self::Bytes, codes: Self::Bytes, levels: Self::Bytes) -> Self::Bytes;
     fn byte_total(s: S, signed: bool, sums: Self::Bytes) -> Self::Floats;
-    fn byte_total_times(s: S, sums: Self::Bytes, factors: &Line, part: usize) -> Self::Floats;
     fn pin(s: S, v: Self::Bytes) -> Self::Bytes;
+    #[inline(always)]
+    fn pin_floats(s: S, v: Self::Floats) -> Self::Floats {
+        let mut line = Line::zeroed();
+        Self::store(s, &mut line, 0, v);
+        let pinned = Self::pin(s, Self::load_bytes(s, &line, 0));
+        Self::store_bytes(s, &mut line, 0, pinned);
+        Self::load(s, &line, 0)
+    }
+    /// The first of them.
+    fn of_bytes(s: S, bytes: &[u8]) -> Self::Bytes;
+    fn store_bytes(s: S, line: &mut Line, part: usize, v: Self::Bytes);
     fn or(s: S, a: Self::Bytes, b: Self::Bytes) -> Self::Bytes;
-    /// [`Simd::move_bits`] of one group, or of two. Each has its bytes and its first bit.
-    fn move_bits(s: S, groups: [(&[u8; GROUP], u32); 2], count: u32, to: u32) -> Self::Bytes;
-    /// Gives each four lanes the value at one of `picks`.
-    fn pick(s: S, values: &[[f32; LANES]; 2], picks: [usize; 4]) -> Self::Floats;
+    fn minus(s: S, v: Self::Bytes, amount: u8) -> Self::Bytes;
+    fn move_bits(s: S, v: Self::Bytes, from: u32, count: u32, to: u32) -> Self::Bytes;
+    fn look_up(s: S, values: [u8; 16], indices: Self::Bytes) -> Self::Bytes;
+    fn move_in_words(s: S, v: Self::Bytes, from_to: [usize; 2], mask: u32) -> Self::Bytes;
+    fn f16_of_each(s: S, words: Self::Bytes, half: usize) -> Self::Floats;
+    fn byte_of_each(s: S, words: Self::Bytes, byte: usize) -> Self::Floats;
+    /// It takes a row for each lane.
+    fn interleave(s: S, rows: [[u8; 16]; LINE]) -> [Self::Bytes; 4];
 }
 
 /// The 256-bit vectors of any instruction set.
@@ -160,8 +170,18 @@ impl<S: Simd> Registers<S> for Vectors {
     }
 
     #[inline(always)]
-    fn byte_total_times(s: S, sums: S::Bytes, factors: &Line, part: usize) -> S::Floats {
-        s.byte_total_times(sums, &factors.halves()[part])
+    fn first_quad(s: S, v: S::Bytes) -> [u8; 4] {
+        s.store_bytes(v).as_chunks().0[0]
+    }
+
+    #[inline(always)]
+    fn of_bytes(s: S, bytes: &[u8]) -> S::Bytes {
+        s.load_bytes(nth(bytes, 0))
+    }
+
+    #[inline(always)]
+    fn store_bytes(s: S, line: &mut Line, part: usize, v: S::Bytes) {
+        line.halves_mut()[part] = s.store_bytes(v);
     }
 
     #[inline(always)]
@@ -170,13 +190,37 @@ impl<S: Simd> Registers<S> for Vectors {
     }
 
     #[inline(always)]
-    fn move_bits(s: S, [(bytes, from), _]: [(&[u8; GROUP], u32); 2], count: u32, to: u32) -> S::Bytes {
-        s.move_bits(s.load_bytes(bytes), from, count, to)
+    fn minus(s: S, v: S::Bytes, amount: u8) -> S::Bytes {
+        s.minus(v, amount)
     }
 
     #[inline(always)]
-    fn pick(s: S, values: &[[f32; LANES]; 2], [low, high, ..]: [usize; 4]) -> S::Floats {
-        let values = values.as_flattened();
-        if low == high { s.splat(values[low]) } else { s.join(s.splat(values[low]), s.splat(values[high])) }
+    fn move_bits(s: S, v: S::Bytes, from: u32, count: u32, to: u32) -> S::Bytes {
+        s.move_bits(v, from, count, to)
+    }
+
+    #[inline(always)]
+    fn look_up(s: S, values: [u8; 16], indices: S::Bytes) -> S::Bytes {
+        s.look_up(values, indices)
+    }
+
+    #[inline(always)]
+    fn move_in_words(s: S, v: S::Bytes, from_to: [usize; 2], mask: u32) -> S::Bytes {
+        s.move_in_words(v, from_to, mask)
+    }
+
+    #[inline(always)]
+    fn f16_of_each(s: S, words: S::Bytes, half: usize) -> S::Floats {
+        s.f16_of_each(words, half)
+    }
+
+    #[inline(always)]
+    fn byte_of_each(s: S, words: S::Bytes, byte: usize) -> S::Floats {
+        s.byte_of_each(words, byte)
+    }
+
+    #[inline(always)]
+    fn interleave(s: S, rows: [[u8; 16]; LINE]) -> [S::Bytes; 4] {
+        s.interleave(rows.as_chunks().0[0])
     }
 }

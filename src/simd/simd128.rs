@@ -89,6 +89,7 @@ impl Simd for Simd128 {
 
     /// On x86, where a browser has 16 registers of 128 bits.
     const CRAMPED: bool = true;
+    const IS_LEAN: bool = true;
     const CONVERTS_F16: bool = false;
 
     #[inline(always)]
@@ -313,6 +314,21 @@ impl Simd for Simd128 {
     #[inline(always)]
     fn splat_quad(self, quad: [u8; 4]) -> Pair {
         [u32x4_splat(u32::from_le_bytes(quad)); 2]
+    }
+
+    #[inline(always)]
+    fn interleave(self, rows: [[u8; 16]; LANES]) -> [Pair; 4] {
+        let (low, high) = (i32x4_shuffle::<0, 4, 1, 5>, i32x4_shuffle::<2, 6, 3, 7>);
+        let [a, b, c, d, e, f, g, h]: [v128; LANES] = must_cast(rows);
+        let (even, odd) = ([[a, e], [c, g]], [[b, f], [d, h]]);
+        let first = [each(even[0], even[1], low), each(odd[0], odd[1], low)];
+        let last = [each(even[0], even[1], high), each(odd[0], odd[1], high)];
+        [
+            each(first[0], first[1], low),
+            each(first[0], first[1], high),
+            each(last[0], last[1], low),
+            each(last[0], last[1], high),
+        ]
     }
 
     /// The even bytes and the odd ones each make 16-bit lanes.

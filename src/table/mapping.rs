@@ -15,6 +15,10 @@ impl Memory for Mapping {
         &self.0
     }
 
+    fn is_mapped(&self) -> bool {
+        true
+    }
+
     #[cfg(unix)]
     fn release(&self, range: std::ops::Range<usize>) {
         let advice = memmap2::UncheckedAdvice::DontNeed;

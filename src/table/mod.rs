@@ -11,6 +11,7 @@ mod plane;
 mod remote;
 #[cfg(all(feature = "web", target_family = "wasm"))]
 mod remote_passes;
+mod repacked;
 mod rows;
 #[cfg(not(target_family = "wasm"))]
 mod save;
@@ -27,6 +28,7 @@ pub(crate) use pages::{Pages, page_size};
 pub(crate) use plane::Plane;
 #[cfg(all(feature = "web", target_family = "wasm"))]
 pub(crate) use remote::{Pending, Source};
+use repacked::Repacked;
 pub(crate) use rows::Rows;
 #[cfg(not(target_family = "wasm"))]
 pub(crate) use save::save;
@@ -86,6 +88,8 @@ pub struct Table {
     /// The row of the scales' own table that this one starts at.
     first_scaled: usize,
     name: Option<String>,
+    /// Only a vocabulary's own parts have this.
+    repacked: Option<Repacked>,
 }
 
 impl Table {
@@ -130,7 +134,7 @@ impl Table {
     pub(crate) fn over(weights: Plane, layout: Layout) -> Result<Self> {
         let (found, expected) = (weights.len(), layout.bytes());
         ensure!(found == expected, Input, "a table of {layout} takes {expected} bytes, but there are {found}");
-        Ok(Table { layout, weights, scales: None, first_scaled: 0, name: None })
+        Ok(Table { layout, weights, scales: None, first_scaled: 0, name: None, repacked: None })
     }
 
     pub(crate) fn named(self, name: &str) -> Self {
@@ -187,6 +191,7 @@ impl Table {
             layout: Layout { rows: rows.len(), ..self.layout },
             weights: self.weights.part(self.bytes_of(rows.clone())),
             first_scaled: self.first_scaled + rows.start,
+            repacked: self.repacked.as_ref().map(|repacked| repacked.slice(rows.start)),
             ..self.clone()
         }
     }
@@ -216,6 +221,7 @@ impl Table {
             bytes: &self.weights.bytes()[rows.start * row_bytes..rows.end * row_bytes],
             scales: self.scales.as_deref().map(|scales| scales.view(self.first_scaled + rows.start)),
             list: None,
+            repacked: self.repacked.as_ref().map(|repacked| repacked.view(rows.start)),
         }
     }
 }

@@ -18,6 +18,11 @@ pub(super) trait Memory: Send + Sync {
     /// Says that a range will be read soon.
     fn prefetch(&self, _range: Range<usize>) {}
 
+    /// Whether it is a mapped file.
+    fn is_mapped(&self) -> bool {
+        false
+    }
+
     /// Whether it is all of one allocation of fresh pages.
     fn is_fresh(&self) -> bool {
         false

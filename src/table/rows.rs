@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::Layout;
+use super::repacked::RepackedView;
 use super::scales::ScalesView;
 use crate::memory;
 use crate::simd::Simd;
@@ -16,12 +17,20 @@ pub(crate) struct Rows<'a> {
     pub(super) scales: Option<ScalesView<'a>>,
     /// The id of each row, and the id that `bytes` start at.
     pub(super) list: Option<(&'a [u32], usize)>,
+    pub(super) repacked: Option<RepackedView<'a>>,
 }
 
 impl<'a> Rows<'a> {
     pub fn of_floats(weights: &'a [f32], width: usize) -> Self {
         let layout = Layout { format: crate::Format::F32, rows: weights.len() / width, width };
-        Rows { layout, row_bytes: 4 * width, bytes: bytemuck::cast_slice(weights), scales: None, list: None }
+        Rows {
+            layout,
+            row_bytes: 4 * width,
+            bytes: bytemuck::cast_slice(weights),
+            scales: None,
+            list: None,
+            repacked: None,
+        }
     }
 
     pub fn is_scaled(&self) -> bool {
@@ -31,6 +40,21 @@ impl<'a> Rows<'a> {
     /// Only the rows of `ids`, where the first of these has `first_id`.
     pub fn listed(self, ids: &'a [u32], first_id: usize) -> Self {
         Rows { layout: Layout { rows: ids.len(), ..self.layout }, list: Some((ids, first_id)), ..self }
+    }
+
+    /// Some of the rows.
+    pub fn slice(&self, rows: Range<usize>) -> Self {
+        let layout = Layout { rows: rows.len(), ..self.layout };
+        match self.list {
+            Some((ids, first_id)) => Rows { layout, list: Some((&ids[rows], first_id)), ..*self },
+            None => Rows {
+                layout,
+                bytes: &self.bytes[rows.start * self.row_bytes..rows.end * self.row_bytes],
+                scales: self.scales.map(|scales| scales.after(rows.start)),
+                repacked: self.repacked.map(|repacked| repacked.after(rows.start)),
+                ..*self
+            },
+        }
     }
 
     pub fn is_listed(&self) -> bool {
@@ -58,27 +82,76 @@ impl<'a> Rows<'a> {
         &self.bytes[self.source(row) * self.row_bytes..][format.bytes_of(columns.start)..format.bytes_of(columns.end)]
     }
 
+    #[inline(always)]
+    pub fn whole(&self, row: usize) -> &'a [u8] {
+        &self.bytes[self.source(row) * self.row_bytes..][..self.row_bytes]
+    }
+
+    #[inline(always)]
+    pub fn is_repacked(&self) -> bool {
+        self.repacked_view().is_some()
+    }
+
+    /// If the table is repacked, the panel that holds a row, and its lane there.
+    #[inline(always)]
+    pub fn repacked(&self, row: usize) -> Option<(&'a [u8], usize)> {
+        Some(self.repacked_view()?.panel(self.source(row), self.row_bytes))
+    }
+
+    /// Saying that wasm has none keeps their code out of it.
+    #[inline(always)]
+    fn repacked_view(&self) -> Option<RepackedView<'a>> {
+        self.repacked.filter(|_| !cfg!(target_family = "wasm"))
+    }
+
+    #[inline(always)]
+    fn decode_codes<S: Simd>(&self, s: S, row: usize, column: usize, weights: &mut [f32]) {
+        match self.repacked_view() {
+            Some(repacked) => self.decode_repacked(s, repacked, (row, column), weights),
+            None => self.layout.format.decode(s, self.part(row, column..column + weights.len()), weights),
+        }
+    }
+
+    /// Reading the file's bytes would make them resident again.
+    fn decode_repacked<S: Simd>(
+        &self,
+        s: S,
+        repacked: RepackedView<'_>,
+        (row, column): (usize, usize),
+        weights: &mut [f32],
+    ) {
+        const PIECE: usize = 256;
+        let (format, mut bytes) = (self.layout.format, [0; 2 * PIECE]);
+        for (column, weights) in (column..).step_by(PIECE).zip(weights.chunks_mut(PIECE)) {
+            let bytes = &mut bytes[..format.bytes_of(weights.len())];
+            repacked.restore(self.source(row), self.row_bytes, format.bytes_of(column), bytes);
+            format.decode(s, bytes, weights);
+        }
+    }
+
     /// Fills `weights` from a row, starting at `column`. A factor on the whole row is left out, as a product can
     /// apply it once, from [`Rows::row_factors`].
     #[inline(always)]
     pub fn decode<S: Simd>(&self, s: S, row: usize, column: usize, weights: &mut [f32]) {
-        self.layout.format.decode(s, self.part(row, column..column + weights.len()), weights);
+        self.decode_codes(s, row, column, weights);
         if let Some(scales) = self.scales.as_ref().filter(|scales| scales.along_rows) {
             scales.apply(s, self.source(row), column, weights);
         }
     }
 
-    /// Writes the factor and the offset that [`Rows::decode`] gives each of a row's groups of columns, if it gives any.
-    pub fn group_scales<S: Simd, const N: usize>(
+    /// The columns that share a factor, if [`Rows::decode`] applies any.
+    pub fn scaled_columns(&self) -> Option<usize> {
+        self.scales.filter(|scales| scales.along_rows).map(|scales| scales.block[1])
+    }
+
+    /// Those factors, for a `kind` of 0, or the offsets, of each of some rows, as they are stored.
+    #[inline(always)]
+    pub fn stored_scales<const N: usize>(
         &self,
-        s: S,
-        row: usize,
-        groups: Range<usize>,
-        out: &mut [[f32; N]; 2],
-    ) {
-        if let Some(scales) = self.scales.as_ref().filter(|scales| scales.along_rows) {
-            scales.of_groups(s, self.source(row), groups, out);
-        }
+        kind: usize,
+        rows: &[usize; N],
+    ) -> Option<(crate::Format, [&'a [u8]; N])> {
+        self.scales.filter(|scales| scales.along_rows)?.stored(kind, rows.map(|row| self.source(row)))
     }
 
     /// The factor that [`Rows::decode`] leaves out of each row. Empty if it leaves out none.
@@ -94,7 +167,7 @@ impl<'a> Rows<'a> {
 
     /// The same for part of a row.
     pub fn read_from<S: Simd>(&self, s: S, row: usize, column: usize, weights: &mut [f32]) {
-        self.layout.format.decode(s, self.part(row, column..column + weights.len()), weights);
+        self.decode_codes(s, row, column, weights);
         if let Some(scales) = &self.scales {
             scales.apply(s, self.source(row), column, weights);
         }

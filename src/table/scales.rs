@@ -149,7 +149,11 @@ pub(super) struct ScalesView<'a> {
     pub along_rows: bool,
 }
 
-impl ScalesView<'_> {
+impl<'a> ScalesView<'a> {
+    pub fn after(self, rows: usize) -> Self {
+        Self { first_row: self.first_row + rows, ..self }
+    }
+
     #[inline(always)]
     fn first_entry(&self, row: usize) -> usize {
         (self.first_row + row) / self.block[0] * self.blocks
@@ -174,24 +178,16 @@ impl ScalesView<'_> {
         self.entry(self.first_entry(row) + block)
     }
 
-    /// Writes the factor of each of some groups of a row's columns, and its offset if there are any.
-    pub fn of_groups<S: Simd, const N: usize>(&self, s: S, row: usize, groups: Range<usize>, out: &mut [[f32; N]; 2]) {
-        let each = self.block[1].div_ceil(GROUP);
-        let (first, count) = (groups.start / each, (groups.end - 1) / each + 1 - groups.start / each);
-        for ((format, bytes), out) in [self.factors].into_iter().chain(self.offsets).zip(out) {
-            let (start, mut blocks) = (format.bytes_of(self.first_entry(row) + first), [0.0; N]);
-            format.decode(s, &bytes[start..][..format.bytes_of(count)], &mut blocks[..count]);
-            // MLX's usual blocks of 64 get a loop that vectorises.
-            if each == 2 && groups.start.is_multiple_of(2) {
-                vectorised!(
-                    s,
-                    out.as_chunks_mut().0.iter_mut().zip(blocks).for_each(|(pair, value)| *pair = [value; 2])
-                );
-            } else {
-                let (head, rest) = out.split_at_mut((each - groups.start % each).min(N));
-                [head].into_iter().chain(rest.chunks_mut(each)).zip(blocks).for_each(|(same, value)| same.fill(value));
-            }
+    /// The factors, for a `kind` of 0, or the offsets, of each of some rows, as they are stored.
+    #[inline(always)]
+    pub fn stored<const N: usize>(&self, kind: usize, rows: [usize; N]) -> Option<(Format, [&'a [u8]; N])> {
+        let (format, bytes) = [Some(self.factors), self.offsets][kind]?;
+        let (len, mut stored) = (self.blocks * format.block_bytes(), [&[][..]; N]);
+        for (stored, row) in stored.iter_mut().zip(rows) {
+            let entry = if self.block[0] == 1 { self.first_row + row } else { (self.first_row + row) / self.block[0] };
+            *stored = &bytes[entry * len..][..len];
         }
+        Some((format, stored))
     }
 
     /// Scales part of a row, which starts at `column`.

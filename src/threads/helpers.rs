@@ -134,9 +134,14 @@ impl Helpers {
         AssertUnwindSafe((0..self.count).map_while(start).collect())
     }
 
+    /// A forked child has none of its parent's threads, and may find their locks held.
+    pub fn can_help(&self) -> bool {
+        self.process.is_current()
+    }
+
     /// Calls `work` on this thread, and on up to `seats` helpers that get to it before that call returns.
     pub fn run(&self, seats: usize, work: &(dyn Fn() + Sync)) {
-        if seats == 0 || !self.process.is_current() {
+        if seats == 0 || !self.can_help() {
             return work();
         }
         self.threads.get_or_init(|| self.start());

@@ -1,13 +1,16 @@
 //! Sharing a range of work among threads.
 
+mod feed;
 mod helpers;
 
 use std::error::Error as _;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
+use feed::Feed;
 use helpers::Helpers;
 use rayon::{Scope, ThreadPool, ThreadPoolBuilder};
+use web_time::Instant;
 
 use crate::error::{Result, ensure};
 use crate::process::Process;
@@ -21,7 +24,7 @@ const IS_ALONE: bool = cfg!(all(feature = "web", target_family = "wasm"));
 pub(crate) enum Threads {
     Caller,
     /// The Rayon pool that the caller is running in. Outside one, the caller and these helpers.
-    Ambient(Helpers),
+    Ambient(Helpers, Feed),
     /// The caller and these helpers.
     Own(Helpers),
     /// As many as the app's pool has.
@@ -71,6 +74,13 @@ pub(crate) struct Grain {
     pub most: usize,
 }
 
+impl Grain {
+    /// Tasks shrink towards the end, so that the threads finish together even if some run at a third of the others' speed.
+    fn next_task(self, left: usize, threads: usize) -> usize {
+        (left / (3 * threads)).min(self.most).max(1).next_multiple_of(self.least).min(left)
+    }
+}
+
 fn checked(count: usize) -> Result<usize> {
     ensure!((1..=MAX_THREADS).contains(&count), Input, "{count} threads were asked for; use 1 to {MAX_THREADS}");
     Ok(count)
@@ -107,7 +117,7 @@ impl Threads {
     pub fn new(count: Option<usize>) -> Result<Self> {
         Ok(match count.map(checked).transpose()? {
             _ if IS_ALONE => Threads::Caller,
-            None => Threads::Ambient(Helpers::new(size_of_global_pool() - 1)),
+            None => Threads::Ambient(Helpers::new(size_of_global_pool() - 1), Feed::default()),
             Some(1) => Threads::Caller,
             Some(count) => Threads::Own(Helpers::new(count - 1)),
         })
@@ -117,8 +127,8 @@ impl Threads {
         match self {
             _ if IS_ALONE => 1,
             Threads::Caller => 1,
-            Threads::Ambient(_) if is_in_pool() => rayon::current_num_threads(),
-            Threads::Ambient(helpers) | Threads::Own(helpers) => helpers.count + 1,
+            Threads::Ambient(..) if is_in_pool() => rayon::current_num_threads(),
+            Threads::Ambient(helpers, _) | Threads::Own(helpers) => helpers.count + 1,
             Threads::App(pool, _) => pool.current_num_threads(),
             Threads::Lent(count, _) => *count,
         }
@@ -128,16 +138,42 @@ impl Threads {
     /// the caller is in, and may not be able to use lent threads.
     pub fn allow_background(&self) -> bool {
         match self {
-            Threads::Ambient(_) => !is_in_pool(),
+            Threads::Ambient(..) => !is_in_pool(),
             Threads::Lent(..) => false,
             _ => true,
         }
     }
 
+    /// Calls `scan` with the threads for one token's reading of this many bytes. Unless the app has chosen a count, that is
+    /// no more than memory can feed.
+    pub fn fed(&self, bytes: u64, scan: impl FnOnce(usize)) {
+        match self {
+            Threads::Ambient(helpers, feed) if !IS_ALONE && helpers.can_help() => {
+                feed.scan(bytes, self.count(), |threads| {
+                    let start = Instant::now();
+                    scan(threads);
+                    start.elapsed().as_secs_f64()
+                })
+            }
+            _ => scan(self.count()),
+        }
+    }
+
     /// Covers `0..items` with tasks. `claim` splits off the output of each task, in order, and `work` runs it.
-    /// Tasks shrink towards the end, so that the threads finish together.
     pub fn share<T>(
         &self,
+        items: usize,
+        grain: Grain,
+        claim: impl FnMut(usize) -> T + Send,
+        work: impl Fn(Range<usize>, T) + Sync,
+    ) {
+        self.share_among(usize::MAX, items, grain, claim, work);
+    }
+
+    /// The same on no more than `most_threads`.
+    pub fn share_among<T>(
+        &self,
+        most_threads: usize,
         items: usize,
         grain: Grain,
         mut claim: impl FnMut(usize) -> T + Send,
@@ -146,12 +182,11 @@ impl Threads {
         if items < 2 * grain.least {
             return work(0..items, claim(items));
         }
-        let threads = self.count().min(items / grain.least);
+        let threads = self.count().min(most_threads).min(items / grain.least);
         let queue = Mutex::new((0, claim));
         let next = || {
             let (start, claim) = &mut *queue.lock().unwrap_or_else(PoisonError::into_inner);
-            let left = items - *start;
-            let len = (left / (2 * threads)).min(grain.most).max(1).next_multiple_of(grain.least).min(left);
+            let len = grain.next_task(items - *start, threads);
             *start += len;
             (len > 0).then(|| (*start - len..*start, claim(len)))
         };
@@ -171,8 +206,8 @@ impl Threads {
         match self {
             _ if IS_ALONE => drain(),
             Threads::Caller => drain(),
-            Threads::Ambient(_) if is_in_pool() => rayon::in_place_scope(fan_out),
-            Threads::Ambient(helpers) | Threads::Own(helpers) => helpers.run(threads - 1, drain),
+            Threads::Ambient(..) if is_in_pool() => rayon::in_place_scope(fan_out),
+            Threads::Ambient(helpers, _) | Threads::Own(helpers) => helpers.run(threads - 1, drain),
             Threads::App(pool, process) if process.is_current() => pool.in_place_scope(fan_out),
             Threads::App(..) => drain(),
             Threads::Lent(_, Lender(run)) => {
@@ -187,4 +222,45 @@ impl Threads {
 /// Takes the first `len` items off `rest`.
 pub(crate) fn take<'a, T>(rest: &mut &'a mut [T], len: usize) -> &'a mut [T] {
     rest.split_off_mut(..len).expect("tasks cover the output and no more")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Condvar;
+
+    use super::*;
+
+    /// That of a head of width 2048.
+    const GRAIN: Grain = Grain { least: 144, most: 4096 };
+    const ROWS: usize = 49_152;
+
+    #[test]
+    fn a_call_ends_when_the_work_does_on_fast_and_slow_cores() {
+        for [fast, slow] in [[1, 1], [4, 4], [2, 8], [8, 2]] {
+            // The slow cores come first, and so get the largest tasks.
+            let row_times = [vec![3; slow], vec![1; fast]].concat();
+            let (mut free_at, mut left) = (vec![0; fast + slow], ROWS);
+            while left > 0 {
+                let core = (0..free_at.len()).min_by_key(|&core| free_at[core]).unwrap();
+                let task = GRAIN.next_task(left, free_at.len());
+                (free_at[core], left) = (free_at[core] + task * row_times[core], left - task);
+            }
+            let (end, ideal) = (free_at.into_iter().max().unwrap(), 3 * ROWS / (3 * fast + slow));
+            assert!(100 * end <= 105 * ideal, "{fast} fast and {slow} slow: {end}, for {ideal}");
+        }
+    }
+
+    #[test]
+    fn a_thread_that_stalls_keeps_one_task_and_the_others_do_the_rest() {
+        let (done, changed) = (Mutex::new(0), Condvar::new());
+        Threads::new(Some(3)).unwrap().share(ROWS, GRAIN, drop, |rows, ()| {
+            let is_stalled = |done: &mut usize| rows.start == 0 && *done < ROWS - GRAIN.most - GRAIN.least;
+            let patience = std::time::Duration::from_secs(60);
+            let (mut done, waited) = changed.wait_timeout_while(done.lock().unwrap(), patience, is_stalled).unwrap();
+            assert!(!waited.timed_out());
+            *done += rows.len();
+            changed.notify_all();
+        });
+        assert_eq!(done.into_inner().unwrap(), ROWS);
+    }
 }

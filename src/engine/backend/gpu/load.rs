@@ -70,6 +70,7 @@ pub(super) async fn carry_out_with(
         let mut attempt = Attempt { tables: earlier.to_vec(), ..Attempt::new(engine, &mut setbacks) };
         let Failure { gpu, error, refused } = match attempt.load(model, &plan, caches_rows).await {
             Ok(mut parts) => {
+                parts.repack_on_host(&engine.options)?;
                 parts.sketch_on_host(&engine.options, plan.sketch_bits)?;
                 setbacks[engine.setbacks.len()..].iter().for_each(|setback| log::warn!("{setback}"));
                 let placement = Arc::new(Placement { setbacks, ..plan });
