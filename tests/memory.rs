@@ -63,6 +63,29 @@ fn a_shared_table_is_in_memory_once_and_an_upload_stages_under_64() {
     assert!(shared == copied && shared[0] != 0.0);
 }
 
+#[test]
+fn a_repacked_table_is_in_memory_once_and_its_file_is_not_read_again() {
+    const ROWS: usize = 60_000;
+    let Some(_turn) = turn() else { return };
+    let (folder, rows) = (Folder::new(), random::bytes(Format::Q4_K, 1000, 2048, 1).unwrap());
+    let (table, hidden) = ((ROWS / 1000 * rows.len()) as i64, random::Random::new(2).normals(2 * 2048));
+    let shaped = Tensor::floats("token_embd.weight", &[ROWS as u64, 2048], &[]);
+    let path = folder.put("m.gguf", gguf(&[], &[Tensor { ggml_type: 12, bytes: rows.repeat(ROWS / 1000), ..shaped }]));
+    let ids = Vec::from_iter((0..ROWS as u32).step_by(200));
+    let run = |repacks: bool| {
+        let (model, options) = (Model::open(&path).unwrap(), Options::default().device(Device::Cpu).repack(repacks));
+        let (mapped_before, vocab) =
+            (status("RssFile") + status("RssShmem"), Engine::new(options).unwrap().load(&model).unwrap());
+        let results = (project(&vocab, &hidden), embed(&vocab, &ids));
+        (results, status("RssFile") + status("RssShmem") - mapped_before)
+    };
+    let (expected, mapped) = run(false);
+    let (peak, (found, still_mapped)) = peak_of(|| run(true));
+    println!("{:.1} MiB beyond the table", (peak - table) as f64 / MIB as f64);
+    assert!(found == expected && mapped >= table);
+    assert!(peak < table + 16 * MIB && still_mapped < 4 * MIB, "{peak}, {still_mapped}");
+}
+
 /// The growth over `times` calls, after a tenth as many have filled every pool.
 fn growth(times: usize, mut call: impl FnMut(usize)) -> i64 {
     (0..times / 10).for_each(&mut call);

@@ -40,7 +40,7 @@ pub extern "C" fn bookend_options_free(options: Option<Box<BookendOptions>>) {
 /// - "device": auto, cpu, gpu, an index or part of a name
 /// - "placement": auto, shared, device, host or sketch
 /// - "compress": a format, such as q8_0
-/// - "exact": true or false
+/// - "exact" and "repack": true or false
 /// - "screen": auto, which screens wherever that is faster and leaves "exact" as it is, or false
 /// - "threads", "batch", "token-count", "sketch-bits", and "gpu-budget" in bytes: a number
 #[unsafe(no_mangle)]
@@ -70,6 +70,7 @@ pub unsafe extern "C" fn bookend_options_set(
                 let exact = value.parse().map_err(|_| wrong("true or false"))?;
                 options.engine = engine.precision(if exact { Precision::Exact } else { Precision::Fast });
             }
+            "repack" => options.engine = engine.repack(value.parse().map_err(|_| wrong("true or false"))?),
             "screen" if value == "auto" => options.engine = engine.screen_auto(),
             "screen" if value == "false" => options.engine = engine.without_sketch(),
             "screen" => return Err(wrong("auto or false")),

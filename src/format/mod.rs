@@ -158,8 +158,6 @@ formats! {
 #[derive(Clone, Copy)]
 pub(crate) struct InPanels {
     pub is_signed: bool,
-    #[cfg_attr(not(test), expect(dead_code))]
-    pub takes_bytes: bool,
     /// If it can be repacked.
     pub words: Option<Words>,
 }
@@ -211,7 +209,7 @@ impl Format {
 
             fn panels<F: Panels>(self) -> Option<InPanels> {
                 let words = F::LEAD.map(|lead| Words { lead, block_bytes: F::UNIT_BYTES });
-                Some(InPanels { is_signed: F::CODING.is_signed, takes_bytes: F::TAKES_BYTES, words })
+                Some(InPanels { is_signed: F::CODING.is_signed, words })
             }
 
             fn small_blocks<F: SmallBlocks>(self) -> Option<InPanels> {

@@ -15,6 +15,7 @@ mod gathers;
 #[cfg(feature = "gpu")]
 #[path = "../../tests/suite/no_adapter.rs"]
 mod no_adapter;
+mod panels;
 #[cfg(feature = "gpu")]
 mod placements;
 #[cfg(feature = "gpu")]
@@ -35,7 +36,7 @@ use targets::Target;
 use crate::bench::reference;
 use crate::{Embedding, Format, Head, Model, Table, Vocabulary};
 
-/// The relative error allowed up to batch 4, where formats with blocks of 32 round states to 16 bits. ggml's is about 5e-3.
+/// The relative error allowed where states are rounded to 16 bits. ggml's is about 5e-3.
 const ROUNDED_TO_16_BITS: f64 = 2e-4;
 
 /// The relative error to expect from rounding each 32 values of a state to bytes, as ggml does.
@@ -100,8 +101,12 @@ fn expected_logits(head: &Head, hidden: &[f32]) -> Vec<Vec<f64>> {
     tokens
 }
 
-/// The formats whose kernels may round states to bytes. The others that round keep 16 bits.
-const IN_BLOCKS: [Format; 5] = [Format::Q8_0, Format::Q4_0, Format::Q6_K, Format::Q5_K, Format::Q4_K];
+/// Whether the CPU's kernels keep 16 bits of a state, as `docs/architecture.md` says.
+fn keeps_16_bits(format: Format, batch: usize) -> bool {
+    use Format::*;
+    let takes_bytes = matches!(format, Q6_K | Q5_K | Q4_K | Q3_K | Q2_K | IQ3_S | Q1_0 | MLX3 | MLX2);
+    !takes_bytes && batch <= if format == Q8_0 { 4 } else { 1 }
+}
 
 impl Target {
     /// Holds each token's logits to the reference by itself, so that one bad token cannot hide among good ones.
@@ -113,8 +118,7 @@ impl Target {
         for (token, (found, expected)) in found.chunks(table.rows()).zip(expected_logits(head, hidden)).enumerate() {
             let tolerance = match batch {
                 _ if !self.may_round(table.format()) => reference::EXACT,
-                _ if !IN_BLOCKS.contains(&table.format()) => ROUNDED_TO_16_BITS,
-                ..=4 if table.format().block_weights() == 32 => ROUNDED_TO_16_BITS,
+                _ if keeps_16_bits(table.format(), batch) => ROUNDED_TO_16_BITS,
                 _ => {
                     let state = &hidden[token * table.width()..][..table.width()];
                     byte_rounding_error(head, state, &expected) * chance_factor(table)

@@ -46,7 +46,7 @@ fn cpu_kernels_match_the_reference() {
 
 /// Rounding hides small faults, so these states need none: each group is whole steps, with its largest at 127.
 #[test]
-fn byte_tiles_are_exact_on_states_that_are_already_bytes() {
+fn byte_kernels_are_exact_on_states_that_are_already_bytes() {
     for (&format, batch) in Format::ALL.iter().flat_map(|format| [7, 16, 29, 39].map(|batch| (format, batch))) {
         let model = dressed(format, 101, 768);
         let levels = Random::new(11).ids(batch * 768, 255).into_iter().enumerate();

@@ -146,6 +146,9 @@ pub struct Hardware {
     /// Another GPU for rows that do not fit; may be repeated
     #[arg(long, value_name = "DEVICE")]
     spill_to: Vec<Device>,
+    /// Copy a head that stays on the CPU into the order that its kernels read fastest; the file's pages are released
+    #[arg(long)]
+    repack: bool,
     /// Ignore what `bookend tune` has stored
     #[arg(long)]
     no_tuning: bool,
@@ -183,7 +186,7 @@ impl Hardware {
     }
 
     pub fn options(&self, exact: bool) -> Options {
-        let mut options = Options::default().device(self.device.clone()).tuning(!self.no_tuning);
+        let mut options = Options::default().device(self.device.clone()).tuning(!self.no_tuning).repack(self.repack);
         options = self.threads.map(usize::from).into_iter().fold(options, Options::threads);
         options = self.spill_to.iter().cloned().fold(options, Options::spill_to);
         if let Some(bytes) = self.max_binding {

@@ -30,7 +30,6 @@ pub(super) struct Terms {
     pub groups: Vec<usize>,
     /// `[layer][term]`, with the layers of a state together.
     pub rounded: Vec<Rounded>,
-    pub layers_each: usize,
     /// A bound on the norm of what rounding changed in each state.
     pub changes: Vec<f32>,
 }
@@ -41,7 +40,7 @@ impl Terms {
         let peaks: Vec<f32> = states.iter().map(|state| safe_peak(s, state)).collect::<Option<_>>()?;
         let layers_each = if matches!(fineness, Fineness::Shorts) { 2 } else { 1 };
         let groups = Vec::from_iter(0..states[0].len() / GROUP);
-        let mut terms = Terms { groups, rounded: Vec::new(), layers_each, changes: Vec::new() };
+        let mut terms = Terms { groups, rounded: Vec::new(), changes: Vec::new() };
         memory::reserve(&mut terms.rounded, states.len() * layers_each * terms.groups.len());
         for (state, &peak) in states.iter().zip(&peaks) {
             match fineness {
@@ -87,7 +86,7 @@ impl Terms {
         let most = COARSE * median(errors.clone());
         let with_repeats = |&group: &usize| std::iter::repeat_n(group, if errors[group] > most { 2 } else { 1 });
         let groups = Vec::from_iter(self.groups.iter().flat_map(with_repeats));
-        let mut refined = Terms { groups, rounded: Vec::new(), layers_each: 1, changes: Vec::new() };
+        let mut refined = Terms { groups, rounded: Vec::new(), changes: Vec::new() };
         memory::reserve(&mut refined.rounded, states.len() * refined.groups.len());
         for (layer, state) in layers.zip(states) {
             let mut change = 0.0;
