@@ -142,7 +142,6 @@ impl<const BITS: usize> Panels for Mlx<BITS> {
         let fields = if BITS.is_power_of_two() { 8 / BITS } else { 1 };
         Coding { is_signed: BITS == 8, is_split: BITS == 6, has_mins: true, ..around.with_fields(fields) }
     };
-    const TAKES_BYTES: bool = BITS < 4;
     const SCALES_APART: bool = true;
     const IS_COMMON: bool = BITS == 6;
 

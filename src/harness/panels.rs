@@ -21,7 +21,11 @@ fn the_largest_codes_and_levels_give_exact_sums() {
     for format in Format::ALL.iter().copied().filter(|format| format.may_round()) {
         let mut bytes = [0x00, 0x77, 0x7F, 0x80, 0xFF].map(|byte| vec![byte; format.bytes_of(256)]).concat();
         bytes.chunks_mut(format.block_bytes()).for_each(|block| (format.spec().tame)(block, 1.0));
-        let model = tied(Table::from_bytes(bytes, format, 5, 256).unwrap());
+        let (codes, one) = (Table::from_bytes(bytes, format, 5, 256).unwrap(), Table::from_f32([1.0], 1, 1).unwrap());
+        let model = tied(match format.is_mlx_affine() {
+            true => codes.with_scales(one.clone(), Some(one), [5, 256]).unwrap(),
+            false => codes,
+        });
         for (batch, sign) in [(1, 1.0), (1, -1.0), (2, -1.0), (15, 1.0), (15, -1.0)] {
             let hidden = vec![sign; batch * 256];
             let expected = expected_logits(model.head().unwrap(), &hidden).concat();

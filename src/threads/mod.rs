@@ -246,7 +246,8 @@ mod tests {
                 (free_at[core], left) = (free_at[core] + task * row_times[core], left - task);
             }
             let (end, ideal) = (free_at.into_iter().max().unwrap(), 3 * ROWS / (3 * fast + slow));
-            assert!(100 * end <= 105 * ideal, "{fast} fast and {slow} slow: {end}, for {ideal}");
+            // A slow core may have just begun the smallest task.
+            assert!(end <= ideal + 3 * GRAIN.least, "{fast} fast and {slow} slow: {end}, for {ideal}");
         }
     }
 

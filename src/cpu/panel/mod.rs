@@ -63,6 +63,8 @@ impl Kernel {
 /// The tokens that a seed gives depend on this.
 const fn fineness<F: Panels>(states: usize) -> Fineness {
     match states {
+        // Their offsets can be far larger than their steps, and would multiply the rounding of a whole group.
+        _ if F::SCALES_APART => Fineness::Shorts,
         ..=FEW if F::TAKES_BYTES => Fineness::Bytes,
         1 => Fineness::Shorts,
         ..=FEW if F::CODING.is_signed && F::IS_COMMON => Fineness::Shorts,
