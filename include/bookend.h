@@ -123,7 +123,7 @@ void bookend_options_free(struct BookendOptions *options);
 // - "device": auto, cpu, gpu, an index or part of a name
 // - "placement": auto, shared, device, host or sketch
 // - "compress": a format, such as q8_0
-// - "exact": true or false
+// - "exact" and "repack": true or false
 // - "screen": auto, which screens wherever that is faster and leaves "exact" as it is, or false
 // - "threads", "batch", "token-count", "sketch-bits", and "gpu-budget" in bytes: a number
 enum BookendStatus bookend_options_set(struct BookendOptions *options, const char *name, const char *value);

@@ -338,6 +338,30 @@ impl<const DOT: bool> Simd for Neon<DOT> {
     }
 
     #[inline(always)]
+    fn move_in_words(self, v: Bytes, [from, to]: [usize; 2], mask: u32) -> Bytes {
+        let [low, high]: [uint32x4_t; 2] = must_cast(v);
+        // SAFETY: `self` proves NEON.
+        unsafe {
+            let (distance, mask) = (vdupq_n_s32(to as i32 - from as i32), vdupq_n_u32(mask));
+            must_cast([vandq_u32(vshlq_u32(low, distance), mask), vandq_u32(vshlq_u32(high, distance), mask)])
+        }
+    }
+
+    #[inline(always)]
+    fn f16_of_each(self, words: Bytes, half: usize) -> Floats {
+        let [low, high]: [uint16x8_t; 2] = must_cast(words);
+        // SAFETY: `self` proves NEON.
+        self.load_f16(&must_cast(unsafe { if half == 0 { vuzp1q_u16(low, high) } else { vuzp2q_u16(low, high) } }))
+    }
+
+    #[inline(always)]
+    fn byte_of_each(self, words: Bytes, byte: usize) -> Floats {
+        let [low, high]: [int32x4_t; 2] = must_cast(self.move_in_words(words, [8 * byte, 24], u32::MAX));
+        // SAFETY: `self` proves NEON.
+        unsafe { [vcvtq_f32_s32(vshrq_n_s32::<24>(low)), vcvtq_f32_s32(vshrq_n_s32::<24>(high))] }
+    }
+
+    #[inline(always)]
     fn high_halves(self, a: Floats, b: Floats) -> Floats {
         [a[1], b[1]]
     }

@@ -318,7 +318,7 @@ impl Simd for Simd128 {
 
     #[inline(always)]
     fn interleave(self, rows: [[u8; 16]; LANES]) -> [Pair; 4] {
-        let (low, high) = (i32x4_shuffle::<0, 4, 1, 5>, i32x4_shuffle::<2, 6, 3, 7>);
+        let (low, high) = (|a, b| i32x4_shuffle::<0, 4, 1, 5>(a, b), |a, b| i32x4_shuffle::<2, 6, 3, 7>(a, b));
         let [a, b, c, d, e, f, g, h]: [v128; LANES] = must_cast(rows);
         let (even, odd) = ([[a, e], [c, g]], [[b, f], [d, h]]);
         let first = [each(even[0], even[1], low), each(odd[0], odd[1], low)];
@@ -329,6 +329,28 @@ impl Simd for Simd128 {
             each(last[0], last[1], low),
             each(last[0], last[1], high),
         ]
+    }
+
+    #[inline(always)]
+    fn move_in_words(self, v: Pair, [from, to]: [usize; 2], mask: u32) -> Pair {
+        let distance = from.abs_diff(to) as u32;
+        let moved = |v| if from > to { u32x4_shr(v, distance) } else { u32x4_shl(v, distance) };
+        [v128_and(moved(v[0]), u32x4_splat(mask)), v128_and(moved(v[1]), u32x4_splat(mask))]
+    }
+
+    #[inline(always)]
+    fn f16_of_each(self, [a, b]: Pair, half: usize) -> Pair {
+        let halves = match half {
+            0 => i16x8_shuffle::<0, 2, 4, 6, 8, 10, 12, 14>(a, b),
+            _ => i16x8_shuffle::<1, 3, 5, 7, 9, 11, 13, 15>(a, b),
+        };
+        self.load_f16(&must_cast(halves))
+    }
+
+    #[inline(always)]
+    fn byte_of_each(self, words: Pair, byte: usize) -> Pair {
+        let of_four = |words| f32x4_convert_i32x4(i32x4_shr(i32x4_shl(words, 24 - 8 * byte as u32), 24));
+        [of_four(words[0]), of_four(words[1])]
     }
 
     /// The even bytes and the odd ones each make 16-bit lanes.

@@ -52,7 +52,8 @@ export function startBenchmark(presets: Preset[], calculator: Calculator): void 
     worker.addEventListener("message", hear);
     worker.addEventListener("error", ({ message }) => stop(message || "The benchmark's worker did not start.", true));
     worker.postMessage(job);
-    [progress.hidden, progress.value] = [false, 0];
+    [progress.hidden, progress.value, save.disabled] = [false, 0, true];
+    byId("bench-results").replaceChildren();
     byId("bench-run").textContent = "Stop";
     // A screen reader need not hear every case.
     status.ariaBusy = "true";

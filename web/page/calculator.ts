@@ -7,6 +7,9 @@ import { estimate } from "./wasm.js";
 
 export type Preset = [name: string, rows: number, width: number];
 
+const UNTIED_PRESETS = ["llama-3-8b", "llama-3-70b"];
+
+/** Neither call changes what the visitor has entered. */
 export interface Calculator {
   useBandwidth(gbPerS: number): void;
   useModel(model: ModelInfo): void;
@@ -30,6 +33,9 @@ export function startCalculator(presets: Preset[]): Calculator {
   ];
   const [preset, format] = [byId<HTMLSelectElement>("size-preset"), byId<HTMLSelectElement>("size-format")];
   let wanted = "bf16";
+  // The inputs can be used before the page has started.
+  const isEdited = (input: HTMLInputElement): boolean => input.value !== input.defaultValue;
+  const entered = { bandwidth: isEdited(bandwidth), model: isEdited(rows) || isEdited(width) || !tied.checked };
 
   function draw(): void {
     const wrong = [rows, width, bandwidth].find((input) => !input.validity.valid);
@@ -81,21 +87,27 @@ export function startCalculator(presets: Preset[]): Calculator {
   byId("size-form").addEventListener("input", ({ target }) => {
     const [, ...shape] = presets.find(([name]) => name === preset.value) ?? [];
     wanted = target === format ? format.value : wanted;
+    entered[target === bandwidth ? "bandwidth" : "model"] = true;
     if (target !== preset) {
       update();
     } else if (shape.length > 0) {
+      tied.checked = !UNTIED_PRESETS.includes(preset.value);
       useShape(shape);
     }
   });
-  useShape([128_256, 2048]);
+  update();
   return {
     useBandwidth(gbPerS) {
-      bandwidth.valueAsNumber = Number(gbPerS.toPrecision(3));
-      update();
+      if (!entered.bandwidth) {
+        bandwidth.valueAsNumber = Number(gbPerS.toPrecision(3));
+        update();
+      }
     },
     useModel(model) {
-      [wanted, tied.checked] = [(model.head ?? model.embedding)?.format ?? wanted, model.tied];
-      useShape([model.rows, model.width]);
+      if (!entered.model) {
+        [wanted, tied.checked] = [(model.head ?? model.embedding)?.format ?? wanted, model.tied];
+        useShape([model.rows, model.width]);
+      }
     },
   };
 }

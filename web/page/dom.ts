@@ -21,19 +21,23 @@ export function say(status: HTMLElement, text: string, isError = false): void {
   status.classList.toggle("error", isError);
 }
 
+/** A form that was sent before the page had started is acted on now. */
 export function onSubmit(id: string, action: () => void): void {
-  byId(id).addEventListener("submit", (event) => {
-    event.preventDefault();
+  byId(id).addEventListener("submit", action);
+  if ("sent" in byId(id).dataset) {
     action();
-  });
+  }
 }
 
-/** It scrolls sideways on a phone, and so takes the focus. */
+/** Where it is too wide, it scrolls sideways, and so takes the focus. On a phone each cell has its own label. */
 export function table(label: string, heads: string[], rows: string[][], chosen = -1): HTMLElement {
   const head = make("thead", "", make("tr", "", ...heads.map((text) => make("th", "", text))));
-  const body = rows.map((row, at) =>
-    make("tr", at === chosen ? "chosen" : "", ...row.map((text) => make("td", "", text))),
-  );
+  const cell = (text: string, column: number): HTMLElement => {
+    const element = make("td", "", text);
+    element.dataset.label = heads[column];
+    return element;
+  };
+  const body = rows.map((row, at) => make("tr", at === chosen ? "chosen" : "", ...row.map(cell)));
   const frame = make("div", "wide", make("table", "", head, make("tbody", "", ...body)));
   return Object.assign(frame, { tabIndex: 0, role: "group", ariaLabel: label });
 }

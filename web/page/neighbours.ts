@@ -1,4 +1,4 @@
-// A token's nearest neighbours: a gather, then a projection.
+// A token's nearest neighbours: a gather, then a projection through the same table.
 
 import { messageOf } from "../src/error.js";
 import type { Vocabulary } from "../src/index.js";
@@ -34,7 +34,7 @@ function readable(tokens: string[]): string[] {
 
 /** Rows share a large common part, and rare tokens have long rows. So the mean is taken off, and cosines rank them. */
 async function nearest(vocab: Vocabulary, id: number): Promise<{ id: number; score: number }[]> {
-  const { width, tied, embedding } = vocab.model;
+  const { width, embedding } = vocab.model;
   const spread = Array.from({ length: SAMPLED }, (_, at) => Math.floor((at * (embedding?.rows ?? 0)) / SAMPLED));
   const [row, sample] = [await vocab.embed([id]), await vocab.embed(spread)];
   const mean = row.map(
@@ -44,9 +44,6 @@ async function nearest(vocab: Vocabulary, id: number): Promise<{ id: number; sco
   const dot = (a: Float32Array, b: Float32Array): number => a.reduce((sum, value, at) => sum + value * (b[at] ?? 0), 0);
   const query = centred(row);
   const found = (await vocab.candidates(query, SAMPLED)).filter((each) => each.id !== id);
-  if (!tied) {
-    return found.map(({ id, logit }) => ({ id, score: logit }));
-  }
   const rows = await vocab.embed(found.map(({ id }) => id));
   const scored = found.map(({ id }, at) => {
     const other = centred(rows.subarray(at * width, (at + 1) * width));
@@ -55,8 +52,13 @@ async function nearest(vocab: Vocabulary, id: number): Promise<{ id: number; sco
   return scored.sort((a, b) => b.score - a.score);
 }
 
-/** Gives the function that shows a model. */
-export function startNeighbours(): (vocab: Vocabulary, tokens: string[]) => void {
+export interface Neighbours {
+  /** The vocabulary's head is its embedding. It is disposed of by the next call. */
+  show(vocab: Vocabulary, tokens: string[]): void;
+  clear(): void;
+}
+
+export function startNeighbours(): Neighbours {
   const [input, status, list] = [byId<HTMLInputElement>("token"), byId("token-status"), byId("token-list")];
   let model: { vocab: Vocabulary; tokens: string[] } | undefined;
 
@@ -66,38 +68,53 @@ export function startNeighbours(): (vocab: Vocabulary, tokens: string[]) => void
   function idOf(text: string, tokens: string[]): number {
     const number = (tokens.length > 0 ? /^#(\d+)$/ : /^#?(\d+)$/).exec(text.trim())?.[1];
     // Most words are tokens with the space before them.
-    const id = number ? Number(number) : [` ${text}`, text].map((text) => tokens.indexOf(text)).find((id) => id >= 0);
+    const spellings = [` ${text}`, text, ` ${text.trim()}`, text.trim()];
+    const id = number ? Number(number) : spellings.map((text) => tokens.indexOf(text)).find((id) => id >= 0);
     if (id === undefined) {
       throw new Error(`${JSON.stringify(text)} is not one token. Try a shorter word, or an id such as #100.`);
     }
     return id;
   }
 
-  async function show(text: string): Promise<void> {
+  async function find(text: string): Promise<void> {
+    const asked = model;
     try {
-      if (model) {
-        const [{ vocab }, id] = [model, idOf(text, model.tokens)];
-        const found = await nearest(vocab, id);
-        const item = ({ id, score }: (typeof found)[number]): HTMLElement => {
-          const button = make("button", "", make("bdi", "", name(id)), make("small", "", `#${id} · ${figure(score)}`));
-          button.addEventListener("click", () => void show(`#${id}`).then(() => list.querySelector("button")?.focus()));
-          return make("li", "", button);
-        };
+      const id = asked && idOf(text, asked.tokens);
+      const found = asked && id !== undefined ? await nearest(asked.vocab, id) : [];
+      const item = ({ id, score }: (typeof found)[number]): HTMLElement => {
+        const button = make("button", "", make("bdi", "", name(id)), make("small", "", `#${id} · ${figure(score)}`));
+        button.addEventListener("click", () => void find(`#${id}`).then(() => list.querySelector("button")?.focus()));
+        return make("li", "", button);
+      };
+      if (id !== undefined && model === asked) {
         list.replaceChildren(...found.slice(0, SHOWN).map(item));
-        const by = vocab.model.tied ? "by cosine" : "by the logits of its separate head";
-        say(status, `Nearest to ${name(id)}, token ${id}, ${by}:`);
+        say(status, `Nearest to ${name(id)}, token ${id}, by cosine:`);
       }
     } catch (thrown) {
-      list.replaceChildren();
-      say(status, messageOf(thrown), true);
+      if (model === asked) {
+        list.replaceChildren();
+        say(status, messageOf(thrown), true);
+      }
     }
   }
 
-  onSubmit("token-form", () => void show(input.value));
-  return (vocab, tokens) => {
-    model = { vocab, tokens: readable(tokens) };
-    byId("neighbours").hidden = false;
-    input.value = model.tokens.includes(" king") ? "king" : "#1";
-    void show(input.value);
+  function clear(): void {
+    void model?.vocab.dispose();
+    model = undefined;
+    byId("neighbours").hidden = true;
+    list.replaceChildren();
+    say(status, "");
+  }
+
+  onSubmit("token-form", () => void find(input.value));
+  return {
+    clear,
+    show(vocab, tokens) {
+      clear();
+      model = { vocab, tokens: readable(tokens) };
+      byId("neighbours").hidden = false;
+      input.value = model.tokens.includes(" king") ? "king" : "#1";
+      void find(input.value);
+    },
   };
 }

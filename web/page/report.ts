@@ -44,7 +44,7 @@ function bars(results: Result[], bandwidth: number): HTMLElement[] {
     const [fill, mark] = [make("div", "fill"), make("div", "mark")];
     fill.style.width = `${(100 * gb_per_s) / most}%`;
     mark.style.left = `calc(${(100 * bandwidth) / most}% - 2px)`;
-    const text = `${figure(median_ms, "ms")} · ${Math.round((100 * gb_per_s) / bandwidth)}%`;
+    const text = `${figure(median_ms, "ms")} · ${Math.round((100 * gb_per_s) / bandwidth)}% of the bandwidth`;
     return [make("b", "", format), make("div", "track", fill, mark), make("span", "", text)];
   };
   const caption = `One token through ${ones[0]?.rows} × ${ones[0]?.width}. A bar is the bytes read in a second, and the line is the measured bandwidth.`;
@@ -63,6 +63,15 @@ function everyResult(results: Result[]): HTMLElement {
   ];
   const heads = ["Operation", "Format", "Batch", "Median ms", "Kernel ms", "GB/s", "GFLOP/s", "Ceiling"];
   return table("Every result", heads, results.map(line));
+}
+
+/** The formats that have no result at all, for each reason. */
+function untimed(results: Result[], skipped: Report["skipped"]): HTMLElement[] {
+  const lacking = skipped.filter(({ format }) => !results.some((result) => result.format === format));
+  return [...new Set(lacking.map(({ reason }) => reason))].map((reason) => {
+    const formats = new Set(lacking.filter((each) => each.reason === reason).map(({ format }) => format));
+    return make("p", "status error", `Not timed: ${[...formats].join(", ")}, as ${reason}.`);
+  });
 }
 
 function drawDevice(report: Report, device: Device, index: number): HTMLElement[] {
@@ -93,6 +102,7 @@ function drawDevice(report: Report, device: Device, index: number): HTMLElement[
       : []),
     make("div", "tiles", ...ceilings),
     ...(device.read_gb_per_s ? bars(results, device.read_gb_per_s) : []),
+    ...untimed(results, skipped),
     make("details", "", summary, everyResult(results), make("ul", "quiet", ...reasons)),
   ];
 }

@@ -13,6 +13,8 @@ const FIRST_BYTES = 64 << 10;
 const MOST_BODIES = 2;
 /** For a server that does not say. A short file then shows when it ends. */
 const UNKNOWN_SIZE = Number.MAX_SAFE_INTEGER;
+/** How long a server may keep silent, before its answer and within it. */
+const PATIENCE_S = 30;
 
 /** A query may hold a signature, which messages should not. */
 export function shown(url: URL): string {
@@ -22,7 +24,24 @@ export function shown(url: URL): string {
 /** A server answered, but CORS hides its answer. Many send no CORS headers with a 404. */
 export class Hidden extends BookendError {}
 
-async function request(url: URL, options: FetchOptions, init: RequestInit, range?: string): Promise<Response> {
+/** Fails as `failure` says if `waited` takes too long. */
+function patiently<T>(waited: Promise<T>, failure: () => Error): Promise<T> {
+  return new Promise((resolve, reject) => {
+    const timer = setTimeout(() => reject(failure()), 1000 * PATIENCE_S);
+    waited.then(resolve, reject).finally(() => clearTimeout(timer));
+  });
+}
+
+function request(url: URL, options: FetchOptions, init: RequestInit, range?: string): Promise<Response> {
+  const givenUp = new AbortController();
+  const signal = AbortSignal.any([givenUp.signal, ...(options.signal ? [options.signal] : [])]);
+  return patiently(send(url, { ...options, signal }, init, range), () => {
+    givenUp.abort();
+    return new BookendError("io", `${shown(url)} sent nothing for ${PATIENCE_S} s`);
+  });
+}
+
+async function send(url: URL, options: FetchOptions, init: RequestInit, range?: string): Promise<Response> {
   const headers = new Headers(options.headers);
   if (range !== undefined) {
     headers.set("Range", range);
@@ -53,12 +72,26 @@ function isAbsent(response: Response): boolean {
 }
 
 /** A small file, through the browser's own HTTP cache. Undefined if there is none. */
-export function fetchWhole(url: URL, most: number, options: FetchOptions): Promise<Bytes | undefined> {
-  return withRetries(options.signal, () => fetchWholeOnce(url, most, options));
+export async function fetchWhole(url: URL, most: number, options: FetchOptions): Promise<Bytes | undefined> {
+  const fetchBy = (cache: RequestCache): Promise<Bytes | undefined> =>
+    withRetries(options.signal, () => fetchWholeOnce(url, most, options, cache));
+  const bytes = await fetchBy(options.cache === false ? "no-store" : "no-cache");
+  // A response with no length can end early unnoticed, and the browser would keep it for as long as its `ETag` holds.
+  return bytes && options.cache !== false && isUnfinishedJson(bytes) ? fetchBy("reload") : bytes;
 }
 
-async function fetchWholeOnce(url: URL, most: number, options: FetchOptions): Promise<Bytes | undefined> {
-  const response = await request(url, options, { cache: options.cache === false ? "no-store" : "no-cache" });
+function isUnfinishedJson(bytes: Bytes): boolean {
+  const [start, end] = [bytes.subarray(0, 1), bytes.subarray(-64)].map((part) => new TextDecoder().decode(part));
+  return bytes.length === 0 || (start === "{" && !end?.trimEnd().endsWith("}"));
+}
+
+async function fetchWholeOnce(
+  url: URL,
+  most: number,
+  options: FetchOptions,
+  cache: RequestCache,
+): Promise<Bytes | undefined> {
+  const response = await request(url, options, { cache });
   if (!response.ok || isAbsent(response)) {
     void response.body?.cancel();
     if (isAbsent(response)) {
@@ -95,7 +128,9 @@ class Body {
   /** Up to `most` bytes, and none only at the end. */
   async #next(most: number, had?: Uint8Array): Promise<Uint8Array> {
     while (this.#rest.length === 0) {
-      const chunk = await this.#reader?.read().catch((thrown: unknown) => {
+      const silence = (): Error => new Error(`nothing came for ${PATIENCE_S} s`);
+      const chunk = await patiently(Promise.resolve(this.#reader?.read()), silence).catch((thrown: unknown) => {
+        this.close();
         const message = `the download of ${shown(this.url)} was truncated at byte ${this.position}`;
         throw new Passing(`${message} (${messageOf(thrown)})`, had && { had });
       });

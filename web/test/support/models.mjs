@@ -70,6 +70,13 @@ export function safetensors(weights, width) {
   return Buffer.concat([header("F32", [weights.length / width, width], weights.byteLength), bytesOf(weights)]);
 }
 
+export function untied(embedding, head, width) {
+  const [shape, size] = [[head.length / width, width], head.byteLength];
+  const at = (start) => ({ dtype: "F32", shape, data_offsets: [start, start + size] });
+  const tensors = { "model.embed_tokens.weight": at(0), "lm_head.weight": at(size) };
+  return Buffer.concat([text(JSON.stringify(tensors)), bytesOf(embedding), bytesOf(head)]);
+}
+
 /** A file for the server that is never in memory: `start`, and then `pattern` over and over from `gap` bytes on. */
 export function repeating(start, gap, pattern, bytes) {
   const first = start.length + gap;

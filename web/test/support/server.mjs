@@ -42,7 +42,8 @@ export class Server {
   /**
    * Serves a folder, or an object of files, at a new URL. The result can be changed as it is served:
    * `ignoresRange`, `cutAt` (an offset), `cutAfter` (bytes a response), `busy` (statuses to answer first), `pause` (ms
-   * a chunk) and `headers`. It counts `sent` and `open`.
+   * a chunk), `isSilent`, `endsEarly` (by name, the bytes of a response that gives no length) and `headers`.
+   * It counts `sent` and `open`.
    */
   mount(files, behaviour = {}) {
     const mount = { files, sent: 0, open: 0, ...behaviour, url: `${this.origin}/${this.#mounts.length}/` };
@@ -58,6 +59,16 @@ export class Server {
     if (!file || request.method === "OPTIONS") {
       // As nginx does, it sends no CORS headers with a 404.
       return response.writeHead(file ? 204 : 404, file ? headers : {}).end();
+    }
+    if (mount.isSilent) {
+      return;
+    }
+    if (mount.endsEarly && name in mount.endsEarly) {
+      const [start] = file.chunks(0, mount.endsEarly[name]);
+      return response.writeHead(200, { ...headers, ETag: `"${file.tag}"` }).end(start);
+    }
+    if (mount.endsEarly && request.headers["if-none-match"] === `"${file.tag}"`) {
+      return response.writeHead(304).end();
     }
     if (mount.busy?.length) {
       return response.writeHead(mount.busy.shift(), headers).end();
