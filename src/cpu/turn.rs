@@ -24,21 +24,22 @@ pub(super) fn turn<S: Simd, const BYTES: usize>(
     assert!(end.is_some_and(|end| end <= out.len()) && rows.iter().all(|row| row.len() >= columns.div_ceil(LANES)));
     for column in (0..whole_columns).step_by(COLUMNS) {
         for (octet, rows) in whole_octets.iter().enumerate() {
-            unroll!(half in [0, 1] {
-                let (column, mut vectors) = (column + half * LANES, [s.splat(0.0); LANES]);
+            unroll!(quarter in [0, 1, 2, 3] {
+                let (column, mut quads) = (column + 4 * quarter, [[0; 16]; LANES]);
                 for lane in 0..LANES {
                     // SAFETY: `column` is below `columns`, and each row was checked to reach that far.
                     let bytes = unsafe { rows[lane].get_unchecked(column / LANES) };
-                    vectors[lane] = s.load_f32(bytes);
-                    if half == 0 {
+                    quads[lane] = bytes.as_chunks().0[quarter % 2];
+                    if quarter == 0 {
                         s.prefetch(bytes.as_ptr().wrapping_add(2 * CACHE_LINE));
                     }
                 }
-                let vectors = s.transpose(vectors);
-                for lane in 0..LANES {
-                    let at = (column + lane) * stride + octet * BYTES;
+                // Loading half a vector into place saves a third of the shuffles.
+                let lines = s.interleave(quads);
+                for line in 0..4 {
+                    let (at, values) = ((column + line) * stride + octet * BYTES, s.load_f32(&s.store_bytes(lines[line])));
                     // SAFETY: the line is below `columns` and the octet within `tokens`, so this is before `end`.
-                    unsafe { out.get_unchecked_mut(at..at + BYTES) }.copy_from_slice(&convert(vectors[lane]));
+                    unsafe { out.get_unchecked_mut(at..at + BYTES) }.copy_from_slice(&convert(values));
                 }
             });
         }

@@ -3,7 +3,7 @@
 use bytemuck::Zeroable;
 
 use super::encoding::Encoding;
-use crate::simd::{GROUP, LINE, Line, Registers, Simd};
+use crate::simd::{GROUP, LINE, Line, Registers, Simd, unroll};
 
 /// Rows in a *panel*: a cache line holds a word of each.
 pub(crate) const PANEL: usize = LINE;
@@ -97,9 +97,9 @@ pub(super) fn bits<S: Simd, W: Registers<S>>(
 
 #[inline(always)]
 pub(super) fn or<S: Simd, W: Registers<S>>(s: S, mut words: [W::Bytes; 4], others: [W::Bytes; 4]) -> [W::Bytes; 4] {
-    for (word, other) in words.iter_mut().zip(others) {
-        *word = W::or(s, *word, other);
-    }
+    unroll!(index in [0, 1, 2, 3] {
+        words[index] = W::or(s, words[index], others[index]);
+    });
     words
 }
 

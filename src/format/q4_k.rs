@@ -114,12 +114,12 @@ pub(super) fn unpack<S: Simd, W: Registers<S>, const FIFTH_BITS: bool>(
         let nibbles = [blocks.words(s, start), blocks.words(s, start + 16)];
         unroll!(odd in [0, 1] {
             let (group, mut codes) = (2 * pair + odd, nibbles);
-            for (half, codes) in codes.iter_mut().enumerate() {
-                *codes = bits::<S, W>(s, *codes, [4 * odd, 4, 0]);
+            unroll!(half in [0, 1] {
+                codes[half] = bits::<S, W>(s, codes[half], [4 * odd, 4, 0]);
                 if let Some(tops) = tops {
-                    *codes = or::<S, W>(s, *codes, bits::<S, W>(s, tops[half], [group, 1, 4]));
+                    codes[half] = or::<S, W>(s, codes[half], bits::<S, W>(s, tops[half], [group, 1, 4]));
                 }
-            }
+            });
             let scale = W::mul(s, W::byte_of_each(s, scales[group / 4], group % 4), units[0]);
             let min = W::mul(s, W::byte_of_each(s, mins[group / 4], group % 4), units[1]);
             let min = if FIFTH_BITS { W::mul_add(s, scale, W::splat(s, -16.0), min) } else { min };

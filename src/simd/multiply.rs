@@ -38,16 +38,18 @@ pub(crate) trait Multiplier: Copy + Send + Sync + 'static {
         let s = self.simd();
         unroll!(quad in [0, 1, 2, 3, 4, 5, 6, 7] {
             if let Some(line) = codes.get(quad) {
-                let mut rows = [Self::Registers::load_bytes(s, line, first); V];
-                for (part, rows) in rows.iter_mut().enumerate() {
-                    *rows = Self::Registers::load_bytes(s, line, first + part);
-                }
-                for (sums, levels) in sums.iter_mut().zip(levels) {
-                    let levels = Self::Registers::splat_quad(s, levels[quad]);
-                    for (sum, rows) in sums.iter_mut().zip(rows) {
-                        *sum = Self::Registers::pin(s, self.dot(signed, *sum, rows, levels));
+                let last = Self::Registers::load_bytes(s, line, first + V - 1);
+                let rows = [Self::Registers::load_bytes(s, line, first), last];
+                unroll!(state in [0, 1, 2, 3, 4, 5, 6, 7] {
+                    if let (Some(sums), Some(levels)) = (sums.get_mut(state), levels.get(state)) {
+                        let levels = Self::Registers::splat_quad(s, levels[quad]);
+                        unroll!(part in [0, 1] {
+                            if let Some(sum) = sums.get_mut(part) {
+                                *sum = Self::Registers::pin(s, self.dot(signed, *sum, rows[part], levels));
+                            }
+                        });
                     }
-                }
+                });
                 if T > 2 {
                     keep_order();
                 }

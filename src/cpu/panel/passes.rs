@@ -174,24 +174,28 @@ impl<const SIGNED: bool, const SPLIT: bool, const MINS: bool> Pass<'_, SIGNED, S
     ) {
         let (s, quads) = (m.simd(), if SPLIT { run * QUADS / 2..(run + 1) * QUADS / 2 } else { 0..QUADS });
         let (mut sums, mut levels) = ([[M::Registers::splat_quad(s, [0; 4]); V]; T], [&[][..]; T]);
-        for layer in 0..T {
-            sums[layer] = [M::Registers::splat_quad(s, terms[layer].starts[run]); V];
-            levels[layer] = &terms[layer].levels[quads.clone()];
-        }
+        unroll!(layer in [0, 1, 2, 3, 4, 5, 6, 7] {
+            if let (Some(term), Some(sums), Some(levels)) = (terms.get(layer), sums.get_mut(layer), levels.get_mut(layer)) {
+                (*sums, *levels) = ([M::Registers::splat_quad(s, term.starts[run]); V], &term.levels[quads.clone()]);
+            }
+        });
         m.accumulate(SIGNED, &mut sums, (&group.codes[quads], first), levels);
         unroll!(layer in [0, 1, 2, 3, 4, 5, 6, 7] {
             if let (Some(term), Some(sums), Some(line)) = (terms.get(layer), sums.get(layer), totals.get_mut(layer)) {
-                for (part, &sum) in (first..).zip(sums) {
-                    let scale = M::Registers::load(s, &group.scales[run], part);
-                    let scale = M::Registers::mul(s, scale, M::Registers::splat(s, term.step));
-                    let mut total = M::Registers::load(s, line, part);
-                    total = M::Registers::mul_add(s, m.total(SIGNED, sum), scale, total);
-                    if MINS {
-                        let min = M::Registers::load(s, &group.mins[run], part);
-                        total = M::Registers::mul_add(s, min, M::Registers::splat(s, term.negated_sums[run]), total);
+                unroll!(own in [0, 1] {
+                    if let Some(&sum) = sums.get(own) {
+                        let part = (first + own) % M::Registers::PARTS;
+                        let scale = M::Registers::load(s, &group.scales[run], part);
+                        let scale = M::Registers::mul(s, scale, M::Registers::splat(s, term.step));
+                        let mut total = M::Registers::load(s, line, part);
+                        total = M::Registers::mul_add(s, m.total(SIGNED, sum), scale, total);
+                        if MINS {
+                            let (min, sum) = (M::Registers::load(s, &group.mins[run], part), term.negated_sums[run]);
+                            total = M::Registers::mul_add(s, min, M::Registers::splat(s, sum), total);
+                        }
+                        M::Registers::store(s, line, part, total);
                     }
-                    M::Registers::store(s, line, part, total);
-                }
+                });
             }
         });
     }
