@@ -199,8 +199,8 @@ def ours(processor: Processor, name: str, batch: int) -> float:
     if batch == 1:
         pattern = rf"Single<{multiplier}, {kind}, 1>>::multiply_apart"
         return for_32_products(processor, inner_loop(functions, pattern))
-    passes = inner_loop(functions, rf"Pass<{coding}>>::add::<{multiplier}, {processor.tokens},")
-    unpacking = inner_loop(functions, rf"unpack(::)?<{re.escape(processor.simd)}, \w+, {kind}>")
+    passes = inner_loop(functions, rf"Pass<{coding}>>::add<{multiplier}, {processor.tokens},")
+    unpacking = inner_loop(functions, rf"unpack<{re.escape(processor.simd)}, \w+, {kind}>")
     return for_32_products(processor, passes) + cycles(processor, unpacking) * 32 / (block * processor.lanes * batch)
 
 

@@ -103,10 +103,11 @@ fn multiply<S: Simd, W: Registers<S>>(m: impl Multiplier<Simd = S, Registers = W
             (floats[chain], bytes[chain]) = (W::load(s, start, 0), W::load_bytes(s, start, 0));
         }
         if in_bytes {
+            let quads = black_box([[1; 4]; 4]);
             // Each chain's sums are its next codes, so that no product can be worked out once and kept.
             for _ in 0..TURNS {
                 for sum in &mut bytes {
-                    *sum = m.dot(false, *sum, *sum, levels);
+                    *sum = m.dot(false, *sum, *sum, (&quads, 0));
                 }
             }
             for (float, sum) in floats.iter_mut().zip(bytes) {

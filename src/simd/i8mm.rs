@@ -10,7 +10,7 @@ use bytemuck::must_cast;
 
 use super::multiply::{Bytes, Floats};
 use super::neon::Neon;
-use super::{Line, Multiplier, Plain, Registers, Simd, Vectors, unroll};
+use super::{Line, Multiplier, Plain, Quad, Registers, Simd, Vectors, unroll};
 
 /// Proof that the processor has i8mm and the dot product extension.
 #[derive(Clone, Copy, Debug)]
@@ -87,8 +87,8 @@ impl Multiplier for I8mm {
     }
 
     #[inline(always)]
-    fn dot(self, signed: bool, sums: Bytes<Self>, codes: Bytes<Self>, levels: Bytes<Self>) -> Bytes<Self> {
-        self.0.byte_dot(signed, sums, codes, levels)
+    fn dot(self, signed: bool, sums: Bytes<Self>, codes: Bytes<Self>, levels: Quad<'_>) -> Bytes<Self> {
+        self.0.byte_dot_quad(signed, sums, codes, levels)
     }
 
     #[inline(always)]

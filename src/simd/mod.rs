@@ -60,6 +60,9 @@ pub(crate) struct Packed(pub [u32; 16]);
 #[repr(C, align(32))]
 pub(crate) struct Lanes(pub [f32; LANES]);
 
+/// One of four quads of bytes. NEON loads all four, and multiplies by any.
+pub(crate) type Quad<'a> = (&'a [[u8; 4]; 4], usize);
+
 /// A step of [`Simd::spread_fields`], which moves the upper half of each run of fields to its own half of the run's bytes.
 pub(crate) struct Spreading {
     stays: u64,
@@ -170,6 +173,18 @@ pub(crate) trait Simd: Copy + Send + Sync {
     fn transpose(self, vectors: [Self::Floats; LANES]) -> [Self::Floats; LANES] {
         let rows = vectors.map(|vector| self.lanes(vector));
         std::array::from_fn(|lane| self.load(&rows.map(|row| row[lane])))
+    }
+
+    /// [`Simd::byte_dot`] with one of four quads of levels in every lane.
+    #[inline(always)]
+    fn byte_dot_quad(
+        self,
+        signed: bool,
+        sums: Self::Bytes,
+        codes: Self::Bytes,
+        (quads, index): Quad<'_>,
+    ) -> Self::Bytes {
+        self.byte_dot(signed, sums, codes, self.splat_quad(quads[index]))
     }
 
     /// Word `j` of row `i` becomes lane `i` of vector `j`.

@@ -5,7 +5,7 @@
 
 use std::marker::PhantomData;
 
-use super::{Line, Registers, Simd, keep_order, unroll};
+use super::{Line, Quad, Registers, Simd, keep_order, unroll};
 
 pub(crate) type Bytes<M> = <<M as Multiplier>::Registers as Registers<<M as Multiplier>::Simd>>::Bytes;
 pub(crate) type Floats<M> = <<M as Multiplier>::Registers as Registers<<M as Multiplier>::Simd>>::Floats;
@@ -21,8 +21,8 @@ pub(crate) trait Multiplier: Copy + Send + Sync + 'static {
     fn simd(self) -> Self::Simd;
     /// As [`Simd::run`].
     fn run<R>(self, kernel: impl FnOnce() -> R) -> R;
-    /// As [`Simd::byte_dot`], but it may add one constant to all signed codes.
-    fn dot(self, signed: bool, sums: Bytes<Self>, codes: Bytes<Self>, levels: Bytes<Self>) -> Bytes<Self>;
+    /// As [`Simd::byte_dot_quad`], but it may add one constant to all signed codes.
+    fn dot(self, signed: bool, sums: Bytes<Self>, codes: Bytes<Self>, levels: Quad<'_>) -> Bytes<Self>;
     fn total(self, signed: bool, sums: Bytes<Self>) -> Floats<Self>;
 
     /// Adds to the sums of `V` registers of rows, from the part `first` of each line on, their products with each of `T`
@@ -42,7 +42,7 @@ pub(crate) trait Multiplier: Copy + Send + Sync + 'static {
                 let rows = [Self::Registers::load_bytes(s, line, first), last];
                 unroll!(state in [0, 1, 2, 3, 4, 5, 6, 7] {
                     if let (Some(sums), Some(levels)) = (sums.get_mut(state), levels.get(state)) {
-                        let levels = Self::Registers::splat_quad(s, levels[quad]);
+                        let levels = (&levels.as_chunks().0[quad / 4], quad % 4);
                         unroll!(part in [0, 1] {
                             if let Some(sum) = sums.get_mut(part) {
                                 *sum = Self::Registers::pin(s, self.dot(signed, *sum, rows[part], levels));
@@ -92,8 +92,8 @@ impl<S: Simd + 'static, W: Registers<S> + 'static> Multiplier for Plain<S, W> {
     }
 
     #[inline(always)]
-    fn dot(self, signed: bool, sums: W::Bytes, codes: W::Bytes, levels: W::Bytes) -> W::Bytes {
-        W::byte_dot(self.0, signed, sums, codes, levels)
+    fn dot(self, signed: bool, sums: W::Bytes, codes: W::Bytes, levels: Quad<'_>) -> W::Bytes {
+        W::byte_dot_quad(self.0, signed, sums, codes, levels)
     }
 
     #[inline(always)]

@@ -8,7 +8,7 @@ use std::arch::{asm, is_aarch64_feature_detected};
 
 use bytemuck::must_cast;
 
-use super::{EACH_BIT, GROUP, LANES, Packed, Simd};
+use super::{EACH_BIT, GROUP, LANES, Packed, Quad, Simd};
 
 /// Proof that the processor has NEON and, if `DOT`, the dot product extension.
 #[derive(Clone, Copy, Debug)]
@@ -40,6 +40,27 @@ impl<const DOT: bool> Neon<DOT> {
         assert!(DOT);
         // SAFETY: with `DOT`, `self` proves the extension.
         unsafe { enabled(sums, a, b) }
+    }
+
+    /// `sdot` with one quad of `b` in every lane.
+    #[inline(always)]
+    fn sdot_by<const QUAD: usize>(self, sums: Bytes, a: Bytes, b: uint8x16_t) -> Bytes {
+        #[inline]
+        #[target_feature(enable = "dotprod")]
+        fn enabled<const QUAD: usize>(mut sums: uint8x16_t, a: uint8x16_t, b: uint8x16_t) -> uint8x16_t {
+            // SAFETY: the function's feature covers the instruction, which touches registers alone.
+            unsafe {
+                asm!(
+                    "sdot {0:v}.4s, {1:v}.16b, {2:v}.4b[{3}]",
+                    inout(vreg) sums, in(vreg) a, in(vreg) b, const QUAD,
+                    options(pure, nomem, nostack, preserves_flags),
+                );
+            }
+            sums
+        }
+        assert!(DOT);
+        // SAFETY: with `DOT`, `self` proves the extension.
+        unsafe { [enabled::<QUAD>(sums[0], a[0], b), enabled::<QUAD>(sums[1], a[1], b)] }
     }
 
     #[inline(always)]
@@ -310,6 +331,26 @@ impl<const DOT: bool> Simd for Neon<DOT> {
             };
         }
         must_cast(sums)
+    }
+
+    #[inline(always)]
+    fn byte_dot_quad(self, signed: bool, sums: Bytes, codes: Bytes, (quads, index): Quad<'_>) -> Bytes {
+        match index {
+            _ if !DOT => self.byte_dot(signed, sums, codes, self.splat_quad(quads[index])),
+            0 => self.sdot_by::<0>(sums, codes, must_cast(*quads)),
+            1 => self.sdot_by::<1>(sums, codes, must_cast(*quads)),
+            2 => self.sdot_by::<2>(sums, codes, must_cast(*quads)),
+            _ => self.sdot_by::<3>(sums, codes, must_cast(*quads)),
+        }
+    }
+
+    #[inline(always)]
+    fn pin(self, [mut low, mut high]: Bytes) -> Bytes {
+        // SAFETY: the template holds no instruction.
+        unsafe {
+            asm!("/* {0:v} {1:v} */", inout(vreg) low, inout(vreg) high, options(nomem, nostack, preserves_flags))
+        };
+        [low, high]
     }
 
     #[inline(always)]

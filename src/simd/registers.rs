@@ -4,7 +4,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{GROUP, LANES, Simd};
+use super::{GROUP, LANES, Quad, Simd};
 
 /// Floats in a line.
 pub(crate) const LINE: usize = 2 * LANES;
@@ -51,6 +51,16 @@ pub(crate) trait Registers<S: Simd> {
     fn splat_quad(s: S, quad: [u8; 4]) -> Self::Bytes;
     fn first_quad(s: S, v: Self::Bytes) -> [u8; 4];
     fn byte_dot(s: S, signed: bool, sums: Self::Bytes, codes: Self::Bytes, levels: Self::Bytes) -> Self::Bytes;
+    #[inline(always)]
+    fn byte_dot_quad(
+        s: S,
+        signed: bool,
+        sums: Self::Bytes,
+        codes: Self::Bytes,
+        (quads, index): Quad<'_>,
+    ) -> Self::Bytes {
+        Self::byte_dot(s, signed, sums, codes, Self::splat_quad(s, quads[index]))
+    }
     fn byte_total(s: S, signed: bool, sums: Self::Bytes) -> Self::Floats;
     fn pin(s: S, v: Self::Bytes) -> Self::Bytes;
     #[inline(always)]
@@ -157,6 +167,11 @@ impl<S: Simd> Registers<S> for Vectors {
     #[inline(always)]
     fn byte_dot(s: S, signed: bool, sums: S::Bytes, codes: S::Bytes, levels: S::Bytes) -> S::Bytes {
         s.byte_dot(signed, sums, codes, levels)
+    }
+
+    #[inline(always)]
+    fn byte_dot_quad(s: S, signed: bool, sums: S::Bytes, codes: S::Bytes, quad: Quad<'_>) -> S::Bytes {
+        s.byte_dot_quad(signed, sums, codes, quad)
     }
 
     #[inline(always)]

@@ -7,7 +7,7 @@ use std::arch::x86_64::*;
 
 use super::avx2::Avx2;
 use super::avx512::{Avx512, Zmm};
-use super::{Multiplier, Vectors};
+use super::{Multiplier, Quad, Registers, Vectors};
 
 /// Proof that the processor has VNNI at the width of `S`.
 #[derive(Clone, Copy, Debug)]
@@ -45,11 +45,11 @@ impl Multiplier for Vnni<Avx2<false>> {
     }
 
     #[inline(always)]
-    fn dot(self, signed: bool, sums: __m256i, codes: __m256i, levels: __m256i) -> __m256i {
+    fn dot(self, signed: bool, sums: __m256i, codes: __m256i, (quads, index): Quad<'_>) -> __m256i {
         // SAFETY: `self` proves the features.
         unsafe {
             let codes = if signed { _mm256_xor_si256(codes, _mm256_set1_epi8(i8::MIN)) } else { codes };
-            _mm256_dpbusd_avx_epi32(sums, codes, levels)
+            _mm256_dpbusd_avx_epi32(sums, codes, Vectors::splat_quad(self.0, quads[index]))
         }
     }
 
@@ -80,11 +80,11 @@ impl Multiplier for Vnni<Avx512> {
     }
 
     #[inline(always)]
-    fn dot(self, signed: bool, sums: __m512i, codes: __m512i, levels: __m512i) -> __m512i {
+    fn dot(self, signed: bool, sums: __m512i, codes: __m512i, (quads, index): Quad<'_>) -> __m512i {
         // SAFETY: `self` proves the features.
         unsafe {
             let codes = if signed { _mm512_xor_si512(codes, _mm512_set1_epi8(i8::MIN)) } else { codes };
-            _mm512_dpbusd_epi32(sums, codes, levels)
+            _mm512_dpbusd_epi32(sums, codes, Zmm::splat_quad(self.0, quads[index]))
         }
     }
 

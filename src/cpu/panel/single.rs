@@ -13,7 +13,7 @@ use super::walk::{Walk, write};
 use crate::cpu::dot::CACHE_LINE;
 use crate::format::{PANEL, Panels, QUADS, Sink};
 use crate::ranges::cut;
-use crate::simd::{Bytes, Floats, GROUP, LINE, Line, Multiplier, Registers, Simd, keep_order, vectorised};
+use crate::simd::{Bytes, Floats, GROUP, LINE, Line, Multiplier, Registers, Simd, keep_order, unroll, vectorised};
 use crate::table::Rows;
 
 /// The columns of one repacked panel that are read before it is the other's turn.
@@ -143,10 +143,12 @@ impl<M: Multiplier, F: Panels, U: Units<M::Simd, M::Registers>, const L: usize> 
         let mut products = M::Registers::splat(s, 0.0);
         for (layer, term) in terms.iter().enumerate() {
             let mut sum = M::Registers::splat_quad(s, term.starts[run]);
-            for quad in 0..Q {
-                let levels = M::Registers::splat_quad(s, term.levels[run * Q + quad]);
-                sum = M::Registers::pin(s, m.dot(signed, sum, codes[quad], levels));
-            }
+            unroll!(quad in [0, 1, 2, 3, 4, 5, 6, 7] {
+                if let Some(&codes) = codes.get(quad) {
+                    let levels = (&term.levels.as_chunks().0[(run * Q + quad) / 4], quad % 4);
+                    sum = M::Registers::pin(s, m.dot(signed, sum, codes, levels));
+                }
+            });
             let base = M::Registers::splat(s, f32::from(BASE));
             products = if layer == 0 {
                 m.total(signed, sum)
@@ -160,6 +162,8 @@ impl<M: Multiplier, F: Panels, U: Units<M::Simd, M::Registers>, const L: usize> 
                 *total = M::Registers::mul_add(s, min, M::Registers::splat(s, term.negated_sums[run]), *total);
             }
         }
+        // Otherwise the compiler would put off the additions to the total, and keep every run's terms on the stack.
+        *total = M::Registers::pin_floats(s, *total);
         keep_order();
     }
 }

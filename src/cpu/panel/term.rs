@@ -42,7 +42,7 @@ impl Term {
         for (run, quads) in term.levels.chunks(if coding.is_split { QUADS / 2 } else { QUADS }).enumerate() {
             let mut start = M::Registers::splat_quad(s, [0; 4]);
             for quad in quads {
-                start = m.dot(coding.is_signed, start, zero, M::Registers::splat_quad(s, quad.map(u8::wrapping_neg)));
+                start = m.dot(coding.is_signed, start, zero, (&[quad.map(u8::wrapping_neg); 4], 0));
             }
             let sum: i32 = quads.as_flattened().iter().map(|&level| i32::from(level as i8)).sum();
             term.starts[run] = M::Registers::first_quad(s, start);
