@@ -94,12 +94,14 @@ def output(*command: str | Path, text: str | None = None, env: dict[str, str] | 
 def disassemble(path: Path, target: str) -> dict[str, Function]:
     """Each function's instructions and their addresses, by its name without modules."""
     features = ["--mattr=+all"] if target == ARM else []
-    listing = output("llvm-objdump", "-d", "--no-show-raw-insn", "--demangle", *features, path)
+    listing = output("llvm-objdump", "-d", "--no-show-raw-insn", "--demangle", "--show-all-symbols", *features, path)
     functions: dict[str, Function] = {}
     current: Function = []
     for line in listing.splitlines():
         if name := re.fullmatch(r"[0-9a-f]+ <(.*)>:", line):
-            current = functions[re.sub(r"\b[a-z_0-9]+::(?=\w)", "", name[1])] = []
+            # Functions with the same code have been merged, so several names may stand together.
+            current = [] if current else current
+            functions[re.sub(r"\b[a-z_0-9]+::(?=\w)", "", name[1])] = current
         elif instruction := re.match(r"\s*([0-9a-f]+):\s+(.*)", line):
             current.append((int(instruction[1], 16), re.split(r" <| # |//", instruction[2])[0].strip()))
     return functions

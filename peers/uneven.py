@@ -1,7 +1,8 @@
 """Times a head on one fast core and one slow one, against ggml, and prints Markdown. Run `build` first. Linux, as root.
 
-A real-time process takes two thirds of the second core, in slices far shorter than a task. Each worker's main thread is
-held to the first core, and its others to the second. The ideal is the time on two whole cores, over the share that is left.
+A real-time process takes two thirds of the second core, in slices far shorter than a task. Each worker's main thread
+is held to the first core, and its others to the second. The ideal is the time on two whole cores, over the share of
+them that is left.
 """
 
 import argparse

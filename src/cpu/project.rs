@@ -21,7 +21,7 @@ use crate::threads::{Grain, Threads, take};
 
 /// The most tokens for one reading of the table. It bounds the packed states, and reading costs little by then.
 pub(super) const SLAB: usize = 128;
-/// From this many tokens on, a padded tile is faster than streaming them. A line's second vector shares the first's work.
+/// From this many tokens on, a padded tile is faster than streaming them, on AVX-512 and wasm. Elsewhere none is.
 const FILLS_A_LINE: usize = 15;
 /// Bytes decode to vectors, and it takes this many tokens to pay for joining those into wider registers.
 const JOINS_VECTORS: usize = 3;
@@ -125,7 +125,7 @@ impl<S: Simd, W: SmallDot<S>> Slab<'_, S, W> {
         [scale, unit]: [f32; 2],
         column: impl Fn(usize) -> usize,
     ) -> Vec<f32> {
-        let (tiled, streamed) = split(self.states, LINE, FILLS_A_LINE);
+        let (tiled, streamed) = split(self.states, LINE, if W::PARTS == 1 || S::CRAMPED { FILLS_A_LINE } else { LINE });
         let (s, count, tiles) = (self.s, tiled.len(), tile_floats::pack::<S, W>(tiled));
         let passes = stream::passes::<S, D, _>(streamed, |states| dot_floats::pack(states, scale, &column));
         self.share(&|token| if token < count { 1.0 } else { unit }, &|rows, out| {
