@@ -368,8 +368,10 @@ impl<const AVX512: bool> Simd for Avx2<AVX512> {
                 (*c, *d) = (_mm256_shuffle_ps::<0x44>(high[0], high[1]), _mm256_shuffle_ps::<0xEE>(high[0], high[1]));
             }
             for at in 0..4 {
-                (v[at], v[at + 4]) =
-                    (_mm256_permute2f128_ps::<0x20>(v[at], v[at + 4]), self.high_halves(v[at], v[at + 4]));
+                (v[at], v[at + 4]) = (
+                    _mm256_permute2f128_ps::<0x20>(v[at], v[at + 4]),
+                    _mm256_permute2f128_ps::<0x31>(v[at], v[at + 4]),
+                );
             }
         }
         v
@@ -379,12 +381,6 @@ impl<const AVX512: bool> Simd for Avx2<AVX512> {
     fn narrow(self, v: __m256) -> [u8; 16] {
         // SAFETY: `self` proves the features.
         unsafe { must_cast(_mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(v)) }
-    }
-
-    #[inline(always)]
-    fn high_halves(self, a: __m256, b: __m256) -> __m256 {
-        // SAFETY: `self` proves the features.
-        unsafe { _mm256_permute2f128_ps::<0x31>(a, b) }
     }
 
     #[inline(always)]

@@ -122,8 +122,6 @@ pub(crate) trait Simd: Copy + Send + Sync {
     fn mul_add(self, a: Self::Floats, b: Self::Floats, c: Self::Floats) -> Self::Floats;
     /// Lanes 0 to 3 of `low` and 4 to 7 of `high`.
     fn join(self, low: Self::Floats, high: Self::Floats) -> Self::Floats;
-    /// Lanes 4 to 7 of `a`, then those of `b`.
-    fn high_halves(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
     fn sum(self, v: Self::Floats) -> f32;
 
     fn load_bytes(self, bytes: &[u8; GROUP]) -> Self::Bytes;

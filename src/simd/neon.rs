@@ -403,11 +403,6 @@ impl<const DOT: bool> Simd for Neon<DOT> {
     }
 
     #[inline(always)]
-    fn high_halves(self, a: Floats, b: Floats) -> Floats {
-        [a[1], b[1]]
-    }
-
-    #[inline(always)]
     fn load_fields(self, signs: Bytes, fields: Bytes) -> [Floats; 4] {
         let mut floats = [self.splat(0.0); 4];
         for i in 0..2 {

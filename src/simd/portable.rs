@@ -204,11 +204,6 @@ impl Simd for Portable {
     }
 
     #[inline(always)]
-    fn high_halves(self, a: Floats, b: Floats) -> Floats {
-        [a[4], a[5], a[6], a[7], b[4], b[5], b[6], b[7]]
-    }
-
-    #[inline(always)]
     fn load_fields(self, signs: Bytes, fields: Bytes) -> [Floats; 4] {
         must_cast::<[f32; GROUP], _>(from_fn(|i| f16_to_f32([fields[i] << 7, signs[i] & 0x80 | fields[i] >> 1])))
     }

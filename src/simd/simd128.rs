@@ -188,11 +188,6 @@ impl Simd for Simd128 {
     }
 
     #[inline(always)]
-    fn high_halves(self, a: Pair, b: Pair) -> Pair {
-        [a[1], b[1]]
-    }
-
-    #[inline(always)]
     fn sum(self, [low, high]: Pair) -> f32 {
         let four = f32x4_add(low, high);
         let two = f32x4_add(four, i64x2_shuffle::<1, 1>(four, four));

@@ -46,7 +46,7 @@ impl<M: Multiplier, F: Panels, const L: usize> Single<M, F, L> {
         let mut beside = F::SCALES_APART.then(|| Beside::new(table));
         vectorised!(
             self.multiplier,
-            for step in 0..run {
+            for step in 0..run.min(count) {
                 let (mut rows, mut numbers) = ([&[][..]; PANEL], [0; PANEL]);
                 for lane in 0..lanes {
                     let row = (lane * run + step).min(count - 1);
