@@ -49,7 +49,8 @@ impl Kernel {
             return None;
         }
         let terms = Terms::new(m.simd(), states, fineness::<F>(states.len()))?;
-        let products: Box<dyn Products> = if const { M::Simd::IS_LEAN && !F::TAKES_BYTES } || states.len() > 1 {
+        // On wasm, the kernel for one state runs out of registers, and is the slower one.
+        let products: Box<dyn Products> = if const { M::Simd::IS_LEAN } || states.len() > 1 {
             Box::new(Passes::new(m, F::CODING, Unpacker::new::<M::Registers, F>(states[0].len() / GROUP), &terms))
         } else if const { !F::TAKES_BYTES } {
             Box::new(Single::<M, F, 2>::new(m, &terms))

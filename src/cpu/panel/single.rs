@@ -97,7 +97,7 @@ impl<M: Multiplier, F: Panels, const L: usize> Single<M, F, L> {
 
 impl<M: Multiplier, F: Panels, const L: usize> Products for Single<M, F, L> {
     fn multiply(&self, table: &Rows<'_>, out: &mut [&mut [f32]]) {
-        if const { F::LEAD.is_some() && !M::Simd::IS_LEAN } && table.is_repacked() {
+        if const { F::LEAD.is_some() } && table.is_repacked() {
             self.multiply_together(table, out)
         } else {
             self.multiply_apart(table, out[0])
