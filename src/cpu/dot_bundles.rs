@@ -9,7 +9,7 @@ use bytemuck::{Zeroable, must_cast};
 
 use super::dot::{Ahead, Dot, Prefetch, parts, reduce};
 use super::dot_integers::{Rounds, SmallDot};
-use super::rounding::{most_change, short_step, to_shorts};
+use super::rounding::{most_change, to_shorts};
 use crate::format::SmallBlocks;
 use crate::memory;
 use crate::simd::avx512::{Avx512, Zmm};
@@ -62,10 +62,6 @@ impl<F: SmallBlocks> BundleDot<F> {
 }
 
 impl<F: SmallBlocks> Rounds<Avx512> for BundleDot<F> {
-    fn unit(peak: f32) -> f32 {
-        short_step(peak)
-    }
-
     fn pack(s: Avx512, states: &[(&[f32], f32)], changes: &mut Vec<f32>) -> Vec<Line> {
         changes.extend(states.iter().map(most_change));
         let bundles = states[0].0.len().div_ceil(Self::BLOCKS * GROUP);

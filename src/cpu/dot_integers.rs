@@ -6,17 +6,15 @@ use std::ops::Range;
 use bytemuck::Zeroable;
 
 use super::dot::{Ahead, Dot, Prefetch, parts, reduce};
-use super::rounding::{most_change, short_step, to_shorts};
+use super::rounding::{most_change, to_shorts};
 use crate::format::SmallBlocks;
 use crate::memory;
 use crate::simd::{GROUP, Lanes, Packed, Registers, Simd, Vectors, keep_order, vectorised};
 use crate::table::Rows;
 
-/// A kernel whose states are integers, in one unit for each state.
+/// A kernel whose states are 16-bit levels, with one step for each state.
 pub(super) trait Rounds<S: Simd>: Dot<S> {
-    /// The unit for a state whose largest magnitude is `peak`.
-    fn unit(peak: f32) -> f32;
-    /// Packs states, each given with its unit. Adds to `changes` a bound on the norm of each one's rounding.
+    /// Packs states, each given with its step. Adds to `changes` a bound on the norm of each one's rounding.
     fn pack(s: S, states: &[(&[f32], f32)], changes: &mut Vec<f32>) -> Self::Hidden;
 }
 
@@ -40,10 +38,6 @@ pub(super) struct Shorts {
 }
 
 impl<S: Simd, F: SmallBlocks> Rounds<S> for ShortDot<F> {
-    fn unit(peak: f32) -> f32 {
-        short_step(peak)
-    }
-
     fn pack(s: S, states: &[(&[f32], f32)], changes: &mut Vec<f32>) -> Shorts {
         changes.extend(states.iter().map(most_change));
         let count = states[0].0.len() / GROUP * states.len();

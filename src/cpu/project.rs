@@ -10,7 +10,7 @@ use super::dot_halves::{self, HalfDot};
 use super::dot_integers::{Rounds, SmallDot};
 use super::finish::finish;
 use super::panel::{self, Kernel};
-use super::rounding::safe_peak;
+use super::rounding::{safe_peak, short_step};
 use super::stream;
 use super::{tile, tile_floats};
 use crate::format::{Elements, Panels, SmallBlocks, Tuned};
@@ -142,16 +142,13 @@ impl<S: Simd, W: SmallDot<S>> Slab<'_, S, W> {
         vec![0.0; tiled.len() + streamed.len()]
     }
 
-    /// Each state with the unit of its levels, unless one may not or cannot be rounded.
-    fn with_units<'a, D: Rounds<S>>(&self, states: &[&'a [f32]]) -> Option<Vec<(&'a [f32], f32)>> {
-        let units = states.iter().map(|&state| Some((state, D::unit(safe_peak(self.s, state)?))));
-        (!self.exact).then(|| units.collect()).flatten()
-    }
-
-    /// Streams all the states as 16-bit levels.
+    /// Streams all the states as 16-bit levels, unless one may not or cannot be rounded.
     fn in_shorts<D: Rounds<S>>(self) -> Vec<f32> {
         let (s, mut errors) = (self.s, Vec::new());
-        let Some(states) = self.with_units::<D>(self.states) else { return self.generic() };
+        let with_steps = self.states.iter().map(|&state| Some((state, short_step(safe_peak(s, state)?))));
+        let Some(states): Option<Vec<_>> = (!self.exact).then(|| with_steps.collect()).flatten() else {
+            return self.generic();
+        };
         let passes = stream::passes::<S, D, _>(&states, |states| D::pack(s, states, &mut errors));
         self.share(&|token| states[token].1, &|rows, out| stream::stream::<S, D>(s, rows, &passes, out));
         errors

@@ -200,8 +200,9 @@ impl Options {
     }
 
     /// Says whether a head that stays on the CPU is copied at load into the order that the kernels read fastest. The
-    /// results are the same, but for f32's rounding. The file's pages are released as it goes, so it takes no more memory, but that memory is then
-    /// the process's own and not the page cache's. A tied embedding is read from the copy, a few microseconds a row slower.
+    /// results are the same, but for f32's rounding. The file's pages are released as it goes, so it takes no more memory,
+    /// but that memory is then the process's own and not the page cache's. A tied embedding is read from the copy, which
+    /// is slower.
     ///
     /// It applies to a table that is mapped from a file, under [`Precision::Fast`] and with no screening, in the formats
     /// that `docs/architecture.md` lists. Any other stays as it is. It is off by default.

@@ -9,7 +9,7 @@ use crate::error::{Result, error};
 const BLOCK: usize = 64 << 10;
 
 /// The bytes of a mapped source that are resident at once during a copy.
-const COPY_STEP: usize = 4 << 20;
+pub(super) const COPY_STEP: usize = 4 << 20;
 
 /// Zeroed pages, in whole blocks from a page boundary on.
 pub(crate) struct Fresh {

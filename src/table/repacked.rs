@@ -2,15 +2,13 @@
 
 use std::ops::Range;
 
+use super::fresh::COPY_STEP;
 use super::{Fresh, Plane, Table};
 use crate::error::{Result, error};
 use crate::format::{PANEL, Words};
 use crate::progress::Reporter;
 use crate::ranges::cut;
 use crate::threads::{Grain, Threads, take};
-
-/// The bytes of the mapped source that are resident at once.
-const STEP_BYTES: usize = 4 << 20;
 
 /// Panels of 16 rows, the last padded with zeros. A panel has the first word of each of its rows, then the second of each,
 /// and so on.
@@ -97,7 +95,7 @@ impl Table {
         let fresh = Fresh::zeroed(rows.next_multiple_of(PANEL) as u64 * row_bytes as u64);
         let mut fresh =
             fresh.ok_or_else(|| error!(Unsupported, "there is no memory to repack a table of {}", self.layout))?;
-        let (mut rest, step_rows) = (fresh.contents_mut(), STEP_BYTES.div_ceil(row_bytes).next_multiple_of(PANEL));
+        let (mut rest, step_rows) = (fresh.contents_mut(), COPY_STEP.div_ceil(row_bytes).next_multiple_of(PANEL));
         for step in cut(0..rows, step_rows) {
             let source = self.view(step.clone()).bytes;
             let claim = |panels: usize| take(&mut rest, panels * PANEL * row_bytes);
