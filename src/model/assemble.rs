@@ -5,7 +5,7 @@ use super::find::{self, Chosen, Found};
 use super::header::Container;
 use super::identity::Identity;
 use super::tensors::{self, Tensors};
-use super::{Model, gguf, packed};
+use super::{Model, gguf, onnx, packed};
 use crate::error::{Error, ErrorKind, Result, ensure, error};
 use crate::memory;
 use crate::table::{Embedding, Head, Table};
@@ -133,7 +133,7 @@ impl Assembly<'_> {
         let head = Head::new(self.with_row_factors(table, family.quirk)?).with_scale(scale)?.with_soft_cap(cap)?;
         let head = match self.source.container() {
             Container::Gguf => head.with_suppressed(gguf::suppressed(self.source.settings())),
-            Container::Safetensors => head,
+            Container::Safetensors | Container::Onnx => head,
         };
         bias.map_or(Ok(head.clone()), |name| head.with_own_bias(tensors::vector(self.source, &name)?))
     }
@@ -146,18 +146,26 @@ impl Assembly<'_> {
         if matches!(family.quirk, Some(Quirk::HasNoPadding)) {
             return Ok(None);
         }
-        let listed = match self.source.token_count() {
-            Err(error) if error.kind() != ErrorKind::Cancelled => {
-                self.warnings.push(format!("the token count is unknown, so padding rows could be sampled: {error}"));
-                None
-            }
-            listed => listed?,
-        };
+        let listed = listed_tokens(self.source, &mut self.warnings)?;
         Ok(listed.into_iter().chain(self.identity.unpadded_rows()).min())
     }
 }
 
+/// The tokenizer's count. A model opens without it.
+pub(super) fn listed_tokens(source: &dyn Tensors, warnings: &mut Vec<String>) -> Result<Option<u64>> {
+    match source.token_count() {
+        Err(error) if error.kind() != ErrorKind::Cancelled => {
+            warnings.push(format!("the token count is unknown, so padding rows could be sampled: {error}"));
+            Ok(None)
+        }
+        listed => listed,
+    }
+}
+
 pub(super) fn assemble(source: &mut dyn Tensors, chosen: &Chosen, reads_tokenizer: bool) -> Result<Model> {
+    if let Some(graph) = source.graph() {
+        return onnx::assemble(source, &graph, chosen, reads_tokenizer);
+    }
     let identity = Identity::new(source.container(), source.settings())?;
     let mut assembly = Assembly { source, identity, chosen, warnings: Vec::new() };
     if let Some(model) = assembly.side_table()? {
@@ -197,6 +205,9 @@ pub(super) fn assemble(source: &mut dyn Tensors, chosen: &Chosen, reads_tokenize
 
 /// The rows and the width of the head, or else of the embedding, from headers alone and whatever their type.
 pub(super) fn shape(source: &mut dyn Tensors, chosen: &Chosen) -> Result<[u64; 2]> {
+    if let Some(graph) = source.graph() {
+        return onnx::shape(source, &graph, chosen);
+    }
     let identity = Identity::new(source.container(), source.settings())?;
     let [embedding, head] = find::tables(source, &identity, chosen).ends;
     let name = head.or(embedding).ok_or_else(|| no_tables(source))??;

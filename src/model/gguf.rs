@@ -85,7 +85,13 @@ pub(super) fn parse(start: &[u8], file_len: u64) -> Result<Header, Stop> {
     for tensor in tensors.values_mut() {
         tensor.offset = tensor.offset.saturating_add(data_start);
     }
-    Ok(Header { container: Container::Gguf, tensors, metadata: Settings::new(values), len: reader.position })
+    Ok(Header {
+        container: Container::Gguf,
+        tensors,
+        metadata: Settings::new(values),
+        len: reader.position,
+        graph: None,
+    })
 }
 
 /// The number of tokens before the padding, if the metadata has a tokenizer.
@@ -252,6 +258,6 @@ impl<'a> Reader<'a> {
             Some(&name) if !name.is_empty() => name.into(),
             _ => format!("GGUF type {kind}"),
         };
-        Ok(Tensor { type_name, format, shape, offset, len })
+        Ok(Tensor { type_name, format, shape, offset, len, elsewhere: None })
     }
 }

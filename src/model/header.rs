@@ -1,9 +1,11 @@
-//! What the start of a weights file says, in either container.
+//! What the start of a weights file says, in any container.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
 
 use super::settings::Settings;
-use super::{gguf, safetensors};
+use super::{gguf, onnx, safetensors};
 use crate::error::{Error, Result, ensure, error};
 use crate::format::Format;
 use crate::table::Plane;
@@ -17,6 +19,7 @@ pub(super) const MAX_DIMENSIONS: usize = 16;
 pub(super) enum Container {
     Safetensors,
     Gguf,
+    Onnx,
 }
 
 #[derive(Clone, Debug)]
@@ -30,6 +33,15 @@ pub(super) struct Tensor {
     pub offset: u64,
     /// Zero where the type is unknown and the file does not say.
     pub len: u64,
+    pub elsewhere: Option<Elsewhere>,
+}
+
+/// Where an ONNX tensor's bytes are, if they do not lie in its file as they are.
+#[derive(Clone, Debug)]
+pub(super) enum Elsewhere {
+    /// In a file of this name beside it.
+    File(String),
+    Decoded(Arc<[u8]>),
 }
 
 #[derive(Clone, Debug)]
@@ -40,6 +52,7 @@ pub(super) struct Header {
     pub metadata: Settings,
     /// The bytes that the header takes.
     pub len: usize,
+    pub graph: Option<Arc<onnx::Graph>>,
 }
 
 /// Why a header was not read.
@@ -57,7 +70,7 @@ impl From<Error> for Stop {
 }
 
 impl Header {
-    /// Parses the `start` of a file of `file_len` bytes. `None` if the header is longer than `start`.
+    /// Parses the `start` of a safetensors or GGUF file of `file_len` bytes. `None` if the header is longer than `start`.
     pub fn parse(start: &[u8], file_len: u64) -> Result<Option<Header>> {
         ensure!(file_len > 0, Model, "the file is empty");
         let parsed =
@@ -79,13 +92,15 @@ impl Header {
         Ok(Some(header))
     }
 
-    pub fn parse_whole(file: &[u8]) -> Result<Header> {
-        Header::parse(file, file.len() as u64)?.ok_or_else(|| error!(Model, "the file is truncated"))
-    }
-
-    /// A tensor's description, and its bytes in `file`.
-    pub fn tensor(&self, name: &str, file: &Plane) -> Option<(Tensor, Plane)> {
-        self.tensors.get(name).and_then(|tensor| Some((tensor.clone(), file.slice(tensor.offset, tensor.len)?)))
+    /// The header of any file that is in host memory.
+    pub fn parse_whole(file: &Plane) -> Result<Header> {
+        if !onnx::is_onnx(file.bytes()) {
+            return Header::parse(file.bytes(), file.len())?.ok_or_else(|| error!(Model, "the file is truncated"));
+        }
+        match std::pin::pin!(onnx::header(file)).poll(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(header) => header,
+            Poll::Pending => unreachable!("host memory is read with no wait"),
+        }
     }
 
     pub fn is_mlx(&self) -> bool {
@@ -119,4 +134,17 @@ fn mistaken_file(start: &[u8]) -> Option<Error> {
     let start = start.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(start).trim_ascii_start();
     let begins = |magic: &[u8]| start.get(..magic.len()).is_some_and(|start| start.eq_ignore_ascii_case(magic));
     KINDS.iter().find(|(magic, _)| begins(magic)).map(|(_, kind)| error!(Model, "the file is {kind}"))
+}
+
+impl Tensor {
+    /// Its bytes, from those of the file that holds them.
+    pub fn bytes(&self, name: &str, file: &Plane) -> Result<Plane> {
+        if let Some(Elsewhere::Decoded(bytes)) = &self.elsewhere {
+            return Ok(Plane::lent(bytes.clone()));
+        }
+        let (end, size) = (self.offset.saturating_add(self.len), file.len());
+        let truncated =
+            || error!(Model, "the file is truncated: tensor {name:?} ends at byte {end}, but the file has {size}");
+        file.slice(self.offset, self.len).ok_or_else(truncated)
+    }
 }

@@ -48,7 +48,9 @@ impl Identity {
     pub fn new(container: Container, settings: &Settings) -> Result<Self> {
         match container {
             Container::Gguf => Identity::of_gguf(settings).map_err(|error| error.within("the GGUF metadata")),
-            Container::Safetensors => Identity::of_config(settings).map_err(|error| error.within("config.json")),
+            Container::Safetensors | Container::Onnx => {
+                Identity::of_config(settings).map_err(|error| error.within("config.json"))
+            }
         }
     }
 

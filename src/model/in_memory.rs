@@ -1,11 +1,13 @@
 //! A checkpoint of one file, whose bytes the app holds.
 
-use super::Model;
+use std::sync::Arc;
+
 use super::assemble::assemble;
 use super::find::Chosen;
-use super::header::{Container, Header, Tensor};
+use super::header::{Container, Elsewhere, Header, Tensor};
 use super::settings::Settings;
 use super::tensors::Tensors;
+use super::{Model, onnx};
 use crate::error::{Result, error};
 use crate::memory;
 use crate::table::Plane;
@@ -17,15 +19,15 @@ struct InMemory {
 }
 
 impl Model {
-    /// Reads a model from the bytes of one safetensors or GGUF file, without copying them. `config` is the text of
-    /// config.json, which GGUF does not need.
+    /// Reads a model from the bytes of one safetensors, GGUF or ONNX file, without copying them. `config` is the text
+    /// of config.json, which only safetensors needs.
     ///
     /// # Errors
     /// If the bytes are damaged or past a limit, or hold no table that bookend knows.
     pub fn from_file_bytes(file: impl AsRef<[u8]> + Send + Sync + 'static, config: Option<&[u8]>) -> Result<Self> {
         memory::caught(|| {
             let bytes = Plane::lent(file);
-            let header = Header::parse_whole(bytes.bytes())?;
+            let header = Header::parse_whole(&bytes)?;
             let settings = match (header.container, config) {
                 (Container::Gguf, _) => header.check_shards(1).map(|()| header.metadata.clone())?,
                 (_, Some(config)) => Settings::from_config(config).map_err(|error| error.within("config.json"))?,
@@ -40,6 +42,10 @@ impl Model {
 impl Tensors for InMemory {
     fn container(&self) -> Container {
         self.header.container
+    }
+
+    fn graph(&self) -> Option<Arc<onnx::Graph>> {
+        self.header.graph.clone()
     }
 
     fn settings(&self) -> &Settings {
@@ -58,7 +64,15 @@ impl Tensors for InMemory {
         self.header.tensors.contains_key(name)
     }
 
+    fn describe(&mut self, name: &str) -> Result<Tensor> {
+        self.header.tensors.get(name).cloned().ok_or_else(|| error!(Model, "there is no tensor {name:?}"))
+    }
+
     fn fetch(&mut self, name: &str) -> Result<(Tensor, Plane)> {
-        self.header.tensor(name, &self.bytes).ok_or_else(|| error!(Model, "there is no tensor {name:?}"))
+        let tensor = self.describe(name)?;
+        if let Some(Elsewhere::File(file)) = &tensor.elsewhere {
+            return Err(error!(Io, "its bytes are in the file {file:?}, so open the model by its path"));
+        }
+        tensor.bytes(name, &self.bytes).map(|bytes| (tensor, bytes))
     }
 }

@@ -1,8 +1,8 @@
 //! From checkpoints to the two ends of a model.
 //!
 //! The parsers ([`safetensors`], [`gguf`], [`settings`]) take bytes and do no I/O. [`find`] picks the tables among
-//! the tensors, [`family`] lists what each kind of model does around them, and [`assemble`] applies that. `files` finds
-//! and maps the files.
+//! the tensors, [`family`] lists what each kind of model does around them, and [`assemble`] applies that. [`onnx`] finds
+//! all that in a graph instead. `files` finds and maps the files.
 
 mod assemble;
 mod family;
@@ -13,6 +13,7 @@ mod header;
 mod identity;
 mod in_memory;
 mod mlx;
+mod onnx;
 mod packed;
 mod plain_families;
 mod safetensors;
@@ -46,8 +47,8 @@ pub struct Model {
 impl Model {
     /// Opens a checkpoint and maps its tables into memory. [`Loader`] has the options.
     ///
-    /// `model` is a `.safetensors` or `.gguf` file, any one shard, an index file or a model folder. With the `hub`
-    /// feature, a name that is no local path is taken as a Hugging Face id: `owner/name`, `owner/name@revision` or
+    /// `model` is a `.safetensors`, `.gguf` or `.onnx` file, any one shard, an index file or a model folder. With the
+    /// `hub` feature, a name that is no local path is taken as a Hugging Face id: `owner/name`, `owner/name@revision` or
     /// `owner/name/file.gguf`.
     ///
     /// The files must not be changed or shortened while the model, or anything loaded from it, is in use.

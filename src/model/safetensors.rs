@@ -51,6 +51,7 @@ pub(super) fn parse(start: &[u8], file_len: u64) -> Result<Header, Stop> {
     });
     Ok(Header {
         container: Container::Safetensors,
+        graph: None,
         tensors: tensors.collect::<Result<_>>()?,
         metadata: metadata.unwrap_or_default(),
         len: 8 + json.len(),
@@ -68,5 +69,12 @@ fn tensor(raw: &RawValue, data_start: u64) -> Result<Tensor> {
     );
     ensure!(start <= end, Model, "its data ends at {end}, before it starts at {start}");
     let format = Format::ALL.iter().copied().find(|format| format.spec().dtype == Some(&dtype));
-    Ok(Tensor { type_name: dtype, format, shape, offset: data_start.saturating_add(start), len: end - start })
+    Ok(Tensor {
+        type_name: dtype,
+        format,
+        shape,
+        offset: data_start.saturating_add(start),
+        len: end - start,
+        elsewhere: None,
+    })
 }

@@ -1,8 +1,10 @@
 //! From named tensors to tables and vectors.
 
+use std::sync::Arc;
+
 use super::header::{Container, Tensor};
 use super::settings::Settings;
-use super::{mlx, packed, scaled};
+use super::{mlx, onnx, packed, scaled};
 use crate::error::{Result, ensure, error};
 use crate::format::Format;
 use crate::memory;
@@ -11,6 +13,8 @@ use crate::table::{Layout, Plane, Table};
 /// A checkpoint, however it is stored.
 pub(super) trait Tensors {
     fn container(&self) -> Container;
+    /// An ONNX file's.
+    fn graph(&self) -> Option<Arc<onnx::Graph>>;
     /// config.json, or the GGUF metadata. Empty if there is none.
     fn settings(&self) -> &Settings;
     /// Whether MLX wrote the tensors that have been fetched.
@@ -18,14 +22,11 @@ pub(super) trait Tensors {
     fn names(&self) -> Vec<&str>;
     fn has(&self, name: &str) -> bool;
     /// The description of a tensor that it has, without fetching its file.
-    fn describe(&mut self, name: &str) -> Result<Tensor> {
-        Ok(self.fetch(name)?.0)
-    }
-
+    fn describe(&mut self, name: &str) -> Result<Tensor>;
     /// The description and the bytes of a tensor that it has.
     fn fetch(&mut self, name: &str) -> Result<(Tensor, Plane)>;
 
-    /// The same for a small tensor, whose bytes must be in host memory.
+    /// The same for a tensor whose bytes must be in host memory: a small one, or a table to rearrange.
     fn fetch_small(&mut self, name: &str) -> Result<(Tensor, Plane)> {
         self.fetch(name)
     }

@@ -49,6 +49,9 @@ impl Table {
 
     /// The whole table, in host memory.
     pub(crate) async fn held(&self) -> Result<Table> {
+        if self.is_on_host() {
+            return Ok(self.clone());
+        }
         let (mut fresh, mut factors) = (Fresh::new(self.layout)?, Vec::new());
         let finds_scales =
             self.format() == Format::FP8 && matches!(self.weights.memory.origin(), Some(Origin::Compressed(..)));

@@ -262,7 +262,7 @@ fn a_hub_cache_of_links_opens() {
 fn a_folder_must_hold_one_model() {
     let file = gguf(&[("general.alignment", 256)], &[embedding("token_embd.weight"), head("output.weight")]);
     let folder = folder_of(&[("pytorch_model.bin", vec![])]);
-    assert_mentions(refusal(folder.path()), &["no .safetensors or .gguf", "pytorch_model.bin"]);
+    assert_mentions(refusal(folder.path()), &["no .safetensors, .gguf or .onnx", "pytorch_model.bin"]);
     for name in ["a.gguf", "._a.gguf", "mmproj-a.gguf", "imatrix.gguf", "a.imatrix.gguf", "a-imatrix.gguf"] {
         folder.put(name, &file);
     }

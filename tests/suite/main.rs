@@ -26,6 +26,7 @@ mod mock_hub;
 mod model_types;
 #[cfg(feature = "gpu")]
 mod no_adapter;
+mod onnx;
 mod placement;
 #[cfg(all(feature = "cli", feature = "hub"))]
 mod real_models;

@@ -1,11 +1,13 @@
 //! A checkpoint over one or more files. A file is only fetched and mapped when a tensor in it is needed.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 use super::Store;
 use super::locate::{self, INDEX, Numbered};
 use crate::error::{Error, Result, ensure, error};
-use crate::model::header::{Container, Header, Tensor};
+use crate::model::header::{Container, Elsewhere, Header, Tensor};
+use crate::model::onnx::Graph;
 use crate::model::settings::Settings;
 use crate::model::tensors::Tensors;
 use crate::table::Plane;
@@ -25,6 +27,8 @@ pub(super) struct Checkpoint {
     opened: HashMap<String, (Header, Plane)>,
     /// Those of files that have not been fetched.
     remote_headers: HashMap<String, Header>,
+    /// The files of an ONNX model's external data that have been opened.
+    external: Vec<(String, Plane)>,
 }
 
 impl Checkpoint {
@@ -42,6 +46,7 @@ impl Checkpoint {
             homes: BTreeMap::new(),
             opened: HashMap::new(),
             remote_headers: HashMap::new(),
+            external: Vec::new(),
         };
         if main.ends_with(".json") {
             checkpoint.homes = checkpoint.index(&main)?.ok_or_else(|| checkpoint.missing(&main))?;
@@ -68,6 +73,7 @@ impl Checkpoint {
             [CONFIG, INDEX].iter().chain(&crate::model::tokens::FILES).map(|name| locate::beside(&self.main, name));
         let shards = Numbered::parse(&self.main).and_then(|numbered| numbered.all().ok()).unwrap_or_default();
         let mut names = std::collections::BTreeSet::from_iter(self.homes.values().cloned());
+        names.extend(self.external.iter().map(|(name, _)| name.clone()));
         names.extend(beside.chain(shards).chain([self.main.clone()]));
         names.iter().filter_map(|name| self.store.path(name)).collect()
     }
@@ -155,15 +161,34 @@ impl Checkpoint {
 
     /// Maps a file, unless its header can be had alone.
     fn read_header(&mut self, file: &str) -> Result<()> {
-        if self.remote_headers.contains_key(file) {
+        if self.remote_headers.contains_key(file) || self.opened.contains_key(file) {
             return Ok(());
         }
-        let remote = if self.store.is_local(file) { Ok(None) } else { self.store.remote_header(file) };
+        let needs_all = self.store.is_local(file) || locate::is_onnx(file);
+        let remote = if needs_all { Ok(None) } else { self.store.remote_header(file) };
         match remote.map_err(|error| self.about(file, error))? {
             Some(header) => _ = self.remote_headers.insert(file.into(), header),
             None => self.map(file)?,
         }
         Ok(())
+    }
+
+    /// The file of external data at a location, and its name.
+    fn external(&mut self, location: &str) -> Result<(String, Plane)> {
+        let location = location.strip_prefix("./").unwrap_or(location);
+        ensure!(
+            locate::stays_inside(location),
+            Model,
+            "its external data, {location:?}, is outside the model's folder"
+        );
+        let file = locate::beside(&self.main, location);
+        if let Some(opened) = self.external.iter().find(|(name, _)| *name == file) {
+            return Ok(opened.clone());
+        }
+        let bytes =
+            self.store.data(&file).map_err(|error| self.about(&file, error))?.ok_or_else(|| self.missing(&file))?;
+        self.external.push((file.clone(), bytes.clone()));
+        Ok((file, bytes))
     }
 
     fn map(&mut self, file: &str) -> Result<()> {
@@ -180,6 +205,10 @@ impl Checkpoint {
 impl Tensors for Checkpoint {
     fn container(&self) -> Container {
         self.container
+    }
+
+    fn graph(&self) -> Option<Arc<Graph>> {
+        self.opened.get(&self.main)?.0.graph.clone()
     }
 
     fn settings(&self) -> &Settings {
@@ -201,16 +230,22 @@ impl Tensors for Checkpoint {
     fn describe(&mut self, name: &str) -> Result<Tensor> {
         let file = self.homes[name].clone();
         self.read_header(&file)?;
-        let remote = self.remote_headers.get(&file).and_then(|header| header.tensors.get(name).cloned());
-        remote.map_or_else(|| Ok(self.fetch(name)?.0), Ok)
+        let header = self.remote_headers.get(&file).unwrap_or_else(|| &self.opened[&file].0);
+        let tensor = header.tensors.get(name).cloned();
+        tensor.ok_or_else(|| error!(Model, "the index puts tensor {name:?} in {file:?}, which does not hold it"))
     }
 
     fn fetch(&mut self, name: &str) -> Result<(Tensor, Plane)> {
-        let file = self.homes[name].clone();
-        self.map(&file)?;
-        let (header, bytes) = &self.opened[&file];
-        let found = header.tensor(name, bytes);
-        found.ok_or_else(|| error!(Model, "the index puts tensor {name:?} in {file:?}, which does not hold it"))
+        let home = self.homes[name].clone();
+        self.map(&home)?;
+        self.remote_headers.remove(&home);
+        let tensor = self.describe(name)?;
+        let (file, bytes) = match &tensor.elsewhere {
+            Some(Elsewhere::File(location)) => self.external(location)?,
+            _ => (home.clone(), self.opened[&home].1.clone()),
+        };
+        let bytes = tensor.bytes(name, &bytes).map_err(|error| self.about(&file, error))?;
+        Ok((tensor, bytes))
     }
 
     fn fetch_small(&mut self, name: &str) -> Result<(Tensor, Plane)> {
@@ -218,6 +253,10 @@ impl Tensors for Checkpoint {
     }
 
     fn token_count(&self) -> Result<Option<u64>> {
-        crate::model::tokens::count(|name| self.store.open(&locate::beside(&self.main, name)))
+        let count_beside =
+            |main: &str| crate::model::tokens::count(|name| self.store.open(&locate::beside(main, name)));
+        // transformers.js keeps graphs in a folder `onnx` beside the tokenizer.
+        let above = self.main.strip_prefix(locate::ONNX_FOLDER).map(count_beside).transpose()?.flatten();
+        above.map_or_else(|| count_beside(&self.main), |count| Ok(Some(count)))
     }
 }

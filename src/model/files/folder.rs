@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use super::Store;
+use super::{Store, locate};
 use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::table::Plane;
 
@@ -23,7 +23,17 @@ impl Folder {
         }
         let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
         let named = path.file_name();
-        let name = named.map(|name| name.to_string_lossy().into());
+        let name: Option<String> = named.map(|name| name.to_string_lossy().into());
+        // The tokenizer is in the folder above.
+        let graph = named
+            .and_then(|name| name.to_str())
+            .filter(|name| locate::is_onnx(name) && parent.ends_with(locate::ONNX_FOLDER));
+        if let (Some(name), Some(above)) = (graph, parent.parent()) {
+            return Ok((
+                Box::new(Folder { path: above.into(), named: None }),
+                Some(format!("{}{name}", locate::ONNX_FOLDER)),
+            ));
+        }
         Ok((Box::new(Folder { path: parent.into(), named: named.map(Into::into) }), name))
     }
 

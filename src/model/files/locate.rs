@@ -5,6 +5,7 @@ use crate::error::{Result, ensure, error};
 
 pub(super) const INDEX: &str = "model.safetensors.index.json";
 const SINGLE: &str = "model.safetensors";
+pub(super) const ONNX_FOLDER: &str = "onnx/";
 pub(super) const MAX_SHARDS: usize = 10_000;
 
 /// The parts of a name such as `model-00002-of-00005.safetensors`.
@@ -62,7 +63,7 @@ pub(super) fn main_file(store: &dyn Store) -> Result<String> {
 pub(super) fn only_model(mut names: Vec<String>) -> Result<String> {
     // macOS leaves `._` files on foreign disks, and a projector holds no language model.
     names.retain(|name| !name.starts_with('.') && !name.contains("mmproj"));
-    for extension in [".safetensors.index.json", ".safetensors", ".gguf"] {
+    for extension in [".safetensors.index.json", ".safetensors", ".gguf", ".onnx"] {
         let mut models: Vec<_> = names.iter().filter(|name| name.to_ascii_lowercase().ends_with(extension)).collect();
         models.dedup_by(|a, b| Numbered::parse(a).is_some_and(|shard| Numbered::parse(b) == Some(shard)));
         if models.len() > 1 {
@@ -81,7 +82,7 @@ pub(super) fn only_model(mut names: Vec<String>) -> Result<String> {
     }
     let pickle = names.iter().find(|name| [".bin", ".pt", ".pth"].iter().any(|extension| name.ends_with(extension)));
     let hint = pickle.map(|name| format!("; convert {name:?} to safetensors")).unwrap_or_default();
-    Err(error!(Io, "it holds no .safetensors or .gguf file{hint}"))
+    Err(error!(Io, "it holds no .safetensors, .gguf or .onnx file{hint}"))
 }
 
 /// `imatrix.gguf`, `imatrix_unsloth.gguf` or `m.imatrix.gguf`, but not `m-imatrix-Q4_K_M.gguf`, which was made with one.
@@ -89,6 +90,10 @@ fn is_importance_matrix(name: &str) -> bool {
     let name = name.rsplit('/').next().unwrap_or(name).to_ascii_lowercase();
     let names_a_type = ["q1", "q2", "q3", "q4", "q5", "q6", "q8"].iter().any(|kind| name.contains(kind));
     name.starts_with("imatrix") || name.ends_with(".imatrix.gguf") || (name.contains("imatrix") && !names_a_type)
+}
+
+pub(super) fn is_onnx(name: &str) -> bool {
+    name.to_ascii_lowercase().ends_with(".onnx")
 }
 
 /// A name in the same folder as `name`.

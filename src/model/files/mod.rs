@@ -38,7 +38,12 @@ trait Store {
 
     /// A file of weights: its header, and its bytes, which may be remote.
     fn weights(&self, name: &str) -> Result<Option<(Header, Plane)>> {
-        self.open(name)?.map(|bytes| Ok((Header::parse_whole(bytes.bytes())?, bytes))).transpose()
+        self.open(name)?.map(|bytes| Ok((Header::parse_whole(&bytes)?, bytes))).transpose()
+    }
+
+    /// A file of weights with no header, which may be remote.
+    fn data(&self, name: &str) -> Result<Option<Plane>> {
+        self.open(name)
     }
 
     /// Some of those bytes, in host memory.

@@ -15,12 +15,15 @@ use crate::model::Model;
 use crate::model::assemble::assemble;
 use crate::model::find::Chosen;
 use crate::model::header::Header;
+use crate::model::onnx;
 use crate::table::Plane;
 
 /// The first read of a header. Each later one adds half as much again as there is.
 const FIRST_READ: u64 = 64 << 10;
-/// The largest file of settings, bias or scales, which are held whole.
-const MOST_HELD: u64 = 256 << 20;
+/// The largest file of settings.
+const MOST_WHOLE: u64 = 256 << 20;
+/// The largest tensor that is held whole: a bias, scales, or an ONNX table to rearrange.
+const MOST_HELD: u64 = 1 << 30;
 
 /// A model's files, by their names.
 pub(crate) trait Files {
@@ -47,6 +50,7 @@ pub(crate) struct Request {
 enum Need {
     Whole(String),
     Weights(String),
+    Data(String),
     Held(Plane),
 }
 
@@ -56,6 +60,7 @@ struct Fetched {
     names: Option<Vec<String>>,
     wholes: HashMap<String, Result<Option<Plane>>>,
     weights: HashMap<String, Result<Option<(Header, Plane)>>>,
+    data: HashMap<String, Result<Option<Plane>>>,
     held: Vec<(Plane, Plane)>,
     need: Option<Need>,
 }
@@ -90,7 +95,14 @@ impl Store for Partly {
         self.or_need(|fetched| fetched.weights.get(name).cloned(), Need::Weights(name.into()))
     }
 
+    fn data(&self, name: &str) -> Result<Option<Plane>> {
+        self.or_need(|fetched| fetched.data.get(name).cloned(), Need::Data(name.into()))
+    }
+
     fn hold(&self, bytes: Plane) -> Result<Plane> {
+        if bytes.is_on_host() {
+            return Ok(bytes);
+        }
         ensure!(bytes.len() <= MOST_HELD, Unsupported, "its {} bytes are past the limit of {MOST_HELD}", bytes.len());
         let held = |fetched: &Fetched| Some(Ok(fetched.held.iter().find(|(remote, _)| remote.is(&bytes))?.1.clone()));
         self.or_need(held, Need::Held(bytes.clone()))
@@ -109,6 +121,9 @@ async fn header_of(file: &Plane) -> Result<(Header, Vec<u8>)> {
         if let Some(more) = file.slice(len, (len / 2).max(FIRST_READ).min(file.len() - len)).filter(|_| file.len() > 0)
         {
             start.extend(more.fetch(0..more.len()).await?.bytes());
+        }
+        if onnx::is_onnx(&start) {
+            return Ok((onnx::header(file).await?, start));
         }
         match Header::parse(&start, file.len())? {
             Some(header) => return Ok((header, start)),
@@ -136,12 +151,16 @@ pub(crate) async fn open(files: &impl Files, request: Request) -> Result<Model> 
         match need {
             None => break outcome.map_err(Error::blame_file)?,
             Some(Need::Whole(name)) => {
-                let bytes = files.read(&name, MOST_HELD).await.map(|bytes| bytes.map(Plane::lent));
+                let bytes = files.read(&name, MOST_WHOLE).await.map(|bytes| bytes.map(Plane::lent));
                 fetched.borrow_mut().wholes.insert(name, bytes);
             }
             Some(Need::Weights(name)) => {
                 let weights = weights_of(files, &name).await;
                 fetched.borrow_mut().weights.insert(name, weights);
+            }
+            Some(Need::Data(name)) => {
+                let bytes = files.open(&name).await;
+                fetched.borrow_mut().data.insert(name, bytes);
             }
             Some(Need::Held(remote)) => {
                 let held = remote.fetch(0..remote.len()).await?;

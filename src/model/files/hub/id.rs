@@ -22,7 +22,9 @@ impl Id {
             None => (text, None),
         };
         let is_file = |name: &str| {
-            [".safetensors", ".gguf", ".json", ".bin", ".npy"].iter().any(|end| name.to_lowercase().ends_with(end))
+            [".safetensors", ".gguf", ".onnx", ".json", ".bin", ".npy"]
+                .iter()
+                .any(|end| name.to_lowercase().ends_with(end))
         };
         let (repository, revision) = repository.split_once('@').unwrap_or((repository, "main"));
         (!is_file(repository) && file.is_none_or(is_file) && locate::stays_inside(revision)).then(|| Id {

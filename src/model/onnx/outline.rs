@@ -1,0 +1,159 @@
+//! An ONNX file's header: its nodes, and where each tensor is. Those lie between the weights, all through the file.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use prost::Message;
+
+use super::fields::{Field, Reader, damaged};
+use super::graph::Graph;
+use super::proto::{self, Node};
+use crate::error::{Result, ensure, error};
+use crate::format::Format;
+use crate::model::header::{Container, Elsewhere, Header, MAX_DIMENSIONS, MAX_TENSORS, Tensor};
+use crate::table::Plane;
+
+/// A node of more bytes is passed over, as it can only be a large constant. So is a list of numbers.
+const MOST_DECODED: u64 = 8 << 20;
+
+/// `TensorProto.DataType`: each one's number, its name here, and its bits.
+const TYPES: [(i64, &str, u64); 10] = [
+    (1, "F32", 32),
+    (2, "U8", 8),
+    (3, "I8", 8),
+    (6, "I32", 32),
+    (7, "I64", 64),
+    (10, "F16", 16),
+    (11, "F64", 64),
+    (16, "BF16", 16),
+    (21, "U4", 4),
+    (22, "I4", 4),
+];
+
+/// ONNX has no magic number, but its writers put the IR version first. A safetensors header's length, which may start
+/// with the same byte, ends in four zeros.
+pub(in crate::model) fn is_onnx(start: &[u8]) -> bool {
+    matches!(start, [0x08, 1..0x80, _, _, rest @ ..] if !rest.starts_with(&[0; 4]))
+}
+
+#[derive(Default)]
+struct Outline {
+    graph: Graph,
+    tensors: BTreeMap<String, Tensor>,
+}
+
+/// Reads all but the tensors' values.
+pub(in crate::model) async fn header(file: &Plane) -> Result<Header> {
+    let (mut reader, mut outline) = (Reader::new(file), Outline::default());
+    let mut rest = 0..file.len();
+    while let Some(field) = reader.next(&mut rest).await? {
+        if let Field { number: proto::GRAPH, body: Some(graph), .. } = field {
+            outline.read_graph(&mut reader, graph).await?;
+        }
+    }
+    let Outline { graph, tensors } = outline;
+    ensure!(!graph.outputs.is_empty(), Model, "the file starts as ONNX does, but has no graph with an output");
+    let graph = Some(Arc::new(graph));
+    Ok(Header { container: Container::Onnx, tensors, metadata: Default::default(), len: 0, graph })
+}
+
+impl Outline {
+    async fn read_graph(&mut self, reader: &mut Reader<'_>, mut rest: Range<u64>) -> Result<()> {
+        while let Some(Field { number, body, .. }) = reader.next(&mut rest).await? {
+            let Some(body) = body else { continue };
+            if number == proto::INITIALIZER {
+                self.read_initializer(reader, body).await?;
+            } else if [proto::NODE, proto::OUTPUT].contains(&number) && body.end - body.start <= MOST_DECODED {
+                let bytes = reader.bytes(body).await?;
+                match number {
+                    proto::NODE => self.add_node(Node::decode(bytes).map_err(damaged)?)?,
+                    _ => self.graph.outputs.push(proto::Value::decode(bytes).map_err(damaged)?.name),
+                }
+            }
+            let count = self.graph.nodes().len().max(self.graph.outputs.len()).max(self.tensors.len());
+            ensure!(
+                count as u64 <= MAX_TENSORS,
+                Unsupported,
+                "its nodes or tensors are past the limit of {MAX_TENSORS}"
+            );
+        }
+        Ok(())
+    }
+
+    async fn read_initializer(&mut self, reader: &mut Reader<'_>, mut rest: Range<u64>) -> Result<()> {
+        let (mut tensor, mut values) = (proto::Tensor::default(), None);
+        while let Some(Field { number, whole, body }) = reader.next(&mut rest).await? {
+            if proto::PLAIN_DATA.contains(&number) && body.is_some() {
+                values = body;
+            } else if whole.end - whole.start <= MOST_DECODED {
+                tensor.merge(reader.bytes(whole).await?).map_err(damaged)?;
+            }
+        }
+        self.add_tensor(tensor, values)
+    }
+
+    fn add_node(&mut self, mut node: Node) -> Result<()> {
+        for attribute in &mut node.attributes {
+            let (tensor, branch) = (attribute.tensor.take(), attribute.branch.take());
+            if let (Some(tensor), "Constant", [name]) = (tensor, &node.op[..], &node.outputs[..]) {
+                return self.add_tensor(proto::Tensor { name: name.clone(), ..*tensor }, None);
+            }
+            // A merged decoder has all its layers twice, for calls with a cache and without. The ends are the same.
+            if let (Some(branch), "If", "else_branch") = (branch, &node.op[..], &attribute.name[..]) {
+                return self.add_branch(*branch, node.outputs);
+            }
+        }
+        self.graph.add(node);
+        Ok(())
+    }
+
+    fn add_branch(&mut self, branch: proto::Branch, outputs: Vec<String>) -> Result<()> {
+        for tensor in branch.initializers {
+            self.add_tensor(tensor, None)?;
+        }
+        for node in branch.nodes {
+            self.add_node(node)?;
+        }
+        for (inner, outer) in branch.outputs.into_iter().zip(outputs).filter(|(inner, outer)| inner.name != *outer) {
+            let (inputs, outputs) = (vec![inner.name], vec![outer]);
+            self.graph.add(Node { op: "Identity".into(), inputs, outputs, attributes: Vec::new() });
+        }
+        Ok(())
+    }
+
+    /// `values` is where its plain data is in the file, if that was not decoded.
+    fn add_tensor(&mut self, stored: proto::Tensor, values: Option<Range<u64>>) -> Result<()> {
+        let name = stored.name.clone();
+        let is_shape = stored.dims.len() <= MAX_DIMENSIONS && stored.dims.iter().all(|&size| size >= 0);
+        ensure!(is_shape, Model, "tensor {name:?} has a negative size, or more than {MAX_DIMENSIONS} dimensions");
+        let shape = Vec::from_iter(stored.dims.iter().map(|&size| size as u64));
+        let known = TYPES.iter().find(|(number, ..)| *number == stored.data_type);
+        let type_name = known.map_or_else(|| format!("ONNX's type {}", stored.data_type), |&(_, name, _)| name.into());
+        let format =
+            [Format::F32, Format::F16, Format::BF16].into_iter().find(|format| format.spec().dtype == Some(&type_name));
+        let bits = known.map_or(0, |&(.., bits)| bits);
+        let len = shape.iter().fold(bits, |product, &size| product.saturating_mul(size)).div_ceil(8);
+        let mut tensor = Tensor { type_name, format, shape, offset: 0, len, elsewhere: None };
+
+        let entry = |key: &str| stored.external_data.iter().find(|entry| entry.key == key).map(|entry| &entry.value);
+        let number = |key: &str, default: u64| {
+            let wrong = |text| error!(Model, "the {key} of tensor {name:?} is {text:?}; expected a whole number");
+            entry(key).map_or(Ok(default), |text| text.parse().map_err(|_| wrong(text)))
+        };
+        if let Some(file) = entry("location") {
+            (tensor.offset, tensor.len) = (number("offset", 0)?, number("length", len)?);
+            tensor.elsewhere = Some(Elsewhere::File(file.clone()));
+        } else if let Some(values) = values {
+            (tensor.offset, tensor.len) = (values.start, values.end - values.start);
+        } else {
+            let mut bytes = [stored.raw_data, stored.float_data, stored.double_data].concat();
+            for value in stored.int32_data.iter().chain(&stored.int64_data) {
+                bytes.extend_from_slice(&value.to_le_bytes()[..bits.div_ceil(8) as usize]);
+            }
+            (tensor.len, tensor.elsewhere) = (bytes.len() as u64, Some(Elsewhere::Decoded(bytes.into())));
+        }
+        self.tensors.insert(name, tensor);
+        Ok(())
+    }
+}
