@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
 /// The starts of the names of the shaders that no call of the npm package reaches.
-const NOT_IN_PACKAGE: [&str; 4] = ["train/", "project/matri", "sample/report", "gather/channels_first"];
+const NOT_IN_PACKAGE: [&str; 3] = ["train/", "project/matri", "gather/channels_first"];
 
 fn sorted_entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let mut paths = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;

@@ -38,6 +38,8 @@
 #![cfg_attr(target_family = "wasm", allow(dead_code, clippy::arc_with_non_send_sync))]
 // Nor has the code that only the GPU side calls, in a build without that.
 #![cfg_attr(not(feature = "gpu"), allow(dead_code))]
+// See `src/threads/workers.rs`. Only the npm package's own build gets here.
+#![cfg_attr(all(feature = "web", target_feature = "atomics"), feature(thread_local))]
 
 #[cfg(target_endian = "big")]
 compile_error!("model files are little-endian, and bookend reads them in place");
@@ -72,6 +74,11 @@ mod table;
 mod threads;
 #[cfg(all(feature = "web", target_family = "wasm"))]
 mod web;
+#[cfg(all(test, not(target_family = "wasm")))]
+#[allow(dead_code, reason = "natively, its types are only written out as TypeScript")]
+mod web {
+    mod types;
+}
 
 pub use device::{Device, DeviceInfo, DeviceKind};
 #[cfg(feature = "gpu")]

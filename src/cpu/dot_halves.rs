@@ -18,7 +18,7 @@ pub(super) const UNIT: f32 = (1u64 << 40) as f32;
 
 const GROUP_BYTES: usize = 2 * GROUP;
 /// The least that [`Simd::largest_halves`] gives for an infinity or a NaN.
-const NOT_FINITE: u16 = 0x7C00 << 1;
+pub(super) const NOT_FINITE: u16 = 0x7C00 << 1;
 
 /// Whether a state's products neither overflow nor lose bits at that scale.
 pub(super) fn suits(state: &[f32]) -> bool {

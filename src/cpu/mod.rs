@@ -11,6 +11,8 @@ mod dot_integers;
 mod finish;
 mod gather;
 pub(crate) mod lesson;
+#[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
+mod narrow;
 mod panel;
 mod project;
 mod rounded;

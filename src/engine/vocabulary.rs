@@ -40,9 +40,13 @@ impl Vocabulary {
         self.parts().links.fault().or_else(failed_load)
     }
 
-    /// Frees the tables' buffers in a browser, which would wait for its garbage collector. No call may follow.
+    /// Frees the tables' and the sketch's buffers in a browser, which would wait for its garbage collector. No call may follow.
     pub(crate) fn destroy(&self) {
-        self.parts().links.destroy();
+        #[cfg(all(feature = "web", target_family = "wasm"))]
+        {
+            self.parts().links.destroy();
+            self.parts().head.iter().filter_map(|part| part.backend.gpu()).for_each(|gpu| gpu.destroy());
+        }
     }
 
     /// Says that these ids will be gathered soon, and returns without waiting.

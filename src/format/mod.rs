@@ -32,6 +32,8 @@ use std::str::FromStr;
 pub(crate) use encode::{Encoder, Scaling};
 pub(crate) use encoding::{CodeSpan, Elements, Encoding, SmallBlocks, Spec, Tuned};
 pub(crate) use panel::{Coding, Fields, PANEL, Panels, QUADS, Sink, Words};
+#[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
+pub(crate) use q4_k::six_bit_factors;
 
 use crate::error::{Error, error};
 use crate::simd::{Simd, vectorised};

@@ -18,7 +18,7 @@ pub(super) struct Q4K;
 /// The early ones are the low six bits of the first eight bytes. The late ones take their top two bits from the rest
 /// of those bytes, and their low four from the nibbles of the last four.
 #[inline(always)]
-fn factors(block: &[u8]) -> [[u8; 8]; 2] {
+pub(crate) fn six_bit_factors(block: &[u8]) -> [[u8; 8]; 2] {
     const EACH_BYTE: u64 = u64::MAX / 0xFF;
     let (first, last) = (u64::from_le_bytes(*field(block, 4)), u64::from(u32::from_le_bytes(*field(block, 12))));
     let late = (last | (last >> 4) << 32) & (0x0F * EACH_BYTE) | (first >> 2) & (0x30 * EACH_BYTE);
@@ -28,7 +28,7 @@ fn factors(block: &[u8]) -> [[u8; 8]; 2] {
 /// The scale and the min of a group.
 #[inline(always)]
 pub(super) fn scale_and_min(block: &[u8], group: usize) -> (f32, f32) {
-    let factors = factors(block)[group / 4];
+    let factors = six_bit_factors(block)[group / 4];
     (f16_at(block, 0) * f32::from(factors[group % 4]), f16_at(block, 2) * f32::from(factors[4 + group % 4]))
 }
 
@@ -83,7 +83,7 @@ impl Panels for Q4K {
 #[inline(always)]
 pub(super) fn decode<S: Simd, const FIFTH_BITS: bool>(s: S, block: &[u8], weights: &mut [f32]) {
     let units = s.join(s.splat_f16(*field(block, 0)), s.mul(s.splat_f16(*field(block, 2)), s.splat(-1.0)));
-    let [early, late] = factors(block);
+    let [early, late] = six_bit_factors(block);
     let factors = [s.lanes(s.mul(s.load_i8(&early), units)), s.lanes(s.mul(s.load_i8(&late), units))];
     let (factors, nibbles) = (in_memory(&factors), if FIFTH_BITS { 48 } else { 16 });
     unroll!(group in [0, 1, 2, 3, 4, 5, 6, 7] {

@@ -15,6 +15,7 @@ use crate::simd::{Isa, with_simd};
 
 /// A token, and how likely a sampler is to draw it.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS), ts(rename_all = "camelCase"))]
 #[non_exhaustive]
 pub struct Candidate {
     /// The token.
@@ -25,8 +26,9 @@ pub struct Candidate {
     pub log_prob: f32,
 }
 
-/// A token that [`Vocabulary::sample_with_log_probs`](crate::Vocabulary::sample_with_log_probs) has drawn.
+/// A token that was drawn with its log-probability.
 #[derive(Clone, Debug, PartialEq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 #[non_exhaustive]
 pub struct Drawn {
     /// The token.

@@ -46,7 +46,7 @@ pub(crate) const MAX_LEVEL: f32 = 32512.0;
 pub(crate) const SHIFT: f32 = 12_582_912.0;
 
 /// Where the bits of an f16 lie in an f32 with the same exponent field.
-const TINY_HALF_BITS: u32 = 0x8FFF_E000;
+pub(crate) const TINY_HALF_BITS: u32 = 0x8FFF_E000;
 
 const EACH_BIT: [u8; 8] = [1, 2, 4, 8, 16, 32, 64, 128];
 
@@ -98,7 +98,7 @@ pub(crate) trait Simd: Copy + Send + Sync {
     const SIGNED_BYTE_DOT: bool = false;
     /// Whether only eight vectors fit the registers, and not sixteen.
     const CRAMPED: bool = false;
-    /// Whether it gets the fewest kernels: on wasm each adds to the download, and plain arrays are a last resort.
+    /// Whether it gets the fewest kernels: plain arrays are a last resort, and wasm has those of `cpu/narrow`.
     const IS_LEAN: bool = false;
     /// Whether an instruction converts f16.
     const CONVERTS_F16: bool = true;

@@ -1,4 +1,5 @@
-//! WebAssembly with SIMD128. A module either has the instructions or does not load, so there is nothing to detect.
+//! WebAssembly with SIMD128, and in one build with relaxed SIMD. A module either has the instructions or does not load, so
+//! there is nothing to detect.
 
 use std::arch::wasm32::*;
 
@@ -18,9 +19,17 @@ fn each(a: Pair, b: Pair, operation: impl Fn(v128, v128) -> v128) -> Pair {
     [operation(a[0], b[0]), operation(a[1], b[1])]
 }
 
+pub(crate) const IS_RELAXED: bool = cfg!(target_feature = "relaxed-simd");
+
+/// `a * b + c`, which relaxed SIMD fuses where the processor can.
+#[inline(always)]
+pub(crate) fn multiply_add(a: v128, b: v128, c: v128) -> v128 {
+    if IS_RELAXED { f32x4_relaxed_madd(a, b, c) } else { f32x4_add(f32x4_mul(a, b), c) }
+}
+
 /// Eight floats from their low and their high 16 bits.
 #[inline(always)]
-fn from_halves(low: v128, high: v128) -> Pair {
+pub(crate) fn from_halves(low: v128, high: v128) -> Pair {
     [i16x8_shuffle::<0, 8, 1, 9, 2, 10, 3, 11>(low, high), i16x8_shuffle::<4, 12, 5, 13, 6, 14, 7, 15>(low, high)]
 }
 
@@ -176,10 +185,9 @@ impl Simd for Simd128 {
         each(a, b, |a, b| f32x4_mul(a, b))
     }
 
-    /// Fusing needs relaxed SIMD, which Safari lacks.
     #[inline(always)]
     fn mul_add(self, a: Pair, b: Pair, c: Pair) -> Pair {
-        self.add(self.mul(a, b), c)
+        [multiply_add(a[0], b[0], c[0]), multiply_add(a[1], b[1], c[1])]
     }
 
     #[inline(always)]
@@ -348,9 +356,14 @@ impl Simd for Simd128 {
         [of_four(words[0]), of_four(words[1])]
     }
 
-    /// The even bytes and the odd ones each make 16-bit lanes.
+    /// Relaxed SIMD's product is exact where one side is below 128. Without it, the even bytes and the odd ones each make
+    /// 16-bit lanes.
     #[inline(always)]
     fn byte_dot(self, signed: bool, sums: Pair, codes: Pair, levels: Pair) -> Pair {
+        if IS_RELAXED && !signed {
+            let low = i32x4_relaxed_dot_i8x16_i7x16_add(levels[0], codes[0], sums[0]);
+            return [low, i32x4_relaxed_dot_i8x16_i7x16_add(levels[1], codes[1], sums[1])];
+        }
         let even = |v: v128| i16x8_shr(i16x8_shl(v, 8), 8);
         let products = each(codes, levels, |codes, levels| {
             let even_codes = if signed { even(codes) } else { v128_and(codes, u16x8_splat(0xFF)) };

@@ -154,6 +154,14 @@ impl<'a> Rows<'a> {
         self.scales.filter(|scales| scales.along_rows)?.stored(kind, rows.map(|row| self.source(row)))
     }
 
+    /// All the factors and the offsets as they are stored, and which row of those is this one's, if each row has its own.
+    #[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
+    #[inline(always)]
+    pub fn scales_by_row(&self, row: usize) -> Option<([&'a [u8]; 2], usize)> {
+        let Some(scales) = &self.scales else { return None };
+        scales.by_row(self.source(row))
+    }
+
     /// The factor that [`Rows::decode`] leaves out of each row. Empty if it leaves out none.
     pub fn row_factors(&self) -> Vec<f32> {
         let scales = self.scales.iter().filter(|scales| !scales.along_rows);

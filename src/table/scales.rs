@@ -190,6 +190,15 @@ impl<'a> ScalesView<'a> {
         Some((format, stored))
     }
 
+    #[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
+    #[inline(always)]
+    pub fn by_row(&self, row: usize) -> Option<([&'a [u8]; 2], usize)> {
+        match self.offsets {
+            Some((_, offsets)) if self.block[0] == 1 => Some(([self.factors.1, offsets], self.first_row + row)),
+            _ => None,
+        }
+    }
+
     /// Scales part of a row, which starts at `column`.
     pub fn apply<S: Simd>(&self, s: S, row: usize, column: usize, weights: &mut [f32]) {
         vectorised!(s, {

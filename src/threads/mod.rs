@@ -2,13 +2,19 @@
 
 mod feed;
 mod helpers;
+#[cfg(target_family = "wasm")]
+mod lock;
+#[cfg(all(feature = "web", target_family = "wasm"))]
+mod workers;
 
 use std::error::Error as _;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 
 use feed::Feed;
 use helpers::Helpers;
+#[cfg(target_family = "wasm")]
+pub(crate) use lock::Lock;
 use rayon::{Scope, ThreadPool, ThreadPoolBuilder};
 use web_time::Instant;
 
@@ -16,7 +22,7 @@ use crate::error::{Result, ensure};
 use crate::process::Process;
 
 const MAX_THREADS: usize = 1024;
-/// The npm package has one thread. Saying so keeps Rayon out of its wasm.
+/// The npm package has no threads but [`Threads::Workers`]. Saying so keeps Rayon out of its wasm.
 const IS_ALONE: bool = cfg!(all(feature = "web", target_family = "wasm"));
 
 /// The threads that a call may use. The caller's is always one of them: it starts at once, so a helper's wake-up
@@ -31,6 +37,9 @@ pub(crate) enum Threads {
     App(Arc<ThreadPool>, Process),
     /// Up to this many that are not Rayon's.
     Lent(usize, Lender),
+    /// The caller and web workers, this many in all. They serve only [`Threads::share`].
+    #[cfg(all(feature = "web", target_family = "wasm"))]
+    Workers(usize),
 }
 
 /// Calls a function on up to some number of an app's threads, and waits for them.
@@ -62,6 +71,21 @@ impl Wanted {
             (None, Some((count, lender))) => Threads::lent(count, lender),
             (None, None) => Threads::new(self.count),
         }
+    }
+}
+
+/// Natively, a mutex that does as wasm's lock does.
+#[cfg(not(target_family = "wasm"))]
+struct Lock<T>(std::sync::Mutex<T>);
+
+#[cfg(not(target_family = "wasm"))]
+impl<T> Lock<T> {
+    fn new(value: T) -> Self {
+        Lock(value.into())
+    }
+
+    fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
+        work(&mut self.0.lock().unwrap_or_else(std::sync::PoisonError::into_inner))
     }
 }
 
@@ -116,6 +140,8 @@ impl Threads {
     /// By default there are as many as Rayon's global pool has, which is how a Rust app limits its libraries.
     pub fn new(count: Option<usize>) -> Result<Self> {
         Ok(match count.map(checked).transpose()? {
+            #[cfg(all(feature = "web", target_family = "wasm"))]
+            Some(count @ 2..) if workers::CAN_SHARE => Threads::Workers(count),
             _ if IS_ALONE => Threads::Caller,
             None => Threads::Ambient(Helpers::new(size_of_global_pool() - 1), Feed::default()),
             Some(1) => Threads::Caller,
@@ -125,6 +151,8 @@ impl Threads {
 
     pub fn count(&self) -> usize {
         match self {
+            #[cfg(all(feature = "web", target_family = "wasm"))]
+            Threads::Workers(count) => *count,
             _ if IS_ALONE => 1,
             Threads::Caller => 1,
             Threads::Ambient(..) if is_in_pool() => rayon::current_num_threads(),
@@ -159,7 +187,8 @@ impl Threads {
         }
     }
 
-    /// Covers `0..items` with tasks. `claim` splits off the output of each task, in order, and `work` runs it.
+    /// Covers `0..items` with tasks. `claim` splits off the output of each task, in order, and `work` runs it. Where
+    /// wasm reaches them, neither may lock a `Mutex` or read a clock: see `workers.rs`.
     pub fn share<T>(
         &self,
         items: usize,
@@ -183,18 +212,24 @@ impl Threads {
             return work(0..items, claim(items));
         }
         let threads = self.count().min(most_threads).min(items / grain.least);
-        let queue = Mutex::new((0, claim));
+        let queue = Lock::new((0, claim));
         let next = || {
-            let (start, claim) = &mut *queue.lock().unwrap_or_else(PoisonError::into_inner);
-            let len = grain.next_task(items - *start, threads);
-            *start += len;
-            (len > 0).then(|| (*start - len..*start, claim(len)))
+            queue.with(|(start, claim)| {
+                let len = grain.next_task(items - *start, threads);
+                *start += len;
+                (len > 0).then(|| (*start - len..*start, claim(len)))
+            })
         };
-        self.on_each(threads, &|| {
+        let drain = || {
             while let Some((range, output)) = next() {
                 work(range, output);
             }
-        });
+        };
+        match self {
+            #[cfg(all(feature = "web", target_family = "wasm"))]
+            Threads::Workers(_) if workers::CAN_SHARE => workers::run(threads - 1, &drain),
+            _ => self.on_each(threads, &drain),
+        }
     }
 
     /// Calls `drain` on up to this many threads at once, and returns when all those calls have.
@@ -205,6 +240,8 @@ impl Threads {
         };
         match self {
             _ if IS_ALONE => drain(),
+            #[cfg(all(feature = "web", target_family = "wasm"))]
+            Threads::Workers(_) => drain(),
             Threads::Caller => drain(),
             Threads::Ambient(..) if is_in_pool() => rayon::in_place_scope(fan_out),
             Threads::Ambient(helpers, _) | Threads::Own(helpers) => helpers.run(threads - 1, drain),
@@ -226,7 +263,7 @@ pub(crate) fn take<'a, T>(rest: &mut &'a mut [T], len: usize) -> &'a mut [T] {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Condvar;
+    use std::sync::{Condvar, Mutex};
 
     use super::*;
 

@@ -2,14 +2,15 @@
 
 use std::ops::Range;
 
-use js_sys::Uint8Array;
+use js_sys::{Promise, Uint8Array};
 use wasm_bindgen::prelude::*;
 
-use super::parsed;
-use crate::Model;
+use super::types::{CheckpointSettings, Ends, TableSource};
+use super::{parsed, promise};
 use crate::error::{Error, Result, error};
-use crate::model::files::streamed::{self, Files};
-use crate::table::{Pending, Plane, Source};
+use crate::model::files::streamed::{self, Files, Request};
+use crate::table::{Layout, Pending, Plane, Source};
+use crate::{Embedding, Format, Head, Model, Table};
 
 #[wasm_bindgen]
 extern "C" {
@@ -71,24 +72,82 @@ pub struct RemoteModel(pub(super) Model);
 
 #[wasm_bindgen]
 impl RemoteModel {
-    pub async fn open(files: JsFiles, request: String) -> Result<RemoteModel> {
-        streamed::open(&files, parsed("the options", &request)?).await.map(RemoteModel)
+    /// A checkpoint. `file` is the one that the app has named.
+    #[wasm_bindgen(unchecked_return_type = "Promise<RemoteModel>")]
+    pub fn open(files: JsFiles, file: Option<String>, settings: String) -> Promise {
+        promise(async move {
+            let CheckpointSettings { tokenizer, embedding_name, head_name, bias_name } =
+                parsed("the options", &settings)?;
+            let request =
+                Request { file, embedding_name, head_name, bias_name, reads_tokenizer: tokenizer != Some(false) };
+            Ok(RemoteModel(streamed::open(&files, request).await?).into())
+        })
+    }
+
+    /// The app's own tables.
+    #[wasm_bindgen(js_name = ofEnds, unchecked_return_type = "Promise<RemoteModel>")]
+    pub fn of_ends(files: JsFiles, ends: String) -> Promise {
+        promise(async move { Ok(RemoteModel(files.model(parsed("the tables", &ends)?).await?).into()) })
     }
 
     /// The bytes that a load reads.
     #[wasm_bindgen(js_name = bytesToRead)]
     pub fn bytes_to_read(&self, compress: Option<String>) -> f64 {
-        let to_sfp =
-            compress.is_some_and(|name| name.parse().is_ok_and(|format: crate::Format| format == crate::Format::SFP));
-        self.0.tables().map(|table| table.layout().bytes() as f64 * if to_sfp { 2.0 } else { 1.0 }).sum()
+        let passes = if compress.is_some_and(|name| name.eq_ignore_ascii_case(Format::SFP.name())) { 2.0 } else { 1.0 };
+        self.0.tables().filter(|table| !table.is_on_host()).map(|table| table.layout().bytes() as f64 * passes).sum()
+    }
+}
+
+impl JsFiles {
+    async fn given(&self, name: &str) -> Result<Plane> {
+        self.open(name).await?.ok_or_else(|| error!(Io, "{name} is missing"))
+    }
+
+    async fn table(&self, source: &TableSource) -> Result<Table> {
+        let mut parts = [None, None, None];
+        for (part, source) in parts.iter_mut().zip([Some(source), source.factors.as_deref(), source.offsets.as_deref()])
+        {
+            let Some(TableSource { bytes, format, rows, width, .. }) = source else { continue };
+            let layout = Layout::new(format.parse()?, *rows, *width)?;
+            *part = Some(Table::over(self.given(bytes).await?, layout).map_err(|error| error.within(bytes))?);
+        }
+        for scales in parts[1..].iter_mut().flatten() {
+            *scales = scales.held().await?;
+        }
+        match (parts, source.block) {
+            ([Some(table), None, None], None) => Ok(table),
+            ([Some(table), Some(factors), offsets], Some(block)) => table.with_scales(factors, offsets, block),
+            _ => Err(error!(Input, "a table with scales needs both `factors` and `block`")),
+        }
+    }
+
+    async fn model(&self, ends: Ends) -> Result<Model> {
+        let mut tables = [None, None];
+        for (end, source) in [&ends.embedding, &ends.head].into_iter().enumerate() {
+            tables[end] = match source {
+                _ if end == 1 && *source == ends.embedding => tables[0].clone(),
+                Some(source) => Some(self.table(source).await?),
+                None => None,
+            };
+        }
+        let [embedding, head] = tables;
+        let embedding = embedding.map(|table| Embedding::new(table).with_scale(ends.embedding_scale.unwrap_or(1.0)));
+        let head = head
+            .map(|table| Head::new(table).with_scale(ends.logit_scale.unwrap_or(1.0))?.with_soft_cap(ends.soft_cap));
+        let mut head = head.transpose()?;
+        if let (Some(head), Some(name)) = (&mut head, &ends.bias) {
+            let bytes = self.read(name, u64::MAX).await?.unwrap_or_default();
+            *head = head.clone().with_bias(bytemuck::pod_collect_to_vec::<u8, f32>(&bytes))?;
+        }
+        Model::from_tables(embedding.transpose()?, head)
     }
 }
 
 /// The tokens in a GGUF file's header.
-#[wasm_bindgen(js_name = ggufTokens)]
-pub async fn gguf_tokens(files: JsFiles, name: String) -> Result<Vec<String>> {
-    match files.open(&name).await? {
-        Some(file) => streamed::token_texts(&file).await,
-        None => Ok(Vec::new()),
-    }
+#[wasm_bindgen(js_name = ggufTokens, unchecked_return_type = "Promise<string[]>")]
+pub fn gguf_tokens(files: JsFiles, name: String) -> Promise {
+    promise(async move {
+        let Some(file) = files.open(&name).await? else { return Ok(js_sys::Array::new().into()) };
+        Ok(streamed::token_texts(&file).await?.into())
+    })
 }

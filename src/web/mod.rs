@@ -1,17 +1,24 @@
 //! The bindings that the npm package in `web/` is written over. They are private to it: settings and facts cross as
-//! JSON, and the package checks their types, keeps calls in order, reads files and recovers from a lost device.
+//! JSON, and the package checks their types, keeps calls in order, reads files, opens devices and recovers from a lost one.
 
+mod buffers;
 mod engine;
 mod files;
 #[cfg(feature = "page")]
 mod page;
 mod sampler;
+mod types;
 mod vocabulary;
 
+use std::pin::Pin;
+
+use js_sys::Promise;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use wasm_bindgen::prelude::*;
 
 use crate::error::{Error, Result, error};
+use crate::threads::Lock;
 
 /// An `Error` with a `kind`, which the package turns into its own.
 impl From<Error> for JsValue {
@@ -29,8 +36,31 @@ fn parsed<T: DeserializeOwned>(what: &str, json: &str) -> Result<T> {
     })
 }
 
-/// Without this, a panic would only say `unreachable`.
-#[wasm_bindgen(start)]
-fn start() {
-    std::panic::set_hook(Box::new(|panic| wasm_bindgen::throw_str(&format!("a fault in bookend: {panic}"))));
+fn written(facts: &impl Serialize) -> String {
+    serde_json::to_string(facts).expect("no key of the facts is anything but text")
+}
+
+/// As an exported `async fn`, each of which would bring its own copy of the code that runs it.
+fn promise(call: impl Future<Output = Result<JsValue>> + 'static) -> Promise {
+    #[inline(never)]
+    fn of_any(call: Pin<Box<dyn Future<Output = Result<JsValue>>>>) -> Promise {
+        wasm_bindgen_futures::future_to_promise(async { Ok(call.await?) })
+    }
+    of_any(Box::pin(call))
+}
+
+/// What a panic on any thread has said. The trap that follows says only `unreachable`.
+static PANIC: Lock<Option<String>> = Lock::new(None);
+
+#[wasm_bindgen(js_name = keepPanics)]
+pub fn keep_panics() {
+    std::panic::set_hook(Box::new(|panic| {
+        let message = panic.payload_as_str().map(String::from);
+        PANIC.with(|kept| *kept = message);
+    }));
+}
+
+#[wasm_bindgen(js_name = lastPanic)]
+pub fn last_panic() -> Option<String> {
+    PANIC.with(Option::take)
 }

@@ -1,38 +1,18 @@
 //! Samplers, and their settings as the package writes them.
 
-use std::cell::RefCell;
-use std::rc::Rc;
-
-use serde::Deserialize;
 use wasm_bindgen::prelude::*;
 
-use super::parsed;
+use super::{parsed, types};
 use crate::error::{Result, error};
 use crate::model::settings::float_of;
 use crate::{Sampler, Sampling};
 
-/// The seed and the biases are text, as JSON's numbers hold neither 64 bits nor minus infinity.
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub(super) struct Settings {
-    temperature: Option<f32>,
-    top_k: Option<usize>,
-    top_p: Option<f32>,
-    min_p: Option<f32>,
-    repetition_penalty: Option<f32>,
-    frequency_penalty: Option<f32>,
-    presence_penalty: Option<f32>,
-    penalty_window: Option<usize>,
-    seed: String,
-    logit_bias: Vec<(u32, String)>,
-}
-
-impl Settings {
-    pub fn sampling(&self) -> Result<Sampling> {
-        let seed = self
-            .seed
+impl types::Sampling {
+    pub fn checked(&self) -> Result<Sampling> {
+        let seed = self.seed.as_deref().unwrap_or("0");
+        let seed = seed
             .parse()
-            .map_err(|_| error!(Input, "the seed is {}; it must be a whole number from 0 to 2^64 - 1", self.seed))?;
+            .map_err(|_| error!(Input, "the seed is {seed}; it must be a whole number from 0 to 2^64 - 1"))?;
         let mut sampling = Sampling::default().seed(seed);
         type Setter = fn(Sampling, f32) -> Sampling;
         let numbers: [(_, Setter); 6] = [
@@ -48,58 +28,57 @@ impl Settings {
         }
         sampling = self.top_k.into_iter().fold(sampling, Sampling::top_k);
         sampling = self.penalty_window.into_iter().fold(sampling, Sampling::penalty_window);
-        Ok(self.logit_bias.iter().fold(sampling, |sampling, (id, bias)| {
+        Ok(self.logit_bias.iter().flatten().fold(sampling, |sampling, (id, bias)| {
             sampling.bias(*id, float_of(bias).map_or(f32::NAN, |bias| bias as f32))
         }))
     }
 }
 
+/// A call uses up a copy of one, and the package moves the original on.
 #[wasm_bindgen]
-#[derive(Clone)]
-pub struct RawSampler(pub(super) Rc<RefCell<Sampler>>);
+#[derive(Default)]
+pub struct RawSampler(pub(super) Sampler);
 
 #[wasm_bindgen]
 impl RawSampler {
     #[wasm_bindgen(constructor)]
-    pub fn new(settings: &str) -> Result<RawSampler> {
-        let sampler = Sampler::new(parsed::<Settings>("the sampling settings", settings)?.sampling()?)?;
-        Ok(RawSampler(Rc::new(sampler.into())))
-    }
-
-    /// Another handle on the same sampler, for a call that uses its arguments up.
-    pub fn share(&self) -> RawSampler {
-        self.clone()
+    pub fn new() -> RawSampler {
+        RawSampler::default()
     }
 
     pub fn copy(&self) -> RawSampler {
-        RawSampler(Rc::new((*self.0).clone()))
+        RawSampler(self.0.clone())
+    }
+
+    #[wasm_bindgen(js_name = setSampling)]
+    pub fn set_sampling(&mut self, settings: &str) -> Result<()> {
+        self.0.set_sampling(parsed::<types::Sampling>("the sampling settings", settings)?.checked()?)
     }
 
     #[wasm_bindgen(js_name = setMask)]
-    pub fn set_mask(&self, mask: Option<Vec<u32>>) -> Result<()> {
-        self.0.borrow_mut().set_mask(mask.as_deref())
+    pub fn set_mask(&mut self, mask: Option<Vec<u32>>) -> Result<()> {
+        self.0.set_mask(mask.as_deref())
     }
 
-    pub fn observe(&self, ids: &[u32]) {
-        self.0.borrow_mut().observe(ids);
+    pub fn observe(&mut self, ids: &[u32]) {
+        self.0.observe(ids);
     }
 
     pub fn step(&self) -> f64 {
-        self.0.borrow().step() as f64
+        self.0.step() as f64
+    }
+
+    #[wasm_bindgen(js_name = setStep)]
+    pub fn set_step(&mut self, step: f64) {
+        self.0.set_step(step as u64);
+    }
+
+    /// Ends a step. Only a GPU may know its token.
+    pub fn advance(&mut self, token: Option<u32>) {
+        self.0.advance(token);
     }
 }
 
-impl RawSampler {
-    /// Ends the step that a copy has taken. Only a GPU may know its token.
-    pub(super) fn advance(&self, drawn: &[u32]) {
-        let mut sampler = self.0.borrow_mut();
-        let next = sampler.step().wrapping_add(1);
-        sampler.observe(drawn);
-        sampler.set_step(next);
-    }
-}
-
-/// Calls work on copies, as the page may run while they wait.
-pub(super) fn copies(samplers: &[RawSampler]) -> Vec<Sampler> {
-    samplers.iter().map(|sampler| sampler.0.borrow().clone()).collect()
+pub(super) fn unwrapped(samplers: Vec<RawSampler>) -> Vec<Sampler> {
+    samplers.into_iter().map(|sampler| sampler.0).collect()
 }

@@ -3,7 +3,7 @@
 import { messageOf } from "../src/error.js";
 import type { ModelInfo } from "../src/index.js";
 import { byId, bytes, figure, make, onSubmit, table, tile } from "./dom.js";
-import { estimate } from "./wasm.js";
+import { extras } from "./wasm.js";
 
 export type Preset = [name: string, rows: number, width: number];
 
@@ -42,7 +42,9 @@ export function startCalculator(presets: Preset[]): Calculator {
     if (wrong) {
       throw new Error(`${wrong.labels?.[0]?.textContent?.trim()}: ${wrong.validationMessage}`);
     }
-    const costs: Cost[] = JSON.parse(estimate(rows.valueAsNumber, width.valueAsNumber, bandwidth.valueAsNumber));
+    const costs: Cost[] = JSON.parse(
+      extras().estimate(rows.valueAsNumber, width.valueAsNumber, bandwidth.valueAsNumber),
+    );
     // Only the formats whose blocks fit the width are offered.
     const at = Math.max(
       costs.findIndex((cost) => cost.format === wanted),

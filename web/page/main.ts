@@ -4,13 +4,13 @@ import { startBenchmark } from "./benchmark.js";
 import { type Preset, startCalculator } from "./calculator.js";
 import { byId, say } from "./dom.js";
 import { startExplorer } from "./explorer.js";
-import { presets } from "./wasm.js";
+import { extras } from "./wasm.js";
 
 try {
   const engine = await createEngine();
   const { backend, name, reason } = engine.info;
   say(byId("device"), backend === "webgpu" ? `Models run on WebGPU, on ${name}.` : `No GPU is in use: ${reason}.`);
-  const shapes: Preset[] = JSON.parse(presets());
+  const shapes: Preset[] = JSON.parse(extras().presets());
   const calculator = startCalculator(shapes);
   startBenchmark(shapes, calculator);
   startExplorer(engine, calculator);

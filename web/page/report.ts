@@ -14,6 +14,7 @@ export interface Report {
 interface Device {
   name: string;
   kind: string;
+  threads: number | null;
   read_gb_per_s: number | null;
   gflop_per_s: number | null;
   latency_ns: number | null;
@@ -75,7 +76,8 @@ function untimed(results: Result[], skipped: Report["skipped"]): HTMLElement[] {
 }
 
 function drawDevice(report: Report, device: Device, index: number): HTMLElement[] {
-  const title = make("h3", "", device.kind === "cpu" ? "CPU: wasm SIMD128, on one thread" : `WebGPU: ${device.name}`);
+  const threads = device.threads === 1 ? "one thread" : `${device.threads} threads`;
+  const title = make("h3", "", device.kind === "cpu" ? `CPU: wasm SIMD128, on ${threads}` : `WebGPU: ${device.name}`);
   if (device.error !== null) {
     return [title, make("p", "error", `It failed: ${device.error}`)];
   }

@@ -2,8 +2,9 @@
 
 import { Device } from "../src/device.js";
 import { messageOf } from "../src/error.js";
+import { faultSignal, until } from "../src/fault.js";
 import { startWasm } from "../src/wasm.js";
-import { benchmark } from "./wasm.js";
+import { extras } from "./wasm.js";
 
 export interface Job {
   shape?: number[];
@@ -31,11 +32,12 @@ async function run(job: Job): Promise<void> {
   const { platform: os, hardwareConcurrency: cores, userAgent: browser } = navigator;
   const system = { os, arch: "wasm32", cores, browser, memory: deviceMemory && deviceMemory * 2 ** 30 };
   const progress = (task: string, done: number): void => send({ task, done });
-  const json = await benchmark(
+  const running = extras().benchmark(
     devices.map((device) => device.raw),
     JSON.stringify({ ...job, system }),
     progress,
   );
+  const json = await until(faultSignal, running);
   send({ json, note: typeof gpu === "string" ? `Only the CPU was timed, as ${gpu}.` : "" });
 }
 

@@ -41,9 +41,9 @@ function message(...fields) {
 }
 
 /**
- * An ONNX model of one node, from `x` and these constants to `y`.
+ * An ONNX model of one node, from `x` and these constants to `logits`.
  * @param {string} op
- * @param {number} type Of `x` and `y`.
+ * @param {number} type Of `x` and `logits`.
  * @param {Record<string, number>} attributes
  * @param {[type: number, shape: number[], values: ArrayBufferView<ArrayBuffer>][]} constants
  */
@@ -58,7 +58,7 @@ function onnx(op, type, attributes, constants) {
       1,
       constants.map((_, at) => `w${at}`),
     ),
-    [2, "y"],
+    [2, "logits"],
     [4, op],
     ...each(5, integers),
     [7, domain],
@@ -68,21 +68,21 @@ function onnx(op, type, attributes, constants) {
   );
   /** @type {(name: string) => Blob} */
   const port = (name) => message([1, name], [2, message([1, message([1, type])])]);
-  const graph = message([1, node], [2, "head"], ...each(5, tensors), [11, port("x")], [12, port("y")]);
+  const graph = message([1, node], [2, "head"], ...each(5, tensors), [11, port("x")], [12, port("logits")]);
   return message([1, 8], [7, graph], [8, message([2, 17])], [8, message([1, "com.microsoft"], [2, 1])]);
 }
 
 /**
  * Each way that onnxruntime has to multiply by a table of a format. It has no BF16, so that takes the float ways.
  * @param {string} format
- * @param {Float32Array<ArrayBuffer>} weights
+ * @param {Float32Array<ArrayBuffer>} weights For blocks, they are left as rounded.
  * @param {number} rows
  * @param {number} width
  * @param {any} Halves `Float16Array`, which TypeScript's library here lacks.
  * @returns {Record<string, () => Blob>}
  */
 function ways(format, weights, rows, width, Halves) {
-  if (!format.startsWith("q")) {
+  if (/^b?f/.test(format)) {
     const turned = weights.map((_, at) => weights[(at % rows) * width + Math.floor(at / rows)] ?? 0);
     return {
       "MatMul f32": () => onnx("MatMul", FLOAT, {}, [[FLOAT, [width, rows], turned]]),
@@ -92,7 +92,7 @@ function ways(format, weights, rows, width, Halves) {
       }),
     };
   }
-  const bits = format === "q8_0" ? 8 : 4;
+  const bits = format.includes("8") ? 8 : 4;
   const [zero, scales, codes] = [
     2 ** (bits - 1),
     new Float32Array(weights.length / BLOCK),
@@ -104,7 +104,9 @@ function ways(format, weights, rows, width, Halves) {
     scales[block] = scale;
     for (const [column, value] of values.entries()) {
       const at = (block * BLOCK + column) * bits;
-      codes[at >>> 3] = (codes[at >>> 3] ?? 0) | (Math.min(Math.round(value / scale) + zero, 2 * zero - 1) << (at % 8));
+      const code = Math.min(Math.round(value / scale) + zero, 2 * zero - 1);
+      codes[at >>> 3] = (codes[at >>> 3] ?? 0) | (code << (at % 8));
+      values[column] = (code - zero) * scale;
     }
   }
   /** @type {(level: number) => () => Blob} */
@@ -123,7 +125,7 @@ function ways(format, weights, rows, width, Halves) {
  */
 export async function race(engine, { script, format, shape: [rows, width], batches, rounds }) {
   const [ort, Halves] = [await import(script), Reflect.get(globalThis, "Float16Array")];
-  ort.env.wasm.numThreads = 1;
+  ort.env.wasm.numThreads = engine.info.threads;
   // Bell-shaped, with a deviation of 0.05 as in real tables, so that one f16 weight in 1,000 is subnormal.
   const draws = noise(3 * rows * width);
   const draw = (/** @type {number} */ at) => draws[at] ?? 0;
@@ -135,13 +137,17 @@ export async function race(engine, { script, format, shape: [rows, width], batch
     JSON.stringify({ "wte.weight": { dtype: "F32", shape: [rows, width], data_offsets: [0, table.byteLength] } }),
   ]);
   const file = new Blob([BigUint64Array.of(BigInt(header.size)), header, table]);
-  const vocab = await engine.load(file, { compress: format === "f32" ? undefined : format });
-  const weights = new Float32Array(await vocab.embed([...Array(rows).keys()]));
+  const isOnnx = format.startsWith("onnx");
+  const loaded = await engine.load(file, { compress: format === "f32" || isOnnx ? undefined : format });
+  const weights = new Float32Array(await loaded.embed([...Array(rows).keys()]));
+  const peers = ways(format, weights, rows, width, Halves);
+  // There both sides read the same file.
+  const vocab = isOnnx ? await engine.load(peers["MatMulNBits f32"]?.() ?? "") : loaded;
 
   /** @type {Record<string, Project>} */
   const entrants = { bookend: (hidden) => vocab.project(hidden) };
   const refused = [];
-  for (const [name, model] of Object.entries(ways(format, weights, rows, width, Halves))) {
+  for (const [name, model] of Object.entries(peers)) {
     try {
       // It would run on wasm instead, without a word.
       if (name.endsWith("f16") && engine.device && !engine.device.features.has("shader-f16")) {
@@ -151,7 +157,7 @@ export async function race(engine, { script, format, shape: [rows, width], batch
       const session = await ort.InferenceSession.create(await model().arrayBuffer(), { executionProviders });
       entrants[name] = async (hidden) => {
         const [type, values] = name.endsWith("f16") ? ["float16", new Halves(hidden)] : ["float32", hidden];
-        return (await session.run({ x: new ort.Tensor(type, values, [hidden.length / width, width]) })).y.data;
+        return (await session.run({ x: new ort.Tensor(type, values, [hidden.length / width, width]) })).logits.data;
       };
     } catch (thrown) {
       refused.push(`${name}: ${thrown}`);

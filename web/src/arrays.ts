@@ -55,7 +55,7 @@ export function output(name: string, out: Float32Array | undefined, tokens: numb
 }
 
 /** Refuses a misspelt option, which would otherwise be ignored. */
-export function checkKeys(options: object, known: string): void {
-  const unknown = Object.keys(options).find((key) => !known.split(" ").includes(key));
-  ensure(unknown === undefined, `there is no option \`${unknown}\`; the options are ${known.replaceAll(" ", ", ")}`);
+export function checkKeys(options: object, known: object): void {
+  const unknown = Object.keys(options).find((key) => !Object.hasOwn(known, key));
+  ensure(unknown === undefined, `there is no option \`${unknown}\`; the options are ${Object.keys(known).join(", ")}`);
 }

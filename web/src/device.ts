@@ -1,23 +1,21 @@
-// Choosing and opening a device, and the buffers on it.
+// Choosing and opening a device, or adopting the app's.
 
-import { type RawBuffer, RawEngine, type RawSlice } from "../wasm/bookend.js";
-import { count } from "./arrays.js";
-import { ensure, guarded, messageOf, ours } from "./error.js";
-import type { EngineInfo, EngineOptions, GpuArray } from "./types.js";
+import type { RawEngine } from "../wasm/bookend.js";
+import { Buffers } from "./buffers.js";
+import { BookendError, ensure, guarded, messageOf, ours } from "./error.js";
+import { startThreads } from "./helpers.js";
+import { Lease } from "./lease.js";
+import type { EngineInfo, EngineOptions } from "./types.js";
+import { wasm } from "./wasm.js";
 
-/** `GPUBufferUsage`'s STORAGE, COPY_SRC and COPY_DST. */
-const USAGE = 0x80 | 0x04 | 0x08;
+const WANTED_FEATURES: GPUFeatureName[] = ["subgroups", "shader-f16"];
 
-function checkRequest(adapter: GPUAdapter, features: GPUFeatureName[], limits: Record<string, number>): void {
-  for (const feature of features) {
-    ensure(adapter.features.has(feature), `the adapter lacks the feature "${feature}"`, "device");
+function checkOffer(owner: string, offer: GPUAdapter | GPUDevice, options: EngineOptions): void {
+  for (const feature of options.requiredFeatures ?? []) {
+    ensure(offer.features.has(feature), `${owner} lacks the feature "${feature}"`, "device");
   }
-  checkLimits("the adapter", adapter.limits, limits);
-}
-
-function checkLimits(owner: string, offered: GPUSupportedLimits, limits: Record<string, number>): void {
-  for (const [name, asked] of Object.entries(limits)) {
-    const found: unknown = Reflect.get(offered, name);
+  for (const [name, asked] of Object.entries(options.requiredLimits ?? {})) {
+    const found: unknown = Reflect.get(offer.limits, name);
     ensure(typeof found === "number", `this browser has no limit "${name}"`);
     ensure(
       name.startsWith("min") ? found <= asked : found >= asked,
@@ -27,90 +25,103 @@ function checkLimits(owner: string, offered: GPUSupportedLimits, limits: Record<
   }
 }
 
+function describe(info: Partial<GPUAdapterInfo> = {}): { name: string; isSoftware: boolean } {
+  const { vendor = "", architecture = "", description, isFallbackAdapter } = info;
+  const name = description || `${vendor} ${architecture}`.trim() || "WebGPU adapter";
+  return { name, isSoftware: isFallbackAdapter === true || /swiftshader|llvmpipe|\bwarp\b/i.test(name) };
+}
+
+/** The browser's adapter. One that runs shaders on the CPU counts only if a GPU `isAskedFor`. */
+export async function requestAdapter(isAskedFor: boolean, powerPreference?: GPUPowerPreference): Promise<GPUAdapter> {
+  const where = globalThis.isSecureContext === false ? " on a page that is not HTTPS" : "";
+  ensure(globalThis.navigator?.gpu, `this browser has no WebGPU${where}`, "device");
+  const adapter = await navigator.gpu.requestAdapter({ powerPreference });
+  ensure(adapter, "this browser has no WebGPU adapter", "device");
+  const refusal = "the only WebGPU adapter is a software one, which is slower than wasm";
+  ensure(isAskedFor || !describe(adapter.info).isSoftware, refusal, "device");
+  return adapter;
+}
+
 /** One device's time, which ends if it is lost. */
 export class Device {
-  readonly gpu: GPUDevice | undefined;
   readonly info: EngineInfo;
-  readonly #buffers = new WeakMap<GPUBuffer, RawBuffer>();
+  readonly buffers: Buffers | undefined;
+  #isClosed = false;
 
   private constructor(
     readonly raw: RawEngine,
     reason: string,
+    private readonly lease?: Lease,
+    /** Whether it is the app's, and so is neither destroyed nor replaced. */
+    readonly isAdopted = false,
   ) {
-    this.gpu = raw.device();
-    this.info = { ...JSON.parse(raw.info()), reason };
+    this.info = JSON.parse(raw.info(reason));
+    this.buffers = lease && new Buffers(raw, lease);
   }
 
-  static async onCpu(reason: string): Promise<Device> {
-    return new Device(await RawEngine.onCpu(), reason);
+  get gpu(): GPUDevice | undefined {
+    return this.lease?.device;
   }
 
-  static async #onGpu({
-    device,
-    requiredFeatures = [],
-    requiredLimits: limits = {},
-    powerPreference,
-  }: EngineOptions): Promise<Device> {
-    ensure(
-      navigator.gpu,
-      `this browser has no WebGPU${isSecureContext ? "" : " on a page that is not HTTPS"}`,
-      "device",
+  static async onCpu(reason: string, asked?: number): Promise<Device> {
+    const { threads, lack } = await startThreads(asked);
+    const raw = guarded(() => wasm.RawEngine.onCpu(threads));
+    return new Device(
+      raw,
+      lack ? `${reason}; it has ${threads > 1 ? "fewer threads" : "one thread"}, as ${lack}` : reason,
     );
-    const adapter = await navigator.gpu.requestAdapter({ powerPreference });
-    ensure(adapter, "this browser has no WebGPU adapter", "device");
-    const { vendor, architecture, description, isFallbackAdapter } = adapter.info;
-    const name = description || `${vendor} ${architecture}`.trim() || "WebGPU adapter";
-    const isSoftware = isFallbackAdapter === true || /swiftshader|llvmpipe|\bwarp\b/i.test(name);
-    ensure(
-      device === "gpu" || !isSoftware,
-      "the only WebGPU adapter is a software one, which is slower than wasm",
-      "device",
-    );
-    const features = [...requiredFeatures];
-    checkRequest(adapter, features, limits);
-    const request = JSON.stringify({ name, isSoftware, powerPreference, features, limits });
-    const opened = new Device(
-      await RawEngine.onGpu(request),
-      device === "gpu" ? "a GPU was asked for" : "it is the browser's GPU",
-    );
-    // wgpu passes over a limit that it does not know.
-    checkLimits("the device that wgpu opened", opened.gpu?.limits ?? adapter.limits, limits);
-    return opened;
+  }
+
+  static async #around(gpu: GPUDevice, info: GPUAdapterInfo, reason: string, isAdopted: boolean): Promise<Device> {
+    const [lease, { name, isSoftware }] = [new Lease(gpu), describe(info)];
+    try {
+      return new Device(await lease.openEngine(name, isSoftware), reason, lease, isAdopted);
+    } catch (thrown) {
+      isAdopted ? lease.end() : gpu.destroy();
+      throw ours(thrown);
+    }
+  }
+
+  static async #onGpu(options: EngineOptions): Promise<Device> {
+    const adapter = await requestAdapter(options.device === "gpu", options.powerPreference);
+    checkOffer("the adapter", adapter, options);
+    const offered = WANTED_FEATURES.filter((feature) => adapter.features.has(feature));
+    const requiredFeatures = [...offered, ...(options.requiredFeatures ?? [])];
+    const gpu = await adapter
+      .requestDevice({ label: "bookend", requiredFeatures, requiredLimits: options.requiredLimits })
+      .catch((thrown: unknown) => {
+        throw new BookendError("device", `could not open ${describe(adapter.info).name}: ${messageOf(thrown)}`);
+      });
+    const reason = options.device === "gpu" ? "a GPU was asked for" : "it is the browser's GPU";
+    return Device.#around(gpu, adapter.info, reason, false);
   }
 
   static async open(options: EngineOptions): Promise<Device> {
-    if (options.device === "cpu") {
-      return Device.onCpu("the CPU was asked for");
+    const { device, threads } = options;
+    if (typeof device === "object") {
+      checkOffer("the app's device", device, options);
+      return Device.#around(device, device.adapterInfo, "it is the app's own device", true);
+    }
+    if (device === "cpu") {
+      return Device.onCpu("the CPU was asked for", threads);
     }
     try {
       return await Device.#onGpu(options);
-    } catch (thrown) {
-      const error = ours(thrown);
-      if (options.device === "gpu" || (error as { kind?: string }).kind === "input") {
+    } catch (error) {
+      if (device === "gpu" || (error as { kind?: string }).kind === "input") {
         throw error;
       }
-      return Device.onCpu(`it runs on wasm SIMD128, as ${messageOf(error)}`);
+      return Device.onCpu(`it runs on wasm SIMD128, as ${messageOf(error)}`, threads);
     }
   }
 
-  createBuffer(size: number, label: string): GPUBuffer {
-    ensure(this.gpu, `there is no GPU to make a buffer on: ${this.info.reason}`, "device");
-    const most = this.gpu.limits.maxBufferSize;
-    ensure(
-      size > 0 && size % 4 === 0 && size <= most,
-      `a buffer's size is ${size}; expected a multiple of 4, up to ${most}`,
-    );
-    const raw = guarded(() => this.raw.buffer(label, size, USAGE));
-    const buffer: GPUBuffer = raw.handle();
-    this.#buffers.set(buffer, raw);
-    return buffer;
-  }
-
-  slice(name: string, array: GpuArray): RawSlice {
-    const { buffer, offset = 0, type = "f32" } = array && "buffer" in array ? array : { buffer: array };
-    const raw = this.#buffers.get(buffer);
-    ensure(raw, `\`${name}\` must be in a buffer from \`createBuffer\`, on the engine's present device`);
-    ensure(type === "f32" || type === "f16", `the type of \`${name}\` is ${type}; expected "f32" or "f16"`);
-    return raw.slice(count(`the offset of ${name}`, offset), type === "f16");
+  /** On the CPU, what it has loaded goes on working. */
+  close(): void {
+    if (!this.#isClosed) {
+      this.#isClosed = true;
+      this.raw.free();
+      this.buffers?.close();
+      this.isAdopted ? this.lease?.end() : this.gpu?.destroy();
+    }
   }
 }

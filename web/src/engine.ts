@@ -1,25 +1,48 @@
+/// <reference lib="esnext.disposable" preserve="true" />
+
 import { checkKeys } from "./arrays.js";
 import { Device } from "./device.js";
 import { ensure } from "./error.js";
+import { faultSignal, until } from "./fault.js";
 import { Sampler } from "./sampler.js";
 import { Session } from "./session.js";
 import { Tables } from "./tables.js";
-import type { EngineInfo, EngineOptions, LoadOptions, ModelSource, Sampling } from "./types.js";
+import type { Ends, EngineInfo, EngineOptions, LoadOptions, ModelSource, Sampling, TableOptions } from "./types.js";
 import { Vocabulary } from "./vocabulary.js";
 import { startWasm } from "./wasm.js";
 
-/** Picks a device and opens it. `info` says which, and why. */
+const KEYS: Record<keyof EngineOptions, 0> = {
+  device: 0,
+  threads: 0,
+  requiredFeatures: 0,
+  requiredLimits: 0,
+  powerPreference: 0,
+  onRecovered: 0,
+  wasm: 0,
+  relaxedWasm: 0,
+};
+/** Each is a worker, with a stack of 1 MiB. */
+const MOST_THREADS = 64;
+
+/** Picks a device and opens it, or adopts the app's. `info` says which, and why. */
 export async function createEngine(options: EngineOptions = {}): Promise<Engine> {
-  checkKeys(options, "device requiredFeatures requiredLimits powerPreference onRecovered wasm");
-  const { device = "auto" } = options;
-  ensure(["auto", "gpu", "cpu"].includes(device), `the device is "${device}"; expected "auto", "gpu" or "cpu"`);
+  checkKeys(options, KEYS);
+  const { device = "auto", threads = 1 } = options;
+  ensure(
+    typeof device === "string" ? ["auto", "gpu", "cpu"].includes(device) : typeof device?.createBuffer === "function",
+    `the device is "${device}"; expected "auto", "gpu", "cpu" or a GPUDevice`,
+  );
+  ensure(
+    Number.isInteger(threads) && threads >= 1 && threads <= MOST_THREADS,
+    `${threads} threads were asked for; use 1 to ${MOST_THREADS}`,
+  );
   // Recovery reads them again.
-  const kept = { ...options, requiredFeatures: [...(options.requiredFeatures ?? [])] };
-  const memory = await startWasm(options.wasm);
-  return new Engine(new Session(await Device.open(kept), kept), memory);
+  const kept = { ...options, device, requiredFeatures: [...(options.requiredFeatures ?? [])] };
+  const { memory } = await startWasm(options);
+  return new Engine(new Session(await until(faultSignal, Device.open(kept)), kept), memory);
 }
 
-/** A device to run on. If it is lost, the engine opens another, and loads each vocabulary's source again. */
+/** A device to run on. If one that it has opened is lost, it opens another, and loads each vocabulary's source again. */
 export class Engine {
   readonly #session: Session;
   readonly #memory: WebAssembly.Memory;
@@ -46,22 +69,37 @@ export class Engine {
 
   /** Reads a model's headers, and then only its two tables. The source is kept, in case the device is lost. */
   async load(source: ModelSource, options: LoadOptions = {}): Promise<Vocabulary> {
-    return new Vocabulary(await Tables.load(this.#session, source, options));
+    return new Vocabulary(await Tables.ofCheckpoint(this.#session, source, options));
+  }
+
+  /** Loads the app's own tables. Their bytes are kept too, so leave them unchanged. */
+  async loadTables(ends: Ends, options: TableOptions = {}): Promise<Vocabulary> {
+    return new Vocabulary(await Tables.ofEnds(this.#session, ends, options));
   }
 
   /** Starts a sequence. The default draws from the model's own distribution, with seed 0. */
   createSampler(sampling: Sampling = {}): Sampler {
-    return new Sampler(sampling);
+    return Sampler.create(sampling);
   }
 
-  /** A buffer with STORAGE, COPY_SRC and COPY_DST usage. The `submit` calls take only these, and the app destroys them. */
+  /** A buffer with STORAGE, COPY_SRC and COPY_DST usage. The app destroys it. */
   createBuffer(size: number, label = ""): GPUBuffer {
     this.#session.checkReady();
-    return this.#session.device.createBuffer(size, label);
+    const { buffers, info } = this.#session.device;
+    ensure(buffers, `there is no GPU to make a buffer on: ${info.reason}`, "device");
+    return buffers.create(size, label);
   }
 
-  /** Frees every vocabulary and destroys the device, once the calls so far are done. Loads are cancelled. */
+  /** Frees every vocabulary, and a device that it has opened, once the calls so far are done. Loads are cancelled. */
   dispose(): Promise<void> {
     return this.#session.dispose();
+  }
+
+  [Symbol.dispose](): void {
+    void this.dispose();
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.dispose();
   }
 }

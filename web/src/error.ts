@@ -1,6 +1,6 @@
 /**
  * `input`: an argument is wrong. `io`: a file could not be fetched. `model`: its files are damaged or contradict each
- * other. `unsupported`: it is past a limit, or in a format that is not read. `device`: the GPU failed.
+ * other. `unsupported`: it is past a limit, or in a format that is not read. `device`: the GPU failed, or the wasm.
  */
 export type ErrorKind = "input" | "io" | "model" | "unsupported" | "device";
 

@@ -78,8 +78,10 @@ export class Files {
     if (typeof source === "string" || source instanceof URL) {
       const url = toUrl(source);
       const isWeb = url.protocol !== "blob:" && url.protocol !== "data:";
-      this.#beside = isWeb ? url : undefined;
-      this.main = isWeb ? decoded(url.pathname.split("/").at(-1) ?? "") || undefined : "model";
+      // transformers.js keeps graphs in a folder `onnx`, and the tokenizer above it.
+      const depth = /\/onnx\/[^/]+\.onnx$/i.test(url.pathname) ? 2 : 1;
+      this.#beside = isWeb ? (depth === 2 ? new URL(`../${url.search}`, url) : url) : undefined;
+      this.main = isWeb ? decoded(url.pathname.split("/").slice(-depth).join("/")) || undefined : "model";
       this.label = shown(url);
       source = url;
     } else if (isFileSource(source)) {

@@ -2,6 +2,7 @@
 
 import { Device } from "./device.js";
 import { BookendError, ensure, ours } from "./error.js";
+import { faultSignal, until } from "./fault.js";
 import type { EngineOptions } from "./types.js";
 
 /** A vocabulary, as recovery sees it. */
@@ -9,11 +10,13 @@ export interface Tenant {
   /** Loads its source again, on the new device. */
   reload(): Promise<void>;
   release(): void;
+  /** Frees it for good. */
+  close(): void;
 }
 
 export class Session {
   readonly tenants = new Set<Tenant>();
-  /** Aborted on disposal, which ends the loads in progress. */
+  /** Aborted on disposal or the loss of the app's device, which ends the loads in progress. */
   readonly life = new AbortController();
   #device: Device;
   #queue: Promise<unknown> = Promise.resolve();
@@ -37,6 +40,9 @@ export class Session {
     void device.gpu?.lost.then((info) => {
       if (device === this.#device && !this.#isDisposed) {
         this.#loss = { info };
+        if (device.isAdopted) {
+          this.life.abort(new BookendError("device", `the app's device was lost: ${info.message || info.reason}`));
+        }
         // If this fails, the next call tries again, and reports it.
         this.run(async () => {}).catch(() => {});
       }
@@ -44,9 +50,12 @@ export class Session {
   }
 
   async #recover(): Promise<void> {
+    if (this.#device.isAdopted) {
+      throw this.life.signal.reason;
+    }
     const device = await Device.open(this.options);
     const info = this.#loss?.info;
-    this.#device.gpu?.destroy();
+    this.#device.close();
     this.#device = device;
     this.#watch(device);
     for (const tenant of this.tenants) {
@@ -72,6 +81,10 @@ export class Session {
   /** For calls that cannot wait. */
   checkReady(): void {
     ensure(!this.#isDisposed, "the engine has been disposed of");
+    faultSignal.throwIfAborted();
+    if (this.#loss && this.#device.isAdopted) {
+      throw this.life.signal.reason;
+    }
     ensure(!this.#loss, "the device was lost, and is being replaced; `onRecovered` says when", "device");
   }
 
@@ -79,6 +92,7 @@ export class Session {
   run<T>(call: () => Promise<T>): Promise<T> {
     const attempt = async (): Promise<T> => {
       ensure(!this.#isDisposed, "the engine has been disposed of");
+      faultSignal.throwIfAborted();
       if (this.#loss) {
         await this.#recover();
       }
@@ -90,8 +104,9 @@ export class Session {
       }
       throw error;
     });
-    this.#queue = outcome.catch(() => {});
-    return outcome;
+    const settled = until(faultSignal, outcome);
+    this.#queue = settled.catch(() => {});
+    return settled;
   }
 
   /** After the calls so far, whatever the state of the device. */
@@ -106,10 +121,9 @@ export class Session {
     return this.afterCalls(() => {
       this.#isDisposed = true;
       for (const tenant of this.tenants) {
-        tenant.release();
+        tenant.close();
       }
-      this.tenants.clear();
-      this.#device.gpu?.destroy();
+      this.#device.close();
     });
   }
 }

@@ -1,16 +1,36 @@
 // A model's tables on a session's device: loading them from their source, at first and after a failure.
 
-import { type RawVocabulary, RemoteModel } from "../wasm/bookend.js";
+import type { RawVocabulary, RemoteModel } from "../wasm/bookend.js";
 import { checkKeys, count } from "./arrays.js";
 import { Device } from "./device.js";
+import { asFiles } from "./ends.js";
 import { BookendError, ensure, ours } from "./error.js";
+import { faultSignal, until } from "./fault.js";
 import { Files } from "./files.js";
 import { settings } from "./sampler.js";
 import type { Session, Tenant } from "./session.js";
-import type { LoadOptions, ModelInfo, ModelSource, Placement } from "./types.js";
+import type { Ends, LoadOptions, ModelInfo, ModelSource, Placement, TableOptions } from "./types.js";
+import { wasm } from "./wasm.js";
 
-const OPTIONS =
-  "signal cache headers credentials onProgress compress exact screen sketchBits tokenCount tokenizer embeddingName headName biasName";
+const TABLE_KEYS: Record<keyof TableOptions, 0> = {
+  signal: 0,
+  cache: 0,
+  headers: 0,
+  credentials: 0,
+  onProgress: 0,
+  compress: 0,
+  exact: 0,
+  screen: 0,
+  sketchBits: 0,
+  tokenCount: 0,
+};
+const LOAD_KEYS: Record<keyof LoadOptions, 0> = {
+  ...TABLE_KEYS,
+  tokenizer: 0,
+  embeddingName: 0,
+  headName: 0,
+  biasName: 0,
+};
 /** Headers, scales and biases are read in smaller parts than this, and are not worth a report. */
 const LEAST_REPORTED = 16 << 20;
 
@@ -26,29 +46,45 @@ export class Tables implements Tenant {
     private readonly files: Files,
     private readonly remote: RemoteModel,
     private readonly request: string,
-    private readonly options: LoadOptions,
+    private readonly options: TableOptions,
   ) {}
 
-  static async load(session: Session, source: ModelSource, asked: LoadOptions): Promise<Tables> {
-    checkKeys(asked, OPTIONS);
-    const options = {
-      ...asked,
-      signal: AbortSignal.any([session.life.signal, ...(asked.signal ? [asked.signal] : [])]),
-    };
-    const { compress, exact, screen, sketchBits, tokenCount, tokenizer, embeddingName, headName, biasName } = options;
-    const screenAuto = screen === "auto";
-    const usual = screen && screen !== "auto" ? settings(screen === true ? { temperature: 0 } : screen) : undefined;
-    const request = JSON.stringify({ compress, exact, screen: usual, screenAuto, sketchBits, tokenCount });
-    const skipsTokenizer = tokenizer === false || (tokenCount !== undefined && count("tokenCount", tokenCount) > 0);
+  static async ofCheckpoint(session: Session, source: ModelSource, options: LoadOptions): Promise<Tables> {
+    checkKeys(options, LOAD_KEYS);
+    const { tokenCount, embeddingName, headName, biasName } = options;
+    const tokenizer =
+      options.tokenizer !== false && (tokenCount === undefined || count("tokenCount", tokenCount) === 0);
     const files = new Files(source);
     const open = (): Promise<RemoteModel> => {
       files.onBlock = (_, done, total) =>
         total >= LEAST_REPORTED && options.onProgress?.({ task: "comparing", done, total });
-      return RemoteModel.open(
-        files,
-        JSON.stringify({ file: files.main, embeddingName, headName, biasName, skipsTokenizer }),
-      );
+      return wasm.RemoteModel.open(files, files.main, JSON.stringify({ tokenizer, embeddingName, headName, biasName }));
     };
+    return until(faultSignal, Tables.#load(session, files, open, options));
+  }
+
+  static async ofEnds(session: Session, ends: Ends, options: TableOptions): Promise<Tables> {
+    checkKeys(options, TABLE_KEYS);
+    const { files: named, json } = asFiles(ends);
+    const files = new Files(named);
+    return until(
+      faultSignal,
+      Tables.#load(session, files, () => wasm.RemoteModel.ofEnds(files, json), options),
+    );
+  }
+
+  static async #load(
+    session: Session,
+    files: Files,
+    open: () => Promise<RemoteModel>,
+    asked: TableOptions,
+  ): Promise<Tables> {
+    const signal = AbortSignal.any([faultSignal, session.life.signal, ...(asked.signal ? [asked.signal] : [])]);
+    const options = { ...asked, signal };
+    const { compress, exact, screen, sketchBits, tokenCount } = options;
+    const screenAuto = screen === "auto";
+    const usual = screen && screen !== "auto" ? settings(screen === true ? { temperature: 0 } : screen) : undefined;
+    const request = JSON.stringify({ compress, exact, screen: usual, screenAuto, sketchBits, tokenCount });
     const remote = await files.during(options, open, true).catch((thrown: unknown) => Promise.reject(ours(thrown)));
     const tables = new Tables(session, files, remote, request, {
       ...options,
@@ -73,8 +109,7 @@ export class Tables implements Tenant {
       options.signal.throwIfAborted();
     } catch (thrown) {
       files.close();
-      tables.release();
-      remote.free();
+      tables.close();
       throw thrown;
     }
     session.tenants.add(tables);
@@ -82,18 +117,20 @@ export class Tables implements Tenant {
   }
 
   /** Under `auto`, tables that a GPU has no room for go to the CPU. */
-  async #place(device: Device, options: LoadOptions): Promise<undefined> {
+  async #place(device: Device, options: TableOptions): Promise<undefined> {
     try {
       await this.#loadOn(device, options);
     } catch (thrown) {
-      if (!isFault(thrown) || !device.gpu || this.session.options.device === "gpu" || (await this.session.isLost())) {
+      const { device: asked, threads } = this.session.options;
+      if (!isFault(thrown) || !device.gpu || asked !== "auto" || (await this.session.isLost())) {
         throw thrown;
       }
-      await this.#loadOn(await Device.onCpu(`it runs on wasm SIMD128, as the GPU failed: ${thrown.message}`), options);
+      const cpu = await Device.onCpu(`it runs on wasm SIMD128, as the GPU failed: ${thrown.message}`, threads);
+      await this.#loadOn(cpu, options).finally(() => cpu.close());
     }
   }
 
-  async #loadOn(device: Device, options: LoadOptions): Promise<void> {
+  async #loadOn(device: Device, options: TableOptions): Promise<void> {
     const total = this.remote.bytesToRead(options.compress);
     let done = 0;
     const load = (): Promise<RawVocabulary> => {
@@ -119,15 +156,17 @@ export class Tables implements Tenant {
     this.#raw = undefined;
   }
 
+  close(): void {
+    if (!this.#isDisposed) {
+      this.#isDisposed = true;
+      this.session.tenants.delete(this);
+      this.release();
+      this.remote.free();
+    }
+  }
+
   dispose(): Promise<void> {
-    return this.session.afterCalls(() => {
-      if (!this.#isDisposed) {
-        this.#isDisposed = true;
-        this.session.tenants.delete(this);
-        this.release();
-        this.remote.free();
-      }
-    });
+    return this.session.afterCalls(() => this.close());
   }
 
   /** For calls that cannot wait. */

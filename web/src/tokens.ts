@@ -1,8 +1,8 @@
-import { ggufTokens } from "../wasm/bookend.js";
 import { BookendError, messageOf, ours } from "./error.js";
+import { faultSignal, until } from "./fault.js";
 import { Files } from "./files.js";
-import type { EngineOptions, FetchOptions, ModelSource } from "./types.js";
-import { startWasm } from "./wasm.js";
+import type { FetchOptions, ModelSource, WasmOptions } from "./types.js";
+import { startWasm, wasm } from "./wasm.js";
 
 const MOST_BYTES = 256 << 20;
 const MOST_TOKENS = 1 << 24;
@@ -26,7 +26,7 @@ function listed({ added_tokens, model: { vocab } }: Tokenizer): string[] {
 async function read(files: Files): Promise<string[]> {
   const weights = files.main ?? files.names()?.find((name) => /\.gguf$/i.test(name));
   const inHeader =
-    weights === undefined || /\.(json|safetensors)$/i.test(weights) ? [] : await ggufTokens(files, weights);
+    weights === undefined || /\.(json|safetensors|onnx)$/i.test(weights) ? [] : await wasm.ggufTokens(files, weights);
   for (const name of inHeader.length > 0 ? [] : ["tokenizer.json", "vocab.json"]) {
     const bytes = await files.whole(name, MOST_BYTES);
     try {
@@ -45,11 +45,11 @@ async function read(files: Files): Promise<string[]> {
  * The text of each token, by id, as the tokenizer spells it: from a GGUF header, `tokenizer.json` or `vocab.json`.
  * Empty if the model has none of those.
  */
-export async function readTokens(
-  source: ModelSource,
-  options: FetchOptions & Pick<EngineOptions, "wasm"> = {},
-): Promise<string[]> {
+export async function readTokens(source: ModelSource, options: FetchOptions & WasmOptions = {}): Promise<string[]> {
   const files = new Files(source);
-  await startWasm(options.wasm);
-  return files.during(options, () => read(files)).catch((thrown: unknown) => Promise.reject(ours(thrown)));
+  await startWasm(options);
+  return until(
+    faultSignal,
+    files.during(options, () => read(files)),
+  ).catch((thrown: unknown) => Promise.reject(ours(thrown)));
 }

@@ -1,9 +1,17 @@
-import type { RawSlice, RawVocabulary } from "../wasm/bookend.js";
+/// <reference lib="esnext.disposable" preserve="true" />
+
+import type { RawSampler, RawVocabulary } from "../wasm/bookend.js";
 import { count, output, states, tokenIds } from "./arrays.js";
+import { type Buffers, isOnGpu, type Slicer } from "./buffers.js";
 import { ensure, guarded } from "./error.js";
-import { Sampler, samplerList } from "./sampler.js";
+import { type Sampler, samplerList } from "./sampler.js";
 import type { Tables } from "./tables.js";
 import type { Candidate, Counters, Drawn, GpuArray, Ids, ModelInfo, Placement } from "./types.js";
+import { wasm } from "./wasm.js";
+
+/** What a shader writes where no token can be had. */
+const NO_TOKEN = 0xffffffff;
+const ON_CPU = "the vocabulary is on the CPU, so it takes no GPU buffers";
 
 /** From an id, a logit and a log-probability for each. */
 function listed(found: Float64Array): Candidate[] {
@@ -55,36 +63,44 @@ export class Vocabulary {
     return logits;
   }
 
-  /** Draws the next token, and moves the sampler on a step. The logits stay where they are computed. */
-  sample(hidden: ArrayLike<number>, sampler: Sampler): Promise<number>;
+  /**
+   * Draws the next token, and moves the sampler on a step. The logits stay where they are computed. A state in a buffer
+   * is read when the call's turn comes, so leave it as it is until then; only the token is read back.
+   */
+  sample(hidden: ArrayLike<number> | GpuArray, sampler: Sampler): Promise<number>;
   /** Draws a token for each state, each by its own sampler, in one reading of the head. */
-  sample(hidden: ArrayLike<number>, samplers: readonly Sampler[]): Promise<Uint32Array>;
-  async sample(hidden: ArrayLike<number>, samplers: Sampler | readonly Sampler[]): Promise<unknown> {
-    const [[values], list] = [states(hidden, this.model.width), samplerList(samplers)];
-    const tokens = await this.#tables.run((raw) =>
-      raw.sample(
-        values,
-        list.map((sampler) => sampler.raw.share()),
-      ),
-    );
+  sample(hidden: ArrayLike<number> | GpuArray, samplers: readonly Sampler[]): Promise<Uint32Array>;
+  async sample(hidden: ArrayLike<number> | GpuArray, samplers: Sampler | readonly Sampler[]): Promise<unknown> {
+    const source = isOnGpu(hidden) ? hidden : states(hidden, this.model.width)[0];
+    ensure(source instanceof Float32Array || this.placement.tier === "device", ON_CPU, "device");
+    const draw = (raw: RawVocabulary, copies: RawSampler[]): Promise<Uint32Array> =>
+      source instanceof Float32Array ? raw.sample(source, copies) : this.#sampleBuffer(source, copies);
+    const tokens = await this.#inTurn(samplerList(samplers), draw, (tokens) => tokens);
     return Array.isArray(samplers) ? tokens : tokens[0];
   }
 
+  async #sampleBuffer(hidden: GpuArray, samplers: RawSampler[]): Promise<Uint32Array> {
+    ensure(samplers.length > 0, "there is no sampler");
+    const ids = await this.#buffers().readIds(samplers.length, (tokens) =>
+      this.#submit((raw, slice) => raw.submitSample(slice("hidden", hidden), samplers, slice("tokens", tokens), 0)),
+    );
+    const failed = ids.indexOf(NO_TOKEN);
+    ensure(
+      failed < 0,
+      `no token can be had from hidden state ${failed}: a logit is NaN or infinite, or all are banned`,
+    );
+    return ids;
+  }
+
   /** The likeliest tokens after one state, best first: those that `sampler` could draw, or by default the model's own. */
-  async candidates(hidden: ArrayLike<number>, most: number, sampler: Sampler = new Sampler({})): Promise<Candidate[]> {
-    const values = this.#oneState(hidden, sampler);
-    return listed(await this.#tables.run((raw) => raw.candidates(values, sampler.raw.share(), count("most", most))));
+  async candidates(hidden: ArrayLike<number>, most: number, sampler?: Sampler): Promise<Candidate[]> {
+    return this.#list(hidden, most, sampler, (raw, ...call) => raw.candidates(...call));
   }
 
   /** The best logits after one state, best first, under `sampler`'s bias, penalties and mask. They can be screened for. */
-  async best(
-    hidden: ArrayLike<number>,
-    most: number,
-    sampler: Sampler = new Sampler({}),
-  ): Promise<Omit<Candidate, "logProb">[]> {
-    const values = this.#oneState(hidden, sampler);
-    const found = await this.#tables.run((raw) => raw.best(values, sampler.raw.share(), count("most", most)));
-    return listed(found).map(({ id, logit }) => ({ id, logit }));
+  async best(hidden: ArrayLike<number>, most: number, sampler?: Sampler): Promise<Omit<Candidate, "logProb">[]> {
+    const found = await this.#list(hidden, most, sampler, (raw, ...call) => raw.best(...call));
+    return found.map(({ id, logit }) => ({ id, logit }));
   }
 
   /**
@@ -92,26 +108,76 @@ export class Vocabulary {
    * and min-p. With screening they may all be too high by up to `error`; with none allowed they take the full scan.
    */
   async sampleWithLogProbs(hidden: ArrayLike<number>, sampler: Sampler, most = 0, error = 0): Promise<Drawn> {
-    const values = this.#oneState(hidden, sampler);
-    const found = await this.#tables.run((raw) =>
-      raw.sampleWithLogProbs(values, sampler.raw.share(), count("most", most), error),
+    samplerList([sampler]);
+    const found = await this.#list(
+      hidden,
+      most,
+      sampler,
+      (raw, ...call) => raw.sampleWithLogProbs(...call, error),
+      true,
     );
-    const [token, ...best] = listed(found) as [Candidate, ...Candidate[]];
+    const [token, ...best] = found as [Candidate, ...Candidate[]];
     return { token, best };
   }
 
-  #oneState(hidden: ArrayLike<number>, sampler: Sampler): Float32Array {
-    const [values, batch] = states(hidden, this.model.width);
-    ensure(
-      batch === 1 && sampler instanceof Sampler,
-      `expected one hidden state and one sampler, and there are ${batch} states`,
-    );
-    return values;
+  /** The log-probability of each token after its own state, in the model's own distribution. */
+  async logProbs(hidden: ArrayLike<number>, tokens: Ids): Promise<Float32Array> {
+    const [[values], ids] = [states(hidden, this.model.width), tokenIds(tokens)];
+    return this.#tables.run((raw) => raw.logProbs(values, ids));
   }
 
-  #submit(call: (raw: RawVocabulary, slice: (name: string, array: GpuArray) => RawSlice) => void): void {
+  /** A call on one state that lists tokens. If it `draws`, that is the first. */
+  async #list(
+    hidden: ArrayLike<number>,
+    most: number,
+    sampler: Sampler | undefined,
+    call: (raw: RawVocabulary, hidden: Float32Array, sampler: RawSampler, most: number) => Promise<Float64Array>,
+    draws = false,
+  ): Promise<Candidate[]> {
+    const [[values, batch], checked] = [states(hidden, this.model.width), count("most", most)];
+    ensure(batch === 1, `expected one hidden state and one sampler, and there are ${batch} states`);
+    const found = await this.#inTurn(
+      samplerList(sampler === undefined ? [] : [sampler]),
+      (raw, [copy]) => call(raw, values, copy ?? new wasm.RawSampler(), checked),
+      (found) => (draws ? found : []),
+    );
+    return listed(found);
+  }
+
+  /** Takes a place among each sampler's changes now, and runs `call` on copies of them when its turn comes. */
+  async #inTurn<T>(
+    samplers: Sampler[],
+    call: (raw: RawVocabulary, copies: RawSampler[]) => Promise<T>,
+    drawn: (result: T) => ArrayLike<number>,
+  ): Promise<T> {
+    const turns = samplers.map((sampler) => sampler.takeTurn());
+    let tokens: ArrayLike<number> = [];
+    try {
+      const result = await this.#tables.run(async (raw) => {
+        await Promise.all(turns.map((turn) => turn.ready));
+        return call(
+          raw,
+          turns.map((turn) => turn.copy()),
+        );
+      });
+      tokens = drawn(result);
+      return result;
+    } finally {
+      for (const [at, turn] of turns.entries()) {
+        turn.end(tokens[at]);
+      }
+    }
+  }
+
+  #buffers(): Buffers {
+    const { buffers } = this.#tables.session.device;
+    ensure(buffers, ON_CPU, "device");
+    return buffers;
+  }
+
+  #submit(call: (raw: RawVocabulary, slice: Slicer) => void): void {
     const raw = this.#tables.now();
-    guarded(() => call(raw, (name, array) => this.#tables.session.device.slice(name, array)));
+    guarded(() => this.#buffers().lending((slice) => call(raw, slice)));
   }
 
   /** Gathers rows into a buffer, from ids that the app knows. */
@@ -145,10 +211,51 @@ export class Vocabulary {
     position?: number;
   }): void {
     const { hidden, sampler, tokens, position = 0 } = call;
-    const samplers = samplerList(sampler).map((each) => each.raw.share());
-    this.#submit((raw, slice) =>
-      raw.submitSample(slice("hidden", hidden), samplers, slice("tokens", tokens), count("position", position)),
-    );
+    const samplers = samplerList(sampler);
+    this.#submit((raw, slice) => {
+      const [from, to, row] = [slice("hidden", hidden), slice("tokens", tokens), count("position", position)];
+      raw.submitSample(
+        from,
+        samplers.map((each) => each.latest()),
+        to,
+        row,
+      );
+    });
+    for (const each of samplers) {
+      each.change((raw) => raw.advance());
+    }
+  }
+
+  /**
+   * Scores `batch` states, one by default, as `sampler` would or else in the model's own distribution.
+   *
+   * `candidates` go to their `out` as `[state][count]`, each a u32 id, an f32 logit and an f32 log-probability; after the
+   * last that could be drawn, ids are 0xFFFFFFFF. `logProbs` gives an f32 for one u32 of `tokens` for each state.
+   */
+  submitScores(call: {
+    hidden: GpuArray;
+    batch?: number;
+    sampler?: Sampler;
+    candidates?: { count: number; out: GpuArray };
+    logProbs?: { tokens: GpuArray; out: GpuArray };
+  }): void {
+    const { hidden, batch = 1, candidates, logProbs } = call;
+    const [sampler] = samplerList(call.sampler ?? []);
+    this.#submit((raw, slice) => {
+      const [from, length] = [slice("hidden", hidden), count("batch", batch)];
+      let scoring = new wasm.RawScoring(from, length, sampler?.latest() ?? new wasm.RawSampler());
+      try {
+        if (candidates) {
+          scoring = scoring.candidates(count("count", candidates.count), slice("candidates", candidates.out));
+        }
+        if (logProbs) {
+          scoring = scoring.logProbs(slice("tokens", logProbs.tokens), slice("logProbs", logProbs.out));
+        }
+        raw.submitScores(scoring);
+      } finally {
+        scoring.free();
+      }
+    });
   }
 
   /** One u32 of flags that the `submit` calls set, which the app may copy, bind or clear. Undefined on the CPU. */
@@ -156,8 +263,16 @@ export class Vocabulary {
     return this.#tables.now().status();
   }
 
-  /** Frees the tables, once the calls so far are done. */
+  /** Frees the tables and the sketch, once the calls so far are done. */
   dispose(): Promise<void> {
     return this.#tables.dispose();
+  }
+
+  [Symbol.dispose](): void {
+    void this.dispose();
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.dispose();
   }
 }

@@ -53,11 +53,11 @@ test("Chromium compiles every shader variant", async (t) => {
 test("the default kernels of every class of GPU give the f64 reference's answers", async () => {
   const checked = await browser.visit(`${browser.web}test/support/blank.html`, (page) =>
     page.evaluate(async () => {
-      const [{ Device }, { startWasm }, { checkClasses }] = await Promise.all(
-        ["src/device", "src/wasm", "wasm/bookend"].map((name) => import(`../../site/${name}.js`)),
+      const [{ Device }, loader] = await Promise.all(
+        ["device", "wasm"].map((name) => import(`../../site/src/${name}.js`)),
       );
-      await startWasm();
-      return checkClasses((await Device.open({ device: "gpu" })).raw);
+      await loader.startWasm();
+      return loader.wasm.checkClasses((await Device.open({ device: "gpu" })).raw);
     }),
   );
   const kinds = [/stream.*bytes/, /stream.*halves/, /stream.*subgroups$/, /tiled.*bytes/, /tiled.*tokens$/];
@@ -95,7 +95,7 @@ test("tokens go round through the app's own shader with no readback", async () =
       vocab.submitEmbed({ ids: { buffer: tokens, offset: 4 * position }, count: 1, rows });
     }
     vocab.submitProject({ hidden, logits });
-    const foreign = gpu.createBuffer({ size: 1200, usage: GPUBufferUsage.STORAGE });
+    const foreign = gpu.createBuffer({ size: 1200, usage: GPUBufferUsage.COPY_DST });
     return {
       tokens: await readBuffer(gpu, tokens, Uint32Array),
       logits: await readBuffer(gpu, logits, Float32Array),
@@ -115,7 +115,7 @@ test("tokens go round through the app's own shader with no readback", async () =
   }
   assert.deepEqual([found.tokens, found.status], [tokens.slice(1), [0]]);
   assert.ok(relativeError(found.logits, logits) <= 1e-5);
-  assert.match(found.foreign, /\(input\).*`logits`.*createBuffer/);
+  assert.match(found.foreign, /\(input\).*`logits`.*STORAGE/);
   assert.match(found.small, /\(input\).*logits.*256/);
 });
 

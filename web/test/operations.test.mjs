@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { readdirSync } from "node:fs";
 import { join } from "node:path";
 import { after, before, describe, test } from "node:test";
-import { Browser } from "./support/browser.mjs";
+import { Browser, ON_WASM } from "./support/browser.mjs";
 import { noise, relativeError } from "./support/in_page.mjs";
 import { bytesOf, FIXTURES, fixture, gguf, native, smolLm2 } from "./support/models.mjs";
 import { inMemory } from "./support/server.mjs";
@@ -33,11 +33,12 @@ const states = { values: real.hidden, width: 576 };
 const folder = smolLm2();
 const onCpu = ["--device", "cpu"];
 
-for (const webgpu of [true, false]) {
-  describe(webgpu ? "with WebGPU" : "without WebGPU", () => {
+for (const [name, setup] of Object.entries({ "with WebGPU": { webgpu: true }, ...ON_WASM })) {
+  const { webgpu } = setup;
+  describe(name, () => {
     let browser;
     before(async () => {
-      browser = await Browser.start({ webgpu });
+      browser = await Browser.start(setup);
     });
     after(() => browser.stop());
 
@@ -48,6 +49,7 @@ for (const webgpu of [true, false]) {
         refusal: await failure(() => bookend.createEngine({ device: "gpu" })),
       }));
       assert.equal(asked.backend, webgpu ? "webgpu" : "simd128");
+      assert.deepEqual([asked.relaxedSimd, asked.threads], [!setup.isPlain, setup.threads ?? 1]);
       assert.match(refusal, webgpu ? /nothing was thrown/ : /BookendError \(device\).*no WebGPU/);
       assert.equal(auto.backend, asked.kind === "other" ? "webgpu" : "simd128");
       assert.match(auto.reason, asked.kind === "other" ? /GPU/ : webgpu ? /SIMD128.*software/ : /SIMD128.*no WebGPU/);
@@ -278,8 +280,8 @@ for (const webgpu of [true, false]) {
       );
     });
 
-    test("f16's subnormals, infinities and NaNs multiply as they should", async () => {
-      const [width, specials] = [45, [0x0001, 0x83ff, 0x7bff, 0x7c00, 0xfc00, 0x7e00]];
+    const multiplySpecials = async (width) => {
+      const specials = [0x0001, 0x83ff, 0x7bff, 0x7c00, 0xfc00, 0x7e00];
       const values = [2 ** -24, -1023 * 2 ** -24, 65504, Infinity, -Infinity, Number.NaN];
       // Each row has one of them in one column, and zeros.
       const rows = specials.length * width;
@@ -300,6 +302,36 @@ for (const webgpu of [true, false]) {
           await browser.run(project, [`${url}f16.gguf`, hidden]),
           Array.from({ length: batch * rows }, expected),
         );
+      }
+    };
+    test("f16's subnormals, infinities and NaNs multiply as they should", () => multiplySpecials(48));
+    test("they do in rows that end within a register too", () => multiplySpecials(45));
+
+    test("ONNX tables give onnxruntime's rows and logits", async () => {
+      const all = readdirSync(join(FIXTURES, "onnx")).flatMap((file) => /^(.*)\.onnx$/.exec(file)?.[1] ?? []);
+      const names = webgpu ? ["tied_external", "halves", "signed"] : all;
+      const errors = await browser.run(
+        async ({ url, names }) => {
+          const [expected, errors] = [await fetchArrays(`${url}expected.safetensors`), []];
+          for (const name of names) {
+            const vocab = await engine.load(`${url}${name}.onnx`, { exact: true });
+            const [rows, logits] = [await vocab.embed([...Array(20).keys()]), await vocab.project(expected.hidden)];
+            errors.push([
+              relativeError(rows, expected[`${name}.rows`]),
+              relativeError(logits, expected[`${name}.logits`]),
+              vocab.model.tied,
+            ]);
+          }
+          return errors;
+        },
+        { url: browser.server.mount(join(FIXTURES, "onnx")).url, names },
+      );
+      assert.equal(all.length, 17);
+      for (const [at, name] of names.entries()) {
+        // There onnxruntime rounds its states and its results to f16.
+        const most = name.endsWith("in_f16") ? [5e-4, 5e-4] : [1e-6, 1e-5];
+        assert.ok(errors[at][0] <= most[0] && errors[at][1] <= most[1], `${name}: ${errors[at]}`);
+        assert.ok(errors[at][2] || !name.startsWith("tied"), name);
       }
     });
 

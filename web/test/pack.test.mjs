@@ -7,17 +7,30 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { test } from "node:test";
 import { pathToFileURL } from "node:url";
-import { Browser, WEB } from "./support/browser.mjs";
+import { Browser, ISOLATION, WEB } from "./support/browser.mjs";
 import { FIXTURES, fixture } from "./support/models.mjs";
 
 const MAIN = `import { createEngine, type Vocabulary } from "bookend";
+import { openModel } from "bookend/onnx";
 
 const url = new URLSearchParams(location.search).get("model") ?? "";
-const vocab: Vocabulary = await (await createEngine({ device: "gpu" })).load(url);
-document.body.append(Object.assign(document.createElement("output"), { value: (await vocab.embed([ID])).join() }));
+const device = await (await navigator.gpu.requestAdapter())?.requestDevice();
+const vocab: Vocabulary = await (await createEngine({ device })).load(url);
+const worker = new Worker(new URL("./worker.ts", import.meta.url), { type: "module", name: url });
+const fromWorker = await new Promise((resolve) => worker.addEventListener("message", ({ data }) => resolve(data)));
+const value = [(await vocab.embed([ID])).join(), fromWorker, typeof openModel].join(" ");
+document.body.append(Object.assign(document.createElement("output"), { value }));
 `;
 
-test("it type-checks, and runs both built and on Vite's development server", async (t) => {
+const WORKER = `import { createEngine } from "bookend";
+
+void createEngine({ device: "cpu", threads: 2 }).then(async (engine) => {
+  using vocab = await engine.load(self.name);
+  postMessage(engine.info.threads + " " + (await vocab.embed([ID])).join());
+});
+`;
+
+test("it type-checks, and runs in a page and in a worker with threads, both built and on Vite's development server", async (t) => {
   const [app, browser] = [mkdtempSync(join(tmpdir(), "bookend app ")), await Browser.start({ webgpu: true })];
   t.after(() => browser.stop().then(() => rmSync(app, { recursive: true })));
   const run = (command, ...args) => execFileSync(command, args, { cwd: app, encoding: "utf8" });
@@ -26,6 +39,7 @@ test("it type-checks, and runs both built and on Vite's development server", asy
   writeFileSync(join(app, "package.json"), '{ "type": "module", "private": true }');
   writeFileSync(join(app, "index.html"), '<!doctype html><body><script type="module" src="/main.ts"></script></body>');
   writeFileSync(join(app, "main.ts"), MAIN.replace("ID", ids[0]));
+  writeFileSync(join(app, "worker.ts"), WORKER.replace("ID", ids[0]));
   run(
     "npm",
     "install",
@@ -34,23 +48,27 @@ test("it type-checks, and runs both built and on Vite's development server", asy
     `vite@${vite}`,
     `./${run("npm", "pack", "--silent", WEB).trim()}`,
   );
-  const strictly = "--noEmit --strict --target es2022 --module esnext --moduleResolution bundler main.ts";
+  const strictly = "--noEmit --strict --target es2022 --module esnext --moduleResolution bundler main.ts worker.ts";
   run(process.execPath, join(WEB, "node_modules/typescript/bin/tsc"), ...strictly.split(" "));
 
   const { build, createServer } = await import(pathToFileURL(join(app, "node_modules/vite/dist/node/index.js")));
   await build({ root: app, base: "./", logLevel: "error" });
   const development = await (
-    await createServer({ root: app, logLevel: "error", server: { host: "127.0.0.1" } })
+    await createServer({ root: app, logLevel: "error", server: { host: "127.0.0.1", headers: ISOLATION } })
   ).listen();
   const model = browser.server.mount(join(FIXTURES, "families/qwen3"), {
     headers: { "Access-Control-Allow-Origin": "*" },
   }).url;
   try {
-    for (const site of [browser.server.mount(join(app, "dist")).url, development.resolvedUrls.local[0]]) {
+    for (const site of [
+      browser.server.mount(join(app, "dist"), { headers: ISOLATION }).url,
+      development.resolvedUrls.local[0],
+    ]) {
       const shown = await browser.visit(`${site}?model=${model}`, (page) =>
         page.textContent("output", { timeout: 60_000 }),
       );
-      assert.equal(shown, rows.subarray(0, 16).join(), site);
+      const row = rows.subarray(0, 16).join();
+      assert.equal(shown, `${row} 2 ${row} function`, site);
     }
   } finally {
     await development.close();

@@ -15,7 +15,8 @@ mod walk;
 
 use passes::Passes;
 use single::Single;
-use terms::{Fineness, Terms};
+use terms::Fineness;
+pub(super) use terms::Terms;
 use unpack::Unpacker;
 
 use crate::format::Panels;
@@ -48,8 +49,7 @@ impl Kernel {
         if const { M::Simd::IS_LEAN && !F::IS_COMMON } {
             return None;
         }
-        let terms = Terms::new(m.simd(), states, fineness::<F>(states.len()))?;
-        // On wasm, the kernel for one state runs out of registers, and is the slower one.
+        let terms = rounded::<_, F>(m.simd(), states)?;
         let products: Box<dyn Products> = if const { M::Simd::IS_LEAN } || states.len() > 1 {
             Box::new(Passes::new(m, F::CODING, Unpacker::new::<M::Registers, F>(states[0].len() / GROUP), &terms))
         } else if const { !F::TAKES_BYTES } {
@@ -59,6 +59,11 @@ impl Kernel {
         };
         Some(Kernel { products, changes: terms.changes })
     }
+}
+
+/// The states as a format takes them. `None` if one is too extreme to round.
+pub(super) fn rounded<S: Simd, F: Panels>(s: S, states: &[&[f32]]) -> Option<Terms> {
+    Terms::new(s, states, fineness::<F>(states.len()))
 }
 
 /// The tokens that a seed gives depend on this.

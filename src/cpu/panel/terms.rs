@@ -25,7 +25,7 @@ pub(super) enum Fineness {
     Refined,
 }
 
-pub(super) struct Terms {
+pub(in crate::cpu) struct Terms {
     /// The group of each term, in order.
     pub groups: Vec<usize>,
     /// `[layer][term]`, with the layers of a state together.
@@ -36,7 +36,7 @@ pub(super) struct Terms {
 
 impl Terms {
     /// `None` if a state is too extreme to round.
-    pub fn new<S: Simd>(s: S, states: &[&[f32]], fineness: Fineness) -> Option<Self> {
+    pub(super) fn new<S: Simd>(s: S, states: &[&[f32]], fineness: Fineness) -> Option<Self> {
         let peaks: Vec<f32> = states.iter().map(|state| safe_peak(s, state)).collect::<Option<_>>()?;
         let layers_each = if matches!(fineness, Fineness::Shorts) { 2 } else { 1 };
         let groups = Vec::from_iter(0..states[0].len() / GROUP);

@@ -78,8 +78,6 @@ impl Links {
     pub fn prefetch(&self, _: &[u32]) -> bool {
         false
     }
-
-    pub fn destroy(&self) {}
 }
 
 pub(crate) async fn adapters() -> Vec<(DeviceInfo, Adapter)> {

@@ -103,6 +103,13 @@ impl GpuSketch {
         self.learnt.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
+    #[cfg(all(feature = "web", target_family = "wasm"))]
+    pub fn destroy(&self) {
+        let learnt = self.learnt();
+        let lines = self.pieces.iter().map(|piece| &piece.lines).chain(&learnt.lines);
+        lines.chain([&self.rotation, &learnt.all_directions]).for_each(|buffer| buffer.raw().destroy());
+    }
+
     /// The work that fills `learnt` must have been submitted.
     pub fn adopt(&self, learnt: Arc<GpuLearnt>) {
         *self.learnt.lock().unwrap_or_else(PoisonError::into_inner) = learnt;

@@ -83,6 +83,12 @@ impl Workspace {
         }
     }
 
+    #[cfg(all(feature = "web", target_family = "wasm"))]
+    pub fn destroy(&self) {
+        let scratch = self.scratch.iter().flatten();
+        scratch.chain(&self.pages).chain([&self.status_and_output]).for_each(|buffer| buffer.raw().destroy());
+    }
+
     /// Frees the room of earlier recordings, which must have been submitted.
     pub fn reset(&mut self) {
         (self.page, self.taken) = (0, 0);

@@ -36,15 +36,13 @@ pub(crate) trait Files {
 }
 
 /// How to open a model.
-#[derive(Default, serde::Deserialize)]
-#[serde(default, rename_all = "camelCase")]
 pub(crate) struct Request {
     /// The file that the caller named.
     pub file: Option<String>,
     pub embedding_name: Option<String>,
     pub head_name: Option<String>,
     pub bias_name: Option<String>,
-    pub skips_tokenizer: bool,
+    pub reads_tokenizer: bool,
 }
 
 enum Need {
@@ -141,12 +139,12 @@ async fn weights_of(files: &impl Files, name: &str) -> Result<Option<(Header, Pl
 /// The model, whose tables are remote. Only headers, settings, the bias and scales are read, and the two tables as
 /// far as they are alike.
 pub(crate) async fn open(files: &impl Files, request: Request) -> Result<Model> {
-    let Request { file, embedding_name, head_name, bias_name, skips_tokenizer } = request;
+    let Request { file, embedding_name, head_name, bias_name, reads_tokenizer } = request;
     let chosen = Chosen { embedding: embedding_name, head: head_name, bias: bias_name };
     let fetched = Rc::new(RefCell::new(Fetched { names: files.names(), ..Default::default() }));
     let model = loop {
         let checkpoint = Checkpoint::open(Box::new(Partly(fetched.clone())), file.clone());
-        let outcome = checkpoint.and_then(|mut checkpoint| assemble(&mut checkpoint, &chosen, !skips_tokenizer));
+        let outcome = checkpoint.and_then(|mut checkpoint| assemble(&mut checkpoint, &chosen, reads_tokenizer));
         let need = fetched.borrow_mut().need.take();
         match need {
             None => break outcome.map_err(Error::blame_file)?,

@@ -1,41 +1,68 @@
-// Headless Chromium, with WebGPU on its software adapter or with none.
+// Headless Chromium, with WebGPU on its software adapter or with none, and Firefox with none.
 
 import { existsSync } from "node:fs";
 import { delimiter, join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { chromium } from "playwright-core";
+import puppeteer from "puppeteer-core";
 import { Server } from "./server.mjs";
 
 export const WEB = fileURLToPath(new URL("../..", import.meta.url));
 
-function executable() {
-  const names = ["chromium", "chromium-browser", "google-chrome"];
+/** The ways that wasm is tested, as `Browser.start` takes them. Three threads are more than CI has cores. */
+export const ON_WASM = {
+  "on the plain wasm": { isPlain: true },
+  "on relaxed SIMD and three threads": { threads: 3 },
+  "in Firefox, on two threads": { isFirefox: true, threads: 2 },
+};
+
+export const ISOLATION = {
+  "Cross-Origin-Opener-Policy": "same-origin",
+  "Cross-Origin-Embedder-Policy": "require-corp",
+};
+
+function executable(variable, names) {
   const paths = process.env.PATH.split(delimiter).flatMap((folder) => names.map((name) => join(folder, name)));
-  const found = process.env.CHROMIUM ?? paths.find(existsSync);
+  const found = process.env[variable] ?? paths.find(existsSync);
   if (!found) {
-    throw new Error("no Chromium is on the PATH; install one, or set CHROMIUM to it");
+    throw new Error(`no ${names[0]} is on the PATH; install one, or set ${variable} to it`);
   }
   return found;
 }
 
-export class Browser {
-  static async start({ webgpu }) {
-    const args = ["--disable-quic", ...(webgpu ? ["--enable-unsafe-webgpu"] : ["--disable-gpu"])];
-    const [chrome, server] = await Promise.all([
-      chromium.launch({ executablePath: executable(), args }),
-      Server.start(),
-    ]);
-    return Object.assign(new Browser(), {
-      chrome,
-      server,
-      web: server.mount(WEB).url,
-      device: webgpu ? "gpu" : "auto",
+function launch(isFirefox, webgpu) {
+  if (isFirefox) {
+    // Playwright drives only its own patched Firefox. The two agree on the few calls that tests there make.
+    return puppeteer.launch({
+      browser: "firefox",
+      executablePath: executable("FIREFOX", ["firefox", "firefox-esr"]),
+      protocolTimeout: 600_000,
     });
+  }
+  const args = ["--disable-quic", ...(webgpu ? ["--enable-unsafe-webgpu"] : ["--disable-gpu"])];
+  return chromium.launch({
+    executablePath: executable("CHROMIUM", ["chromium", "chromium-browser", "google-chrome"]),
+    args,
+  });
+}
+
+export class Browser {
+  /** With `threads`, its pages are cross-origin isolated. With `isPlain`, its engines take the wasm with no relaxed SIMD. */
+  static async start({ webgpu = false, isFirefox = false, threads = 0, isPlain = false }) {
+    const [driven, server] = await Promise.all([launch(isFirefox, webgpu), Server.start()]);
+    const web = server.mount(WEB, { headers: threads ? ISOLATION : {} }).url;
+    const options = {
+      device: webgpu ? "gpu" : "auto",
+      ...(threads && { threads }),
+      ...(isPlain && { wasm: `${web}wasm/bookend_bg.wasm` }),
+    };
+    return Object.assign(new Browser(), { driven, server, web, options, isFirefox });
   }
 
   /** Runs `use` on a page with no storage, and fails on any uncaught error or WebGPU warning there. */
   async visit(url, use, options = {}) {
-    const page = await this.chrome.newPage(options);
+    const context = await (this.isFirefox ? this.driven.createBrowserContext() : this.driven.newContext(options));
+    const page = await context.newPage();
     const faults = [];
     page.setDefaultTimeout(180_000);
     page.on("pageerror", (error) => faults.push(error.message));
@@ -52,17 +79,18 @@ export class Browser {
       }
       return result;
     } finally {
-      await page.close();
+      await context.close();
     }
   }
 
   /** Runs `use` on a page whose globals are `bookend`, `device`, `engine` and those of in_page.mjs. */
   withEngine(use) {
     return this.visit(`${this.web}test/support/blank.html`, async (page) => {
-      await page.evaluate(async (device) => {
+      await page.evaluate(async (options) => {
         const [bookend, helpers] = await Promise.all([import("../../dist/index.js"), import("./in_page.mjs")]);
-        Object.assign(globalThis, helpers, { bookend, device, engine: await bookend.createEngine({ device }) });
-      }, this.device);
+        Object.assign(globalThis, helpers, { bookend, device: options.device });
+        globalThis.engine = await bookend.createEngine(options);
+      }, this.options);
       return use(page);
     });
   }
@@ -73,7 +101,7 @@ export class Browser {
   }
 
   async stop() {
-    await this.chrome.close();
+    await this.driven.close();
     this.server.stop();
   }
 }

@@ -35,6 +35,13 @@ impl HeadOnGpu {
         self.rows.is_some()
     }
 
+    /// Frees its bias and its sketch now. Nothing may use them afterwards.
+    #[cfg(all(feature = "web", target_family = "wasm"))]
+    pub fn destroy(&self) {
+        self.rows.iter().flat_map(|rows| &rows.bias).for_each(|buffer| buffer.raw().destroy());
+        self.sketch.iter().for_each(|on_gpu| on_gpu.sketch.destroy());
+    }
+
     #[cfg(test)]
     pub fn sketch(&self) -> &crate::gpu::memory::GpuSketch {
         &self.sketch.as_ref().unwrap().sketch

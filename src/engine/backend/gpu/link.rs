@@ -84,6 +84,7 @@ impl Links {
         true
     }
 
+    #[cfg(all(feature = "web", target_family = "wasm"))]
     pub fn destroy(&self) {
         self.tables.iter().for_each(|table| table.resident.destroy());
     }

@@ -165,7 +165,8 @@ impl<'a> Attempt<'a> {
             parts.embedding.push(self.embedding(whole.slice(part.rows.clone()), part).await?);
         }
         let mut row_cache = None;
-        if let Ok(embedding) = model.embedding()
+        if RowCache::IS_BUILT
+            && let Ok(embedding) = model.embedding()
             && plan.embedding.iter().any(|part| part.gpu != Some(0))
             && (caches_rows || plan.head.iter().any(|part| part.gpu == Some(0)))
         {

@@ -157,6 +157,12 @@ impl Workspace {
         self.inner.status()
     }
 
+    /// Frees its buffers now. No call may follow.
+    #[cfg(all(feature = "web", target_family = "wasm"))]
+    pub(crate) fn destroy(&self) {
+        self.inner.destroy();
+    }
+
     fn serving<'a>(&self, vocab: &'a Vocabulary) -> Result<&'a Gpu> {
         let gpu = &link(vocab)?.gpu;
         ensure!(gpu.device == self.device, Input, "the workspace was made for another device");

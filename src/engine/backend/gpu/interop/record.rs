@@ -112,7 +112,7 @@ pub fn record_lookup(
 ) -> Result<()> {
     let gpu = workspace.serving(vocab)?;
     vocab.check_lookup(lookup)?;
-    let (bags, cache) = (lookup.bags(), vocab.parts().links.row_cache.as_ref());
+    let (bags, cache) = (lookup.bags(), vocab.parts().links.row_cache.as_ref().filter(|_| RowCache::IS_BUILT));
     let (rows, _) = rows.rows(bags.tokens(), vocab.model().width())?;
     let held = cache.is_none().then(|| embedding(vocab)).transpose()?;
     let is_direct = vocab.deduplicate != Some(true) && held.map_or(bags.ways == 1, |held| held.is_direct(bags));

@@ -1,0 +1,186 @@
+//! F32, BF16 and F16, eight columns at a step.
+
+use std::arch::wasm32::*;
+
+use std::hint::black_box;
+
+use bytemuck::must_cast;
+
+use super::{Narrow, ROWS, Sums, Tiles, part, place, row_of, totals};
+use crate::cpu::dot_halves::{NOT_FINITE, STATE_SCALE, UNIT, suits};
+use crate::cpu::panel::Kernel;
+use crate::format::Format;
+use crate::simd::simd128::{from_halves, multiply_add};
+use crate::simd::{TINY_HALF_BITS, unroll};
+use crate::table::{Rows, Table};
+
+const STEP: usize = 8;
+
+/// `None` if its rows are no whole steps, or a state is too extreme for F16's arithmetic.
+pub(in crate::cpu) fn kernel(table: &Table, states: &[&[f32]]) -> Option<Kernel> {
+    let (format, steps) = (table.format(), table.width() / STEP);
+    if !table.width().is_multiple_of(STEP) || (format == Format::F16 && !states.iter().all(|state| suits(state))) {
+        return None;
+    }
+    let mut packed = vec![[f32x4_splat(0.0); 2]; states.len() * steps];
+    let scale = f32x4_splat(if format == Format::F16 { STATE_SCALE } else { 1.0 });
+    for (state, values) in states.iter().enumerate() {
+        for (step, &values) in values.as_chunks::<STEP>().0.iter().enumerate() {
+            let [a, b]: [v128; 2] = must_cast(values);
+            let [evens, odds] = [i32x4_shuffle::<0, 2, 4, 6>(a, b), i32x4_shuffle::<1, 3, 5, 7>(a, b)];
+            let [a, b] = if format == Format::F16 { [evens, odds] } else { [a, b] };
+            packed[place(state, step, [states.len(), steps])] = [f32x4_mul(a, scale), f32x4_mul(b, scale)];
+        }
+    }
+    let products = Box::new(Narrow(Floats { packed, plain: states.concat() }));
+    Some(Kernel { products, changes: vec![0.0; states.len()] })
+}
+
+/// A format whose steps take `N` bytes.
+trait Weights<const N: usize> {
+    /// Whether its values are 2^-112 times the weights, and hold no infinity or NaN. `dot_halves.rs` explains that.
+    const IS_TINY: bool = false;
+    /// Four of a step's eight. `tiny_bits` is [`TINY_HALF_BITS`].
+    fn half(step: &[u8; N], half: usize, tiny_bits: v128) -> v128;
+}
+
+struct F32;
+struct BF16;
+struct F16;
+
+impl Weights<32> for F32 {
+    #[inline(always)]
+    fn half(step: &[u8; 32], half: usize, _: v128) -> v128 {
+        must_cast(step.as_chunks::<16>().0[half])
+    }
+}
+
+impl Weights<16> for BF16 {
+    #[inline(always)]
+    fn half(step: &[u8; 16], half: usize, _: v128) -> v128 {
+        from_halves(u16x8_splat(0), must_cast(*step))[half]
+    }
+}
+
+impl Weights<16> for F16 {
+    const IS_TINY: bool = true;
+
+    /// The even columns, and then the odd ones.
+    #[inline(always)]
+    fn half(step: &[u8; 16], half: usize, tiny_bits: v128) -> v128 {
+        let pairs = must_cast(*step);
+        v128_and(i32x4_shr(if half == 0 { i32x4_shl(pairs, 16) } else { pairs }, 3), tiny_bits)
+    }
+}
+
+struct Floats {
+    packed: Vec<[v128; 2]>,
+    /// `[state][column]`, as they came.
+    plain: Vec<f32>,
+}
+
+impl Tiles for Floats {
+    #[inline(always)]
+    fn tile<const B: usize>(&self, table: &Rows<'_>, rows: &[usize; ROWS], first: usize) -> Sums<B> {
+        match table.layout.format {
+            Format::F32 => self.tile_of::<F32, 32, B>(table, rows, first),
+            Format::BF16 => self.tile_of::<BF16, 16, B>(table, rows, first),
+            _ => self.tile_of::<F16, 16, B>(table, rows, first),
+        }
+    }
+
+    /// F16's tiles take an infinity or a NaN for a large number.
+    #[inline(always)]
+    fn mend(&self, table: &Rows<'_>, row: usize, out: &mut [&mut [f32]]) {
+        if table.layout.format == Format::F16 && !is_finite(row_of(table, row, table.layout.width / STEP)) {
+            self.by_reference(table, row, out);
+        }
+    }
+}
+
+impl Floats {
+    #[inline(never)]
+    fn tile_of<W: Weights<N>, const N: usize, const B: usize>(
+        &self,
+        table: &Rows<'_>,
+        rows: &[usize; ROWS],
+        first: usize,
+    ) -> Sums<B> {
+        let steps = table.layout.width / STEP;
+        let states = part(self.packed.as_chunks::<B>().0, first / B * steps, steps);
+        let mut sums = [[f32x4_splat(0.0); ROWS]; B];
+        unroll!(start in [0, 2] {
+            if B > 1 {
+                multiply::<W, N, 2, B>(table, (rows, start), states, &mut sums);
+            }
+        });
+        if B == 1 {
+            multiply::<W, N, ROWS, B>(table, (rows, 0), states, &mut sums);
+        }
+        let mut products = [[0.0; ROWS]; B];
+        for state in 0..B {
+            products[state] = totals(sums[state]);
+            if W::IS_TINY {
+                products[state] = must_cast(f32x4_mul(must_cast(products[state]), f32x4_splat(UNIT)));
+            }
+        }
+        products
+    }
+
+    #[cold]
+    fn by_reference(&self, table: &Rows<'_>, row: usize, out: &mut [&mut [f32]]) {
+        let weights = table.decode_reference(row);
+        for (logits, state) in out.iter_mut().zip(self.plain.chunks(weights.len())) {
+            logits[row] = weights.iter().zip(state).map(|(weight, value)| weight * value).sum();
+        }
+    }
+}
+
+#[inline(always)]
+fn is_finite(halves: &[[u8; 16]]) -> bool {
+    let mut most = u16x8_splat(0);
+    for &step in halves {
+        // Doubling drops the sign.
+        most = u16x8_max(most, i16x8_add(must_cast(step), must_cast(step)));
+    }
+    !v128_any_true(u16x8_ge(most, u16x8_splat(NOT_FINITE)))
+}
+
+/// Fills the sums of `R` of a tile's rows, from `start` on.
+#[inline(always)]
+fn multiply<W: Weights<N>, const N: usize, const R: usize, const B: usize>(
+    table: &Rows<'_>,
+    (rows, start): (&[usize; ROWS], usize),
+    states: &[[[v128; 2]; B]],
+    out: &mut [[v128; ROWS]; B],
+) {
+    let (mut weights, mut sums) = ([&[][..]; R], [[f32x4_splat(0.0); R]; B]);
+    unroll!(r in [0, 1, 2, 3] {
+        if let Some(weights) = weights.get_mut(r) {
+            *weights = row_of::<N>(table, rows[start + r], states.len());
+        }
+    });
+    // V8 would make a constant anew at each step.
+    let tiny_bits = if W::IS_TINY { black_box(u32x4_splat(TINY_HALF_BITS)) } else { u32x4_splat(0) };
+    for step in 0..states.len() {
+        unroll!(half in [0, 1] {
+            unroll!(b in [0, 1, 2, 3] {
+                unroll!(r in [0, 1, 2, 3] {
+                    if b < B && r < R {
+                        let (row, sum) = (&weights[r % R][step], &mut sums[b % B][r % R]);
+                        *sum = multiply_add(W::half(row, half, tiny_bits), states[step][b % B][half], *sum);
+                    }
+                });
+            });
+        });
+    }
+    unroll!(b in [0, 1, 2, 3] {
+        if let (Some(out), Some(sums)) = (out.get_mut(b), sums.get(b)) {
+            unroll!(r in [0, 1, 2, 3] {
+                if let Some(&sum) = sums.get(r) {
+                    out[start + r] = sum;
+                }
+            });
+        }
+    });
+}

@@ -1,0 +1,114 @@
+//! wasm's kernels for the commonest formats, with each sum in one register of 128 bits.
+//!
+//! A browser on x86 has about 14 of those, and folds no load into an instruction. The kernels over [`Simd`](crate::simd::Simd)
+//! spend two on each sum, and spill them.
+
+mod floats;
+mod integers;
+mod k_blocks;
+mod scales;
+
+use std::arch::wasm32::{f32x4_add, i32x4_shuffle, v128};
+
+pub(super) use floats::kernel as floats;
+pub(super) use integers::kernel as integers;
+pub(super) use k_blocks::kernel as k_blocks;
+
+use super::panel::Products;
+use crate::ranges::cut;
+use crate::simd::unroll;
+use crate::table::Rows;
+
+/// The rows of a tile, which come from as many distant places: wasm cannot prefetch, and a core does that for each.
+const ROWS: usize = 4;
+/// The states of a full pass. The rest go one at a time.
+const STATES: usize = 4;
+/// The tiles that a pass goes through while its states are in the L1 cache, and their rows in the L2.
+const STRIP: usize = 4;
+
+/// The products of a tile, as `[state][row]`.
+type Sums<const B: usize> = [[f32; ROWS]; B];
+
+/// Packed states, and the kernel for them.
+trait Tiles: Sync {
+    /// For `B` states from `first` on. `B` is [`STATES`] for as long as there are enough, and then one.
+    fn tile<const B: usize>(&self, table: &Rows<'_>, rows: &[usize; ROWS], first: usize) -> Sums<B>;
+    /// Replaces a row's products where the tiles get them wrong.
+    #[inline(always)]
+    fn mend(&self, _table: &Rows<'_>, _row: usize, _out: &mut [&mut [f32]]) {}
+}
+
+struct Narrow<T>(T);
+
+impl<T: Tiles> Products for Narrow<T> {
+    fn multiply(&self, table: &Rows<'_>, out: &mut [&mut [f32]]) {
+        let (count, run) = (table.layout.rows, table.layout.rows.div_ceil(ROWS));
+        for steps in cut(0..run, STRIP) {
+            let (full, single) = out.as_chunks_mut::<STATES>();
+            let first_single = full.len() * STATES;
+            for (pass, out) in full.iter_mut().enumerate() {
+                self.pass(table, steps.clone(), pass * STATES, out);
+            }
+            for (state, out) in single.iter_mut().enumerate() {
+                self.pass(table, steps.clone(), first_single + state, std::array::from_mut(out));
+            }
+            for stream in 0..ROWS {
+                for row in stream * run + steps.start..count.min(stream * run + steps.end) {
+                    self.0.mend(table, row, out);
+                }
+            }
+        }
+    }
+}
+
+impl<T: Tiles> Narrow<T> {
+    #[inline(always)]
+    fn pass<const B: usize>(
+        &self,
+        table: &Rows<'_>,
+        steps: std::ops::Range<usize>,
+        first: usize,
+        out: &mut [&mut [f32]; B],
+    ) {
+        let (run, last) = (table.layout.rows.div_ceil(ROWS), table.layout.rows - 1);
+        for step in steps {
+            // Past the last row, a tile repeats it.
+            let rows = [step, (run + step).min(last), (2 * run + step).min(last), (3 * run + step).min(last)];
+            let sums = self.0.tile::<B>(table, &rows, first);
+            for state in 0..B {
+                let (logits, sums) = (&mut *out[state], sums[state]);
+                unroll!(row in [0, 1, 2, 3] {
+                    logits[rows[row]] = sums[row];
+                });
+            }
+        }
+    }
+}
+
+/// `&values[start..][..len]`. The wasm is built for size, and would make two calls of that.
+#[inline(always)]
+fn part<T>(values: &[T], start: usize, len: usize) -> &[T] {
+    match values.get(start..start + len) {
+        Some(part) => part,
+        None => unreachable!("a tile is within its table and its states"),
+    }
+}
+
+/// A row's `steps` steps of `N` bytes.
+#[inline(always)]
+fn row_of<'a, const N: usize>(table: &Rows<'a>, row: usize, steps: usize) -> &'a [[u8; N]] {
+    part(table.bytes.as_chunks().0, table.source(row) * steps, steps)
+}
+
+/// Where a state's step goes among the packed ones. A pass is `[step][state]`, and starts at its first state's share.
+fn place(state: usize, step: usize, [states, steps]: [usize; 2]) -> usize {
+    let in_a_pass = if state < states - states % STATES { STATES } else { 1 };
+    (state - state % in_a_pass) * steps + step * in_a_pass + state % in_a_pass
+}
+
+/// The sum of the lanes of each.
+#[inline(always)]
+fn totals([a, b, c, d]: [v128; ROWS]) -> [f32; ROWS] {
+    let halved = |a, b| f32x4_add(i32x4_shuffle::<0, 2, 4, 6>(a, b), i32x4_shuffle::<1, 3, 5, 7>(a, b));
+    bytemuck::must_cast(halved(halved(a, b), halved(c, d)))
+}
