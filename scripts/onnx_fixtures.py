@@ -81,6 +81,17 @@ def tied_and_capped() -> Any:
     return g.model()
 
 
+def scaled_before_the_head() -> Any:
+    """As T5, which scales its states, with a factor that is an attribute and comes after a new shape."""
+    g = Graph()
+    table = g.tensor("table", floats(ROWS, WIDTH))
+    rows = g.node("Reshape", g.node("Gather", table, "input_ids"), g.constant([-1, WIDTH]))
+    g.node("Mul", rows, g.node("Constant", value_float=12.0), out="rows")
+    scaled = g.node("Mul", "hidden", g.constant(np.float32(WIDTH**-0.5)))
+    g.node("Gemm", scaled, table, g.tensor("bias", floats(ROWS)), out="logits", transB=1)
+    return g.model()
+
+
 def untied_halves() -> Any:
     g = Graph()
     table = g.tensor("table", floats(ROWS, WIDTH).astype(np.float16))
@@ -189,6 +200,7 @@ def main() -> None:
         "tied_q8": shared_blocks(8, with_zeros=False),
         "tied_q8_zeros": shared_blocks(8, with_zeros=True),
         "tied_external": shared_blocks(4, with_zeros=True),
+        "tied_scaled_before": scaled_before_the_head(),
     }
     shutil.rmtree(FOLDER, ignore_errors=True)
     FOLDER.mkdir()

@@ -38,19 +38,19 @@ use crate::lookup::{Bags, Grid};
 use crate::progress::Reporter;
 use crate::simd::{Isa, with_simd};
 use crate::table::{Head, Table};
-use crate::threads::Threads;
+use crate::threads::{Lock, Threads};
 
 /// An instruction set and the threads to run it on.
 pub(crate) struct Cpu {
     pub isa: Isa,
     pub threads: Threads,
     /// The memory of finished calls, for the next ones.
-    idle: std::sync::Mutex<Vec<scratch::Scratch>>,
+    idle: Lock<Vec<scratch::Scratch>>,
 }
 
 impl Cpu {
     pub fn new(isa: Isa, threads: Threads) -> Self {
-        Cpu { isa, threads, idle: Default::default() }
+        Cpu { isa, threads, idle: Lock::new(Vec::new()) }
     }
 
     /// The same instruction set on the caller's thread, for work inside a task.

@@ -48,21 +48,24 @@ impl Cpu {
         for (states, logits) in states.chunks(SLAB).zip(logits.chunks_mut(SLAB)) {
             let logits = logits.iter_mut().map(|logits| &mut **logits).collect();
             errors.extend(with_registers!(self.isa, s, W => {
-                table.format().tuned(Slab { s, isa: self.isa, registers: PhantomData::<W>, threads, head, list, states, logits, exact })
+                let slab = Slab { s, isa: self.isa, registers: PhantomData::<W>, threads, head, list, states, logits, exact };
+                #[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
+                let slab = super::narrow::Choice(slab);
+                table.format().tuned(slab)
             }));
         }
         errors
     }
 }
 
-struct Slab<'a, S, W> {
+pub(super) struct Slab<'a, S, W> {
     registers: PhantomData<W>,
     s: S,
     isa: Isa,
     threads: &'a Threads,
-    head: &'a Head,
+    pub head: &'a Head,
     list: Option<&'a [u32]>,
-    states: &'a [&'a [f32]],
+    pub states: &'a [&'a [f32]],
     logits: Vec<&'a mut [f32]>,
     exact: bool,
 }
@@ -76,11 +79,6 @@ impl<S: Simd, W: SmallDot<S>> Tuned for Slab<'_, S, W> {
     }
 
     fn elements<F: Elements>(self) -> Vec<f32> {
-        #[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
-        if const { F::SPEC.block_bytes > 1 } {
-            let kernel = super::narrow::floats(self.head.table(), self.states);
-            return self.by_kernel(kernel);
-        }
         if self.head.table().scales_along_rows() {
             self.generic()
         } else if const { F::IS_F16 && !S::CONVERTS_F16 } {
@@ -97,24 +95,11 @@ impl<S: Simd, W: SmallDot<S>> Tuned for Slab<'_, S, W> {
     }
 
     fn panels<F: Panels>(self) -> Vec<f32> {
-        #[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
-        if const { F::LEAD.is_some() && F::TAKES_BYTES } {
-            let terms = self.may_round().then(|| panel::rounded::<S, F>(self.s, self.states)).flatten();
-            let kernel =
-                terms.map(|terms| super::narrow::k_blocks(self.head.table().format(), terms, self.states.len()));
-            return self.by_kernel(kernel);
-        } else if S::IS_LEAN {
-            return self.in_narrow_integers();
-        }
         let kernel = if self.may_round() { Kernel::new::<F>(self.isa, self.states) } else { None };
         self.by_kernel(kernel)
     }
 
     fn small_blocks<F: SmallBlocks>(self) -> Vec<f32> {
-        #[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
-        if S::IS_LEAN {
-            return self.in_narrow_integers();
-        }
         // With 16-bit levels, turning the rows does not pay for one token.
         let most = match S::IS_LEAN {
             true => panel::FEW,
@@ -171,17 +156,12 @@ impl<S: Simd, W: SmallDot<S>> Slab<'_, S, W> {
         errors
     }
 
-    #[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
-    fn in_narrow_integers(self) -> Vec<f32> {
-        let kernel = self.may_round().then(|| super::narrow::integers(self.head.table(), self.states)).flatten();
-        self.by_kernel(kernel)
-    }
-
-    fn may_round(&self) -> bool {
+    pub fn may_round(&self) -> bool {
         !self.exact && self.head.table().width().is_multiple_of(GROUP)
     }
 
-    fn by_kernel(self, kernel: Option<Kernel>) -> Vec<f32> {
+    /// With no kernel, it multiplies exactly.
+    pub fn by_kernel(self, kernel: Option<Kernel>) -> Vec<f32> {
         let Some(kernel) = kernel else { return self.generic() };
         self.share(&|_| 1.0, &|rows, out| kernel.products.multiply(rows, out));
         kernel.changes

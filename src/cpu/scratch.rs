@@ -1,9 +1,7 @@
 //! The memory of one call, which is kept for the next.
 
-use crate::memory;
-use std::sync::PoisonError;
-
 use super::Cpu;
+use crate::memory;
 
 #[derive(Default)]
 pub(super) struct Scratch {
@@ -20,10 +18,7 @@ pub(crate) struct Borrowed<'a> {
 
 impl Cpu {
     pub fn scratch(&self) -> Borrowed<'_> {
-        Borrowed {
-            cpu: self,
-            memory: self.idle.lock().unwrap_or_else(PoisonError::into_inner).pop().unwrap_or_default(),
-        }
+        Borrowed { cpu: self, memory: self.idle.with(Vec::pop).unwrap_or_default() }
     }
 }
 
@@ -42,6 +37,6 @@ pub(super) fn at_least(values: &mut Vec<f32>, len: usize) -> &mut [f32] {
 
 impl Drop for Borrowed<'_> {
     fn drop(&mut self) {
-        self.cpu.idle.lock().unwrap_or_else(PoisonError::into_inner).push(std::mem::take(&mut self.memory));
+        self.cpu.idle.with(|idle| idle.push(std::mem::take(&mut self.memory)));
     }
 }

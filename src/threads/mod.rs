@@ -76,15 +76,15 @@ impl Wanted {
 
 /// Natively, a mutex that does as wasm's lock does.
 #[cfg(not(target_family = "wasm"))]
-struct Lock<T>(std::sync::Mutex<T>);
+pub(crate) struct Lock<T>(std::sync::Mutex<T>);
 
 #[cfg(not(target_family = "wasm"))]
 impl<T> Lock<T> {
-    fn new(value: T) -> Self {
+    pub fn new(value: T) -> Self {
         Lock(value.into())
     }
 
-    fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
+    pub fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
         work(&mut self.0.lock().unwrap_or_else(std::sync::PoisonError::into_inner))
     }
 }

@@ -108,17 +108,12 @@ fn in_reach(block: *mut u8, size: usize) -> *mut u8 {
 }
 
 // SAFETY: each call is `System`'s, under the caller's own duties, and the lock keeps them from overlapping.
+// `System`'s own `realloc` would copy before the block is in reach.
 unsafe impl GlobalAlloc for Shared {
     #[inline(never)]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: as above.
         in_reach(self.0.with(|system| unsafe { system.alloc(layout) }), layout.size())
-    }
-
-    #[inline(never)]
-    unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
-        // SAFETY: as above.
-        self.0.with(|system| in_reach(unsafe { system.realloc(block, layout, size) }, size))
     }
 
     #[inline(never)]

@@ -44,6 +44,7 @@ type Change = (raw: RawSampler) => void;
 /** A change, or the place of a call whose change is not yet known. */
 interface Entry {
   change?: Change;
+  draws?: boolean;
   onFirst?: () => void;
 }
 
@@ -92,12 +93,16 @@ export class Sampler {
     ensure(!this.#isDisposed, "the sampler has been disposed of");
   }
 
-  /** @internal A copy with every change so far, but for those of the calls that are waiting. */
-  latest(): RawSampler {
+  /** @internal A copy with every change so far, but for those of the calls that are waiting. A draw must skip their steps. */
+  latest(isForDraw = false): RawSampler {
     this.checkAlive();
     const copy = this.#raw.copy();
-    for (const { change } of this.#log) {
-      change?.(copy);
+    for (const { change, draws } of this.#log) {
+      if (change) {
+        change(copy);
+      } else if (draws && isForDraw) {
+        copy.advance();
+      }
     }
     return copy;
   }
@@ -131,8 +136,8 @@ export class Sampler {
   }
 
   /** @internal */
-  takeTurn(): Turn {
-    const entry: Entry = {};
+  takeTurn(draws: boolean): Turn {
+    const entry: Entry = { draws };
     const ready = new Promise<void>((resolve) => {
       entry.onFirst = resolve;
     });

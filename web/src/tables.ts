@@ -82,6 +82,7 @@ export class Tables implements Tenant {
     const signal = AbortSignal.any([faultSignal, session.life.signal, ...(asked.signal ? [asked.signal] : [])]);
     const options = { ...asked, signal };
     const { compress, exact, screen, sketchBits, tokenCount } = options;
+    ensure(typeof (compress ?? "") === "string", `\`compress\` is ${compress}; expected the name of a format`);
     const screenAuto = screen === "auto";
     const usual = screen && screen !== "auto" ? settings(screen === true ? { temperature: 0 } : screen) : undefined;
     const request = JSON.stringify({ compress, exact, screen: usual, screenAuto, sketchBits, tokenCount });

@@ -27,12 +27,14 @@ async function read(files: Files): Promise<string[]> {
   const weights = files.main ?? files.names()?.find((name) => /\.gguf$/i.test(name));
   const inHeader =
     weights === undefined || /\.(json|safetensors|onnx)$/i.test(weights) ? [] : await wasm.ggufTokens(files, weights);
-  for (const name of inHeader.length > 0 ? [] : ["tokenizer.json", "vocab.json"]) {
+  const folders = files.main?.startsWith("onnx/") ? ["onnx/", ""] : [""];
+  const names = folders.flatMap((folder) => [`${folder}tokenizer.json`, `${folder}vocab.json`]);
+  for (const name of inHeader.length > 0 ? [] : names) {
     const bytes = await files.whole(name, MOST_BYTES);
     try {
       if (bytes) {
         const json = JSON.parse(new TextDecoder().decode(bytes));
-        return listed(name === "vocab.json" ? { model: { vocab: json } } : json);
+        return listed(name.endsWith("vocab.json") ? { model: { vocab: json } } : json);
       }
     } catch (thrown) {
       throw new BookendError("model", `${name} is damaged: ${messageOf(thrown)}`);

@@ -109,6 +109,7 @@ export class Vocabulary {
    */
   async sampleWithLogProbs(hidden: ArrayLike<number>, sampler: Sampler, most = 0, error = 0): Promise<Drawn> {
     samplerList([sampler]);
+    ensure(typeof error === "number", `\`error\` is a ${typeof error}; expected a number`);
     const found = await this.#list(
       hidden,
       most,
@@ -139,7 +140,7 @@ export class Vocabulary {
     const found = await this.#inTurn(
       samplerList(sampler === undefined ? [] : [sampler]),
       (raw, [copy]) => call(raw, values, copy ?? new wasm.RawSampler(), checked),
-      (found) => (draws ? found : []),
+      draws ? (found) => found : undefined,
     );
     return listed(found);
   }
@@ -148,9 +149,9 @@ export class Vocabulary {
   async #inTurn<T>(
     samplers: Sampler[],
     call: (raw: RawVocabulary, copies: RawSampler[]) => Promise<T>,
-    drawn: (result: T) => ArrayLike<number>,
+    drawn: ((result: T) => ArrayLike<number>) | undefined,
   ): Promise<T> {
-    const turns = samplers.map((sampler) => sampler.takeTurn());
+    const turns = samplers.map((sampler) => sampler.takeTurn(drawn !== undefined));
     let tokens: ArrayLike<number> = [];
     try {
       const result = await this.#tables.run(async (raw) => {
@@ -160,7 +161,7 @@ export class Vocabulary {
           turns.map((turn) => turn.copy()),
         );
       });
-      tokens = drawn(result);
+      tokens = drawn?.(result) ?? [];
       return result;
     } finally {
       for (const [at, turn] of turns.entries()) {
@@ -216,7 +217,7 @@ export class Vocabulary {
       const [from, to, row] = [slice("hidden", hidden), slice("tokens", tokens), count("position", position)];
       raw.submitSample(
         from,
-        samplers.map((each) => each.latest()),
+        samplers.map((each) => each.latest(true)),
         to,
         row,
       );

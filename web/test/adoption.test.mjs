@@ -86,6 +86,19 @@ test("calls take any storage buffer, at an offset, in f32 or f16", async () => {
   );
 });
 
+test("a submitted draw takes the step after those that are waiting", async () => {
+  const [found, expected] = await withAdopted(async () => {
+    const [hidden, tokens] = [filled(noise(64, 2)), filled(new Uint32Array(1))];
+    const [sampler, inTurn] = [0, 1].map(() => adopted.createSampler({ temperature: 50 }));
+    const waiting = vocab.sample(hidden, sampler);
+    vocab.submitSample({ hidden, sampler, tokens });
+    const found = [await waiting, ...(await readBuffer(gpu, tokens, Uint32Array)), sampler.step];
+    return [found, [await vocab.sample(hidden, inTurn), await vocab.sample(hidden, inTurn), 2]];
+  });
+  assert.deepEqual(found, expected);
+  assert.notEqual(found[0], found[1]);
+});
+
 test("a buffer that cannot serve is refused, and the sampler stays", async () => {
   const found = await withAdopted(async () => {
     const [sampler, destroyed, shared] = [adopted.createSampler(), filled(noise(64)), filled(noise(400))];

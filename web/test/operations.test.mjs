@@ -326,7 +326,7 @@ for (const [name, setup] of Object.entries({ "with WebGPU": { webgpu: true }, ..
         },
         { url: browser.server.mount(join(FIXTURES, "onnx")).url, names },
       );
-      assert.equal(all.length, 17);
+      assert.equal(all.length, 18);
       for (const [at, name] of names.entries()) {
         // There onnxruntime rounds its states and its results to f16.
         const most = name.endsWith("in_f16") ? [5e-4, 5e-4] : [1e-6, 1e-5];
@@ -351,6 +351,8 @@ for (const [name, setup] of Object.entries({ "with WebGPU": { webgpu: true }, ..
             () => engine.createSampler({ topP: 2 }),
             () => engine.load(url, { compress: "q9" }),
             () => engine.load(url, { compress: "q8_0" }),
+            () => engine.load(url, { compress: false }),
+            () => vocab.sampleWithLogProbs(noise(16), sampler, 1, 0n),
           ];
           const messages = [];
           for (const call of calls) {
@@ -378,6 +380,8 @@ for (const [name, setup] of Object.entries({ "with WebGPU": { webgpu: true }, ..
         /top-p.*2/,
         /q9/,
         /16.*32|32.*16/,
+        /`compress` is false/,
+        /`error` is a bigint/,
         /disposed/,
       ];
       for (const [at, cause] of causes.entries()) {

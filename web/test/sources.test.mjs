@@ -1,6 +1,7 @@
 // Where models come from, and what goes wrong on the way.
 
 import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { after, before, test } from "node:test";
 import { setTimeout } from "node:timers/promises";
@@ -216,4 +217,30 @@ test("a file that changes between its header and its table is refused", async ()
     },
   };
   assert.match(await browser.run(load, { url: browser.server.mount(changing).url }), /\(io\).*has changed/);
+});
+
+test("a graph in a folder `onnx` finds its data beside it, and its tokenizer there or above", async () => {
+  const onnx = (name) => inMemory(readFileSync(join(FIXTURES, "onnx", name)));
+  const listing = (count) => inMemory(Buffer.from(JSON.stringify({ a: 0, z: count - 1 })));
+  const files = { "onnx/m.onnx": onnx("tied_external.onnx"), "vocab.json": listing(18) };
+  const data = { "onnx/tied_external.onnx.data": onnx("tied_external.onnx.data") };
+  const mounts = [{ ...files, ...data }, { ...files, ...data, "onnx/vocab.json": listing(19) }, files];
+  const [above, beside, missing] = await browser.run(
+    async ([above, beside, missing]) => {
+      const counts = async (url) => [
+        (await engine.load(url)).model.head.tokens,
+        (await bookend.readTokens(url)).length,
+      ];
+      return [await counts(above), await counts(beside), await failure(() => engine.load(missing))];
+    },
+    mounts.map((files) => `${browser.server.mount(files).url}onnx/m.onnx`),
+  );
+  assert.deepEqual(
+    [above, beside],
+    [
+      [18, 18],
+      [19, 19],
+    ],
+  );
+  assert.match(missing, /\(io\).*tied_external.onnx.data.*missing/);
 });

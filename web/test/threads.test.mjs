@@ -27,6 +27,24 @@ test("they give one thread's logits bit for bit, while memory grows under them",
   assert.deepEqual(differing, Array(60).fill(0));
 });
 
+test("a screened batch, whose states each take a thread, gives the best logits' tokens", async () => {
+  const [found, expected] = await browser.run(async () => {
+    const head = { bytes: noise(4096 * 256), format: "f32", rows: 4096, width: 256 };
+    const [vocab, found, expected] = [await engine.loadTables({ head }, { compress: "q8_0", screen: true }), [], []];
+    const samplers = Array.from({ length: 6 }, () => engine.createSampler({ temperature: 0 }));
+    for (let step = 0; step < 200; step++) {
+      const hidden = noise(6 * 256, step);
+      const logits = await vocab.project(hidden);
+      found.push(...(await vocab.sample(hidden, samplers)));
+      for (const own of samplers.map((_, at) => logits.subarray(4096 * at, 4096 * (at + 1)))) {
+        expected.push(own.indexOf(Math.max(...own)));
+      }
+    }
+    return [found, expected];
+  });
+  assert.deepEqual(found, expected);
+});
+
 test("where there can be no workers, it says why and goes on alone", async () => {
   const forbidding = { ...ISOLATION, "Content-Security-Policy": "worker-src 'none'" };
   for (const [headers, why] of [

@@ -14,7 +14,8 @@ use clap::{Args, CommandFactory, Parser, ValueEnum};
 use crate::results::Form;
 use crate::setup::{Hardware, Load, Screen};
 
-const MODEL_HELP: &str = "A .safetensors or .gguf file, a shard, an index file, a model folder or a Hugging Face id";
+const MODEL_HELP: &str =
+    "A .safetensors, .gguf or .onnx file, a shard, an index file, a model folder or a Hugging Face id";
 
 /// The two ends of a language model: ids to vectors, and hidden states to logits.
 #[derive(Parser)]

@@ -17,7 +17,7 @@ use crate::table::{Rows, Table};
 const STEP: usize = 8;
 
 /// `None` if its rows are no whole steps, or a state is too extreme for F16's arithmetic.
-pub(in crate::cpu) fn kernel(table: &Table, states: &[&[f32]]) -> Option<Kernel> {
+pub(super) fn kernel(table: &Table, states: &[&[f32]]) -> Option<Kernel> {
     let (format, steps) = (table.format(), table.width() / STEP);
     if !table.width().is_multiple_of(STEP) || (format == Format::F16 && !states.iter().all(|state| suits(state))) {
         return None;
@@ -91,9 +91,13 @@ impl Tiles for Floats {
 
     /// F16's tiles take an infinity or a NaN for a large number.
     #[inline(always)]
-    fn mend(&self, table: &Rows<'_>, row: usize, out: &mut [&mut [f32]]) {
-        if table.layout.format == Format::F16 && !is_finite(row_of(table, row, table.layout.width / STEP)) {
-            self.by_reference(table, row, out);
+    fn mend(&self, table: &Rows<'_>, rows: &[usize; ROWS], out: &mut [&mut [f32]]) {
+        if table.layout.format == Format::F16 && any_reaches_two(table, rows) {
+            for &row in rows {
+                if !is_finite(row_of(table, row, table.layout.width / STEP)) {
+                    self.by_reference(table, row, out);
+                }
+            }
         }
     }
 }
@@ -134,6 +138,20 @@ impl Floats {
             logits[row] = weights.iter().zip(state).map(|(weight, value)| weight * value).sum();
         }
     }
+}
+
+/// Whether any f16 has the top bit of its exponent set. Few weights do, and this takes half the work of [`is_finite`].
+#[inline(never)]
+fn any_reaches_two(table: &Rows<'_>, rows: &[usize; ROWS]) -> bool {
+    let steps = table.layout.width / STEP;
+    let (a, b) = (row_of::<16>(table, rows[0], steps), row_of::<16>(table, rows[1], steps));
+    let (c, d) = (row_of::<16>(table, rows[2], steps), row_of::<16>(table, rows[3], steps));
+    let mut bits = u16x8_splat(0);
+    for step in 0..steps {
+        let halves = [v128_or(must_cast(a[step]), must_cast(b[step])), v128_or(must_cast(c[step]), must_cast(d[step]))];
+        bits = v128_or(bits, v128_or(halves[0], halves[1]));
+    }
+    v128_any_true(v128_and(bits, u16x8_splat(0x4000)))
 }
 
 #[inline(always)]

@@ -36,7 +36,7 @@ struct Integers {
 }
 
 /// `None` if a state is too extreme to round, or the table is of another kind.
-pub(in crate::cpu) fn kernel(table: &Table, states: &[&[f32]]) -> Option<Kernel> {
+pub(super) fn kernel(table: &Table, states: &[&[f32]]) -> Option<Kernel> {
     let (format, groups) = (table.format(), table.width() / GROUP);
     let (scales_format, each) = match format {
         Format::Q8_0 | Format::Q4_0 => (Format::F16, 1),

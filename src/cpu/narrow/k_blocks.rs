@@ -41,7 +41,7 @@ struct KBlocks {
 }
 
 /// `terms` has one layer for each of the `states`.
-pub(in crate::cpu) fn kernel(format: Format, terms: Terms, states: usize) -> Kernel {
+pub(super) fn kernel(format: Format, terms: Terms, states: usize) -> Kernel {
     let Terms { groups, rounded, changes } = terms;
     let is_second = |term: usize| term > 0 && groups[term - 1] == groups[term];
     let (mut blocks, mut steps) = (Vec::from_iter(0..=groups[groups.len() - 1] / GROUPS), Vec::new());

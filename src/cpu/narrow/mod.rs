@@ -3,6 +3,7 @@
 //! A browser on x86 has about 14 of those, and folds no load into an instruction. The kernels over [`Simd`](crate::simd::Simd)
 //! spend two on each sum, and spill them.
 
+mod choice;
 mod floats;
 mod integers;
 mod k_blocks;
@@ -10,9 +11,7 @@ mod scales;
 
 use std::arch::wasm32::{f32x4_add, i32x4_shuffle, v128};
 
-pub(super) use floats::kernel as floats;
-pub(super) use integers::kernel as integers;
-pub(super) use k_blocks::kernel as k_blocks;
+pub(super) use choice::Choice;
 
 use super::panel::Products;
 use crate::ranges::cut;
@@ -33,17 +32,16 @@ type Sums<const B: usize> = [[f32; ROWS]; B];
 trait Tiles: Sync {
     /// For `B` states from `first` on. `B` is [`STATES`] for as long as there are enough, and then one.
     fn tile<const B: usize>(&self, table: &Rows<'_>, rows: &[usize; ROWS], first: usize) -> Sums<B>;
-    /// Replaces a row's products where the tiles get them wrong.
+    /// Replaces the products that a tile has got wrong.
     #[inline(always)]
-    fn mend(&self, _table: &Rows<'_>, _row: usize, _out: &mut [&mut [f32]]) {}
+    fn mend(&self, _table: &Rows<'_>, _rows: &[usize; ROWS], _out: &mut [&mut [f32]]) {}
 }
 
 struct Narrow<T>(T);
 
 impl<T: Tiles> Products for Narrow<T> {
     fn multiply(&self, table: &Rows<'_>, out: &mut [&mut [f32]]) {
-        let (count, run) = (table.layout.rows, table.layout.rows.div_ceil(ROWS));
-        for steps in cut(0..run, STRIP) {
+        for steps in cut(0..table.layout.rows.div_ceil(ROWS), STRIP) {
             let (full, single) = out.as_chunks_mut::<STATES>();
             let first_single = full.len() * STATES;
             for (pass, out) in full.iter_mut().enumerate() {
@@ -52,10 +50,8 @@ impl<T: Tiles> Products for Narrow<T> {
             for (state, out) in single.iter_mut().enumerate() {
                 self.pass(table, steps.clone(), first_single + state, std::array::from_mut(out));
             }
-            for stream in 0..ROWS {
-                for row in stream * run + steps.start..count.min(stream * run + steps.end) {
-                    self.0.mend(table, row, out);
-                }
+            for step in steps {
+                self.0.mend(table, &rows_of_tile(table, step), out);
             }
         }
     }
@@ -70,10 +66,8 @@ impl<T: Tiles> Narrow<T> {
         first: usize,
         out: &mut [&mut [f32]; B],
     ) {
-        let (run, last) = (table.layout.rows.div_ceil(ROWS), table.layout.rows - 1);
         for step in steps {
-            // Past the last row, a tile repeats it.
-            let rows = [step, (run + step).min(last), (2 * run + step).min(last), (3 * run + step).min(last)];
+            let rows = rows_of_tile(table, step);
             let sums = self.0.tile::<B>(table, &rows, first);
             for state in 0..B {
                 let (logits, sums) = (&mut *out[state], sums[state]);
@@ -83,6 +77,13 @@ impl<T: Tiles> Narrow<T> {
             }
         }
     }
+}
+
+/// Past the last row, a tile repeats it.
+#[inline(always)]
+fn rows_of_tile(table: &Rows<'_>, step: usize) -> [usize; ROWS] {
+    let (run, last) = (table.layout.rows.div_ceil(ROWS), table.layout.rows - 1);
+    [step, (run + step).min(last), (2 * run + step).min(last), (3 * run + step).min(last)]
 }
 
 /// `&values[start..][..len]`. The wasm is built for size, and would make two calls of that.

@@ -255,8 +255,10 @@ impl Tensors for Checkpoint {
     fn token_count(&self) -> Result<Option<u64>> {
         let count_beside =
             |main: &str| crate::model::tokens::count(|name| self.store.open(&locate::beside(main, name)));
-        // transformers.js keeps graphs in a folder `onnx` beside the tokenizer.
-        let above = self.main.strip_prefix(locate::ONNX_FOLDER).map(count_beside).transpose()?.flatten();
-        above.map_or_else(|| count_beside(&self.main), |count| Ok(Some(count)))
+        match (count_beside(&self.main)?, self.main.strip_prefix(locate::ONNX_FOLDER)) {
+            // transformers.js keeps graphs in a folder `onnx`, and the tokenizer above it.
+            (None, Some(above)) => count_beside(above),
+            (count, _) => Ok(count),
+        }
     }
 }

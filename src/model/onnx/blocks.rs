@@ -14,6 +14,9 @@ use crate::model::tensors::{self, Tensors};
 use crate::simd::GROUP;
 use crate::table::{Layout, Plane, Table};
 
+/// The most bytes of a table that becomes f32. On wasm, both ends' must fit with room to spare.
+const MOST_EXPANDED: u64 = if cfg!(target_family = "wasm") { 1 << 30 } else { isize::MAX as u64 };
+
 pub(super) struct Blocks {
     /// Of the codes.
     pub name: String,
@@ -124,6 +127,12 @@ impl Blocks {
         let zeros = self.zeros(source, type_name, scales.len())?;
 
         if !width.is_multiple_of(GROUP as u64) || !block.is_multiple_of(GROUP as u64) {
+            let (why, size) = (format!("its width or its blocks are no multiple of {GROUP}"), as_floats.bytes());
+            ensure!(
+                size <= MOST_EXPANDED,
+                Unsupported,
+                "{why}, and as f32 its {size} bytes are past the limit of {MOST_EXPANDED}"
+            );
             let (_, bytes) = source.fetch_small(name)?;
             let codes = Codes::new(&bytes, bits, type_name);
             let weight = |index: u64| {
@@ -131,8 +140,7 @@ impl Blocks {
                 let entry = (row * self.in_a_row() + column / block) as usize;
                 (codes.at(row * stride + column) - zeros[entry]) * scales[entry]
             };
-            warnings
-                .push(format!("tensor {name:?} is held as f32, as its width or its blocks are no multiple of {GROUP}"));
+            warnings.push(format!("tensor {name:?} is held as f32, as {why}"));
             return Table::from_f32(memory::collected((0..rows * width).map(weight)), as_floats.rows, as_floats.width);
         }
         let format = match bits {

@@ -8,6 +8,8 @@ use crate::model::tensors::Tensors;
 
 /// The most nodes that are followed from one value. It also ends the cycles of a damaged graph.
 pub(super) const MOST_STEPS: usize = 32;
+/// The nodes that change only a type or a shape.
+pub(super) const KEEPING: [&str; 6] = ["Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze"];
 
 #[derive(Default)]
 pub(in crate::model) struct Graph {
@@ -51,7 +53,6 @@ impl Graph {
 
     /// The value that this one is a new type or shape of, or else itself.
     pub(super) fn origin<'a>(&'a self, mut value: &'a str) -> &'a str {
-        const KEEPING: [&str; 6] = ["Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze"];
         for _ in 0..MOST_STEPS {
             match self.maker(value) {
                 Some(node) if KEEPING.contains(&&node.op[..]) => value = node.input(0),

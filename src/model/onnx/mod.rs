@@ -63,6 +63,7 @@ impl Finishing {
 fn open(source: &mut dyn Tensors, end: Result<End>, warnings: &mut Vec<String>) -> Result<Result<(Table, Finishing)>> {
     let opened = end.and_then(|end| {
         let finishing = Finishing::of(source, &end)?;
+        warnings.extend(end.doubt);
         Ok((end.weights.table(source, warnings)?, finishing))
     });
     match opened {

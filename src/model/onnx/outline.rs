@@ -14,8 +14,11 @@ use crate::format::Format;
 use crate::model::header::{Container, Elsewhere, Header, MAX_DIMENSIONS, MAX_TENSORS, Tensor};
 use crate::table::Plane;
 
-/// A node of more bytes is passed over, as it can only be a large constant. So is a list of numbers.
+/// A constant or a list of numbers of more bytes is passed over, and an `If` is walked through.
 const MOST_DECODED: u64 = 8 << 20;
+
+/// A merged decoder is an `If` with all its layers twice, for calls with a cache and without. The ends are the same.
+const BRANCH: &str = "else_branch";
 
 /// `TensorProto.DataType`: each one's number, its name here, and its bits.
 const TYPES: [(i64, &str, u64); 10] = [
@@ -41,6 +44,8 @@ pub(in crate::model) fn is_onnx(start: &[u8]) -> bool {
 struct Outline {
     graph: Graph,
     tensors: BTreeMap<String, Tensor>,
+    /// The long branches that are still to be read, each with the outputs of its `If`.
+    branches: Vec<(Range<u64>, Vec<String>)>,
 }
 
 /// Reads all but the tensors' values.
@@ -49,35 +54,63 @@ pub(in crate::model) async fn header(file: &Plane) -> Result<Header> {
     let mut rest = 0..file.len();
     while let Some(field) = reader.next(&mut rest).await? {
         if let Field { number: proto::GRAPH, body: Some(graph), .. } = field {
-            outline.read_graph(&mut reader, graph).await?;
+            outline.graph.outputs = outline.read_graph(&mut reader, graph).await?;
         }
     }
-    let Outline { graph, tensors } = outline;
+    while let Some((branch, outputs)) = outline.branches.pop() {
+        let inner = outline.read_graph(&mut reader, branch).await?;
+        outline.connect(inner, outputs);
+    }
+    let Outline { graph, tensors, .. } = outline;
     ensure!(!graph.outputs.is_empty(), Model, "the file starts as ONNX does, but has no graph with an output");
     let graph = Some(Arc::new(graph));
     Ok(Header { container: Container::Onnx, tensors, metadata: Default::default(), len: 0, graph })
 }
 
 impl Outline {
-    async fn read_graph(&mut self, reader: &mut Reader<'_>, mut rest: Range<u64>) -> Result<()> {
+    /// Gives its outputs.
+    async fn read_graph(&mut self, reader: &mut Reader<'_>, mut rest: Range<u64>) -> Result<Vec<String>> {
+        let mut outputs = Vec::new();
         while let Some(Field { number, body, .. }) = reader.next(&mut rest).await? {
             let Some(body) = body else { continue };
             if number == proto::INITIALIZER {
                 self.read_initializer(reader, body).await?;
-            } else if [proto::NODE, proto::OUTPUT].contains(&number) && body.end - body.start <= MOST_DECODED {
+            } else if number == proto::NODE && body.end - body.start > MOST_DECODED {
+                self.read_long_node(reader, body).await?;
+            } else if [proto::NODE, proto::OUTPUT].contains(&number) {
                 let bytes = reader.bytes(body).await?;
                 match number {
                     proto::NODE => self.add_node(Node::decode(bytes).map_err(damaged)?)?,
-                    _ => self.graph.outputs.push(proto::Value::decode(bytes).map_err(damaged)?.name),
+                    _ => outputs.push(proto::Value::decode(bytes).map_err(damaged)?.name),
                 }
             }
-            let count = self.graph.nodes().len().max(self.graph.outputs.len()).max(self.tensors.len());
+            let count = self.graph.nodes().len().max(outputs.len()).max(self.tensors.len());
             ensure!(
                 count as u64 <= MAX_TENSORS,
                 Unsupported,
                 "its nodes or tensors are past the limit of {MAX_TENSORS}"
             );
         }
+        Ok(outputs)
+    }
+
+    async fn read_long_node(&mut self, reader: &mut Reader<'_>, mut rest: Range<u64>) -> Result<()> {
+        let (mut node, mut branch) = (Node::default(), None);
+        while let Some(Field { number, whole, body }) = reader.next(&mut rest).await? {
+            if let (proto::ATTRIBUTE, Some(mut attribute)) = (number, body) {
+                let mut is_wanted = false;
+                while let Some(Field { number, body, .. }) = reader.next(&mut attribute).await? {
+                    match (number, body) {
+                        (proto::NAME, Some(name)) => is_wanted = reader.bytes(name).await? == BRANCH.as_bytes(),
+                        (proto::SUBGRAPH, graph) if is_wanted => branch = graph,
+                        _ => {}
+                    }
+                }
+            } else if whole.end - whole.start <= MOST_DECODED {
+                node.merge(reader.bytes(whole).await?).map_err(damaged)?;
+            }
+        }
+        self.branches.extend(branch.map(|branch| (branch, node.outputs)));
         Ok(())
     }
 
@@ -95,12 +128,12 @@ impl Outline {
 
     fn add_node(&mut self, mut node: Node) -> Result<()> {
         for attribute in &mut node.attributes {
-            let (tensor, branch) = (attribute.tensor.take(), attribute.branch.take());
+            let number = (attribute.name == "value_float").then(|| Box::new(proto::Tensor::of_float(attribute.float)));
+            let (tensor, branch) = (attribute.tensor.take().or(number), attribute.branch.take());
             if let (Some(tensor), "Constant", [name]) = (tensor, &node.op[..], &node.outputs[..]) {
                 return self.add_tensor(proto::Tensor { name: name.clone(), ..*tensor }, None);
             }
-            // A merged decoder has all its layers twice, for calls with a cache and without. The ends are the same.
-            if let (Some(branch), "If", "else_branch") = (branch, &node.op[..], &attribute.name[..]) {
+            if let (Some(branch), BRANCH) = (branch, &attribute.name[..]) {
                 return self.add_branch(*branch, node.outputs);
             }
         }
@@ -115,11 +148,20 @@ impl Outline {
         for node in branch.nodes {
             self.add_node(node)?;
         }
-        for (inner, outer) in branch.outputs.into_iter().zip(outputs).filter(|(inner, outer)| inner.name != *outer) {
-            let (inputs, outputs) = (vec![inner.name], vec![outer]);
-            self.graph.add(Node { op: "Identity".into(), inputs, outputs, attributes: Vec::new() });
-        }
+        self.connect(branch.outputs.into_iter().map(|output| output.name).collect(), outputs);
         Ok(())
+    }
+
+    /// Makes a branch's outputs those of its `If`.
+    fn connect(&mut self, inner: Vec<String>, outer: Vec<String>) {
+        for (inner, outer) in inner.into_iter().zip(outer).filter(|(inner, outer)| inner != outer) {
+            self.graph.add(Node {
+                op: "Identity".into(),
+                inputs: vec![inner],
+                outputs: vec![outer],
+                attributes: Vec::new(),
+            });
+        }
     }
 
     /// `values` is where its plain data is in the file, if that was not decoded.

@@ -8,6 +8,10 @@ pub(super) const GRAPH: u32 = 7;
 pub(super) const NODE: u32 = 1;
 pub(super) const INITIALIZER: u32 = 5;
 pub(super) const OUTPUT: u32 = 12;
+/// `NodeProto.attribute`, and the fields `name` and `g` of that.
+pub(super) const ATTRIBUTE: u32 = 5;
+pub(super) const NAME: u32 = 1;
+pub(super) const SUBGRAPH: u32 = 6;
 /// `TensorProto`'s `float_data`, `raw_data` and `double_data`, which are all little-endian values in a row.
 pub(super) const PLAIN_DATA: [u32; 3] = [4, 9, 10];
 
@@ -85,6 +89,12 @@ pub(super) struct Entry {
     pub key: String,
     #[prost(string, tag = "2")]
     pub value: String,
+}
+
+impl Tensor {
+    pub fn of_float(value: f32) -> Tensor {
+        Tensor { data_type: 1, float_data: value.to_le_bytes().into(), ..Tensor::default() }
+    }
 }
 
 impl Node {

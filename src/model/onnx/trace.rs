@@ -1,13 +1,13 @@
 //! Finding the ends in a graph: what gathers by the ids, and what the logits are a product with.
 
 use super::blocks::Blocks;
-use super::graph::{Graph, MOST_STEPS, Operand};
+use super::graph::{Graph, KEEPING, MOST_STEPS, Operand};
 use super::proto::Node;
 use super::weights::Weights;
 use crate::error::{Result, ensure, error};
 use crate::model::tensors::Tensors;
 
-/// What follows the gather or the product. A string is the name of a tensor.
+/// What is done around the gather or the product. A string is the name of a tensor.
 pub(super) enum Step {
     Times(String),
     Over(String),
@@ -20,11 +20,12 @@ pub(super) struct End {
     /// The node's own factor.
     pub scale: f32,
     pub steps: Vec<Step>,
+    pub doubt: Option<String>,
 }
 
 impl End {
     fn plain(weights: Weights) -> End {
-        End { weights, scale: 1.0, steps: Vec::new() }
+        End { weights, scale: 1.0, steps: Vec::new(), doubt: None }
     }
 }
 
@@ -60,6 +61,13 @@ impl<'a> Tracer<'a> {
         Ok(None)
     }
 
+    /// The step of a node that multiplies or divides by one number.
+    fn factor(&mut self, node: &'a Node) -> Result<Option<Step>> {
+        let is_factor =
+            |(step, constant, _): &(Step, Operand, &str)| !matches!(step, Step::Plus(_)) && constant.count() == 1;
+        Ok(self.step(node)?.filter(is_factor).map(|(step, ..)| step))
+    }
+
     pub fn embedding(&mut self, chosen: Option<&'a str>) -> Result<End> {
         let mut best: Option<((bool, bool, u64), _, _)> = None;
         for node in self.graph.nodes() {
@@ -90,12 +98,13 @@ impl<'a> Tracer<'a> {
         let mut last = node;
         for _ in 0..MOST_STEPS {
             let Some(next) = last.outputs.first().and_then(|value| self.graph.only_taker(value)) else { break };
-            match self.step(next)? {
-                Some((step @ (Step::Times(_) | Step::Over(_)), constant, _)) if constant.count() == 1 => {
-                    end.steps.push(step)
-                }
-                None if ["Cast", "Identity"].contains(&&next.op[..]) => {}
-                _ => break,
+            if let Some(factor) = self.factor(next)? {
+                end.steps.push(factor);
+            } else if !KEEPING.contains(&&next.op[..]) {
+                let doubt =
+                    "the graph multiplies the embedding by more than a constant number; the rows are without that";
+                end.doubt = ["Mul", "Div"].contains(&&next.op[..]).then(|| doubt.into());
+                break;
             }
             last = next;
         }
@@ -119,6 +128,10 @@ impl<'a> Tracer<'a> {
             }
         };
         let mut end = End { scale: node.float("alpha", 1.0), ..End::plain(weights) };
+        // T5 and MiniCPM scale the state after its final norm, and not the logits.
+        if let Some(before) = self.graph.maker(self.graph.origin(node.input(0))) {
+            end.steps.extend(self.factor(before)?);
+        }
         if !bias.is_empty() {
             let constant = self.operand(bias)?.filter(|_| node.float("beta", 1.0) == 1.0);
             let constant =
