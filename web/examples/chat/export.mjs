@@ -17,8 +17,12 @@ const cache = join(process.env.XDG_CACHE_HOME ?? join(homedir(), ".cache"), "boo
 /** It has a folder for each graph. */
 export const FOLDER = join(cache, "smollm2-onnx");
 
-/** @type {(command: string, ...args: string[]) => void} */
-const run = (command, ...args) => void execFileSync(command, args, { stdio: ["ignore", "ignore", "inherit"] });
+/**
+ * The builder logs each tensor, so a command's output shows only in its error.
+ * @type {(command: string, ...args: string[]) => void}
+ */
+const run = (command, ...args) =>
+  void execFileSync(command, args, { stdio: "pipe", encoding: "utf8", maxBuffer: 2 ** 28 });
 
 export function exportModel() {
   if (Object.keys(GRAPHS).every((name) => existsSync(join(FOLDER, name)))) {
@@ -26,7 +30,14 @@ export function exportModel() {
   }
   console.log(`Exporting ${MODEL} to ${FOLDER}. That takes some minutes, the first time only.`);
   const [isWindows, work] = [process.platform === "win32", join(cache, "onnx-export")];
-  run(process.env.PYTHON ?? (isWindows ? "python" : "python3"), "-m", "venv", "--system-site-packages", work);
+  run(
+    process.env.PYTHON ?? (isWindows ? "python" : "python3"),
+    "-m",
+    "venv",
+    "--clear",
+    "--system-site-packages",
+    work,
+  );
   const python = join(work, isWindows ? "Scripts" : "bin", "python");
   run(python, "-m", "pip", "install", "--quiet", ...PACKAGES);
   mkdirSync(FOLDER, { recursive: true });
