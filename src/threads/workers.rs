@@ -18,6 +18,8 @@ use super::lock::{HAS_FAILED, Lock, spin_until};
 /// Whether this build's memory can be shared.
 pub(super) const CAN_SHARE: bool = cfg!(target_feature = "atomics");
 const PAGE: usize = 64 << 10;
+/// How often a worker looks for an offer before it sleeps, about 0.1 ms. The parts of one token follow each other within that.
+const LOOKS: usize = 200_000;
 
 struct Offer {
     /// It is a borrow of the caller's, and may be used only from a seat.
@@ -82,7 +84,9 @@ pub fn help() {
             work();
             SEATED.fetch_sub(1, Ordering::Release);
         }
-        wait(offered_as_words(), 0, seen);
+        if (0..LOOKS).all(|_| OFFERED.load(Ordering::Relaxed) == seen) {
+            wait(offered_as_words(), 0, seen);
+        }
     }
 }
 

@@ -101,16 +101,19 @@ for (const [name, setup] of Object.entries({ "with WebGPU": { webgpu: true }, ..
     });
 
     test("screening gives the full scan's tokens from a part of its bytes, and masks hold", async () => {
-      // On wasm, the first hundred tokens build the sketch.
-      const steps = webgpu ? 12 : 450;
       const found = await browser.run(
-        async ({ url, hidden, steps }) => {
+        async ({ url, hidden }) => {
           const vocab = await engine.load(url, { screen: true, tokenizer: false });
           const greedy = () => engine.createSampler({ temperature: 0 });
           const [sampler, tokens] = [greedy(), []];
           const state = (step) => hidden.slice(576 * (step % 3), 576 * ((step % 3) + 1));
-          for (let step = 0; step < steps; step++) {
+          // On wasm, calls build the sketch in their spare time, which takes hundreds of them.
+          let leanCalls = 0;
+          for (let step = 0; leanCalls < 9 && step < 3000; step++) {
+            const before = vocab.counters.bytesRead;
             tokens.push(await vocab.sample(state(step), sampler));
+            const read = vocab.counters.bytesRead - before;
+            leanCalls += read > 0 && read < vocab.model.bytes / 3 ? 1 : 0;
           }
           const { counters, placement } = vocab;
           sampler.setMask(Uint32Array.from({ length: 1536 }, (_, word) => (word === 100 ? 0b1010 : 0)));
@@ -122,6 +125,7 @@ for (const [name, setup] of Object.entries({ "with WebGPU": { webgpu: true }, ..
             listed: [await vocab.best(state(0), 3), await vocab.candidates(state(0), 3)],
             drawn: [await vocab.sampleWithLogProbs(state(0), plain, 3, 0.01), plain.step],
             tokens,
+            leanCalls,
             counters,
             placement,
             masked: [...masked],
@@ -129,19 +133,14 @@ for (const [name, setup] of Object.entries({ "with WebGPU": { webgpu: true }, ..
             allowed,
           };
         },
-        { url: browser.server.mount(folder).url, hidden, steps },
+        { url: browser.server.mount(folder).url, hidden },
       );
       assert.deepEqual(
         found.tokens,
-        Array(steps / 3)
-          .fill(columns.slice(0, 3))
-          .flat(),
+        found.tokens.map((_, step) => columns[step % 3]),
       );
       assert.deepEqual([found.counters.violations, found.placement.sketchBits], [0, 2]);
-      assert.ok(
-        found.counters.rowsRescored > 0 && found.counters.bytesRead < 0.8 * steps * 49152 * 576 * 2,
-        JSON.stringify(found.counters),
-      );
+      assert.ok(found.counters.rowsRescored > 0 && found.leanCalls === 9, JSON.stringify(found.counters));
       assert.deepEqual([found.masked, found.allowed[0].id], [[found.best, columns[1]], found.best]);
       const [[best, likeliest], [drawn, step]] = [found.listed, found.drawn];
       const ids = (list) => list.map(({ id }) => id);

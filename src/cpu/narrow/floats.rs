@@ -15,6 +15,8 @@ use crate::simd::{TINY_HALF_BITS, unroll};
 use crate::table::{Rows, Table};
 
 const STEP: usize = 8;
+/// The top bit of an f16's exponent. Few weights have it, and looking for it takes half the work of [`is_finite`].
+const FROM_TWO_ON: u16 = 0x4000;
 
 /// `None` if its rows are no whole steps, or a state is too extreme for F16's arithmetic.
 pub(super) fn kernel(table: &Table, states: &[&[f32]]) -> Option<Kernel> {
@@ -88,18 +90,6 @@ impl Tiles for Floats {
             _ => self.tile_of::<F16, 16, B>(table, rows, first),
         }
     }
-
-    /// F16's tiles take an infinity or a NaN for a large number.
-    #[inline(always)]
-    fn mend(&self, table: &Rows<'_>, rows: &[usize; ROWS], out: &mut [&mut [f32]]) {
-        if table.layout.format == Format::F16 && any_reaches_two(table, rows) {
-            for &row in rows {
-                if !is_finite(row_of(table, row, table.layout.width / STEP)) {
-                    self.by_reference(table, row, out);
-                }
-            }
-        }
-    }
 }
 
 impl Floats {
@@ -113,13 +103,15 @@ impl Floats {
         let steps = table.layout.width / STEP;
         let states = part(self.packed.as_chunks::<B>().0, first / B * steps, steps);
         let mut sums = [[f32x4_splat(0.0); ROWS]; B];
+        // The sums of several states leave no register for the bits.
+        let mut bits = if W::IS_TINY && B > 1 { bits_of(table, rows) } else { u16x8_splat(0) };
         unroll!(start in [0, 2] {
             if B > 1 {
                 multiply::<W, N, 2, B>(table, (rows, start), states, &mut sums);
             }
         });
         if B == 1 {
-            multiply::<W, N, ROWS, B>(table, (rows, 0), states, &mut sums);
+            bits = multiply::<W, N, ROWS, B>(table, (rows, 0), states, &mut sums);
         }
         let mut products = [[0.0; ROWS]; B];
         for state in 0..B {
@@ -128,30 +120,39 @@ impl Floats {
                 products[state] = must_cast(f32x4_mul(must_cast(products[state]), f32x4_splat(UNIT)));
             }
         }
+        if W::IS_TINY && v128_any_true(v128_and(bits, u16x8_splat(FROM_TWO_ON))) {
+            self.mend(table, rows, first, &mut products);
+        }
         products
     }
 
+    /// F16's tiles take an infinity or a NaN for a large number. This gives such rows their true products.
     #[cold]
-    fn by_reference(&self, table: &Rows<'_>, row: usize, out: &mut [&mut [f32]]) {
-        let weights = table.decode_reference(row);
-        for (logits, state) in out.iter_mut().zip(self.plain.chunks(weights.len())) {
-            logits[row] = weights.iter().zip(state).map(|(weight, value)| weight * value).sum();
+    fn mend(&self, table: &Rows<'_>, rows: &[usize; ROWS], first: usize, products: &mut [[f32; ROWS]]) {
+        let width = table.layout.width;
+        for (at, &row) in rows.iter().enumerate() {
+            if !is_finite(row_of(table, row, width / STEP)) {
+                let weights = table.decode_reference(row);
+                for (products, state) in products.iter_mut().zip(self.plain.chunks(width).skip(first)) {
+                    products[at] = weights.iter().zip(state).map(|(weight, value)| weight * value).sum();
+                }
+            }
         }
     }
 }
 
-/// Whether any f16 has the top bit of its exponent set. Few weights do, and this takes half the work of [`is_finite`].
+/// The bits that any step of these F16 rows has.
 #[inline(never)]
-fn any_reaches_two(table: &Rows<'_>, rows: &[usize; ROWS]) -> bool {
+fn bits_of(table: &Rows<'_>, rows: &[usize; ROWS]) -> v128 {
     let steps = table.layout.width / STEP;
     let (a, b) = (row_of::<16>(table, rows[0], steps), row_of::<16>(table, rows[1], steps));
     let (c, d) = (row_of::<16>(table, rows[2], steps), row_of::<16>(table, rows[3], steps));
     let mut bits = u16x8_splat(0);
     for step in 0..steps {
-        let halves = [v128_or(must_cast(a[step]), must_cast(b[step])), v128_or(must_cast(c[step]), must_cast(d[step]))];
-        bits = v128_or(bits, v128_or(halves[0], halves[1]));
+        let pairs = [v128_or(must_cast(a[step]), must_cast(b[step])), v128_or(must_cast(c[step]), must_cast(d[step]))];
+        bits = v128_or(bits, v128_or(pairs[0], pairs[1]));
     }
-    v128_any_true(v128_and(bits, u16x8_splat(0x4000)))
+    bits
 }
 
 #[inline(always)]
@@ -164,14 +165,14 @@ fn is_finite(halves: &[[u8; 16]]) -> bool {
     !v128_any_true(u16x8_ge(most, u16x8_splat(NOT_FINITE)))
 }
 
-/// Fills the sums of `R` of a tile's rows, from `start` on.
+/// Fills the sums of `R` of a tile's rows, from `start` on. For F16, it gives their [`bits_of`] too.
 #[inline(always)]
 fn multiply<W: Weights<N>, const N: usize, const R: usize, const B: usize>(
     table: &Rows<'_>,
     (rows, start): (&[usize; ROWS], usize),
     states: &[[[v128; 2]; B]],
     out: &mut [[v128; ROWS]; B],
-) {
+) -> v128 {
     let (mut weights, mut sums) = ([&[][..]; R], [[f32x4_splat(0.0); R]; B]);
     unroll!(r in [0, 1, 2, 3] {
         if let Some(weights) = weights.get_mut(r) {
@@ -180,7 +181,13 @@ fn multiply<W: Weights<N>, const N: usize, const R: usize, const B: usize>(
     });
     // V8 would make a constant anew at each step.
     let tiny_bits = if W::IS_TINY { black_box(u32x4_splat(TINY_HALF_BITS)) } else { u32x4_splat(0) };
+    let mut bits = u16x8_splat(0);
     for step in 0..states.len() {
+        unroll!(r in [0, 1, 2, 3] {
+            if W::IS_TINY && r < R {
+                bits = v128_or(bits, must_cast(weights[r % R][step].as_chunks::<16>().0[0]));
+            }
+        });
         unroll!(half in [0, 1] {
             unroll!(b in [0, 1, 2, 3] {
                 unroll!(r in [0, 1, 2, 3] {
@@ -201,4 +208,5 @@ fn multiply<W: Weights<N>, const N: usize, const R: usize, const B: usize>(
             });
         }
     });
+    bits
 }

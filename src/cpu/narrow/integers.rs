@@ -169,25 +169,29 @@ impl Integers {
         let states = part(self.packed.as_chunks::<B>().0, first / B * groups, groups);
         // V8 would make a constant anew at each step.
         let (mut sums, nibble) = ([[f32x4_splat(0.0); ROWS]; B], black_box(u16x8_splat(0x0F)));
-        // One state's levels serve two rows, and one row's codes serve four states.
-        let together = if B == 1 { 2 } else { 1 };
-        for turn in 0..ROWS / together {
-            let (a, b) = (turn * together, turn * together + together - 1);
-            let (one, other) =
-                (self.row::<C, N, M>(table, rows[a], groups), self.row::<C, N, M>(table, rows[b], groups));
-            let mut own = [[f32x4_splat(0.0); B]; 2];
+        // One state's levels serve four rows, and one row's codes serve four states.
+        if B == 1 {
+            let (a, b) = (self.row::<C, N, M>(table, rows[0], groups), self.row::<C, N, M>(table, rows[1], groups));
+            let (c, d) = (self.row::<C, N, M>(table, rows[2], groups), self.row::<C, N, M>(table, rows[3], groups));
+            let (each, mut own) = ([a, b, c, d], [[f32x4_splat(0.0); B]; ROWS]);
             for group in 0..groups {
-                one.add::<C, B>(&mut own[0], &states[group], [group, group >> self.shift], scales, nibble);
-                if B == 1 {
-                    other.add::<C, B>(&mut own[1], &states[group], [group, group >> self.shift], scales, nibble);
-                }
+                unroll!(row in [0, 1, 2, 3] {
+                    each[row].add::<C, B>(&mut own[row], &states[group], [group, group >> self.shift], scales, nibble);
+                });
             }
-            unroll!(state in [0, 1, 2, 3] {
-                if let Some(sums) = sums.get_mut(state) {
-                    sums[b] = own[1][state % B];
-                    sums[a] = own[0][state % B];
+            sums[0] = [own[0][0], own[1][0], own[2][0], own[3][0]];
+        } else {
+            for at in 0..ROWS {
+                let (row, mut own) = (self.row::<C, N, M>(table, rows[at], groups), [f32x4_splat(0.0); B]);
+                for group in 0..groups {
+                    row.add::<C, B>(&mut own, &states[group], [group, group >> self.shift], scales, nibble);
                 }
-            });
+                unroll!(state in [0, 1, 2, 3] {
+                    if let Some(sums) = sums.get_mut(state) {
+                        sums[at] = own[state % B];
+                    }
+                });
+            }
         }
         let mut products = [[0.0; ROWS]; B];
         for state in 0..B {

@@ -32,9 +32,6 @@ type Sums<const B: usize> = [[f32; ROWS]; B];
 trait Tiles: Sync {
     /// For `B` states from `first` on. `B` is [`STATES`] for as long as there are enough, and then one.
     fn tile<const B: usize>(&self, table: &Rows<'_>, rows: &[usize; ROWS], first: usize) -> Sums<B>;
-    /// Replaces the products that a tile has got wrong.
-    #[inline(always)]
-    fn mend(&self, _table: &Rows<'_>, _rows: &[usize; ROWS], _out: &mut [&mut [f32]]) {}
 }
 
 struct Narrow<T>(T);
@@ -49,9 +46,6 @@ impl<T: Tiles> Products for Narrow<T> {
             }
             for (state, out) in single.iter_mut().enumerate() {
                 self.pass(table, steps.clone(), first_single + state, std::array::from_mut(out));
-            }
-            for step in steps {
-                self.0.mend(table, &rows_of_tile(table, step), out);
             }
         }
     }
