@@ -213,7 +213,9 @@ impl KBlocks {
         for at in 0..ROWS {
             bytes[at] = row_of::<N>(table, rows[at], blocks);
         }
-        // A block of each row in turn keeps all four on their way from memory.
+        if first == 0 {
+            touch(&bytes);
+        }
         for step in 0..steps {
             for at in 0..ROWS {
                 Block(&bytes[at][self.blocks[step]]).add(&mut sums[at], &states[step], self.values, masks);
@@ -225,4 +227,16 @@ impl KBlocks {
         }
         products
     }
+}
+
+/// Reads a byte of each cache line, in order. The kernels go back and forth in a block, and a core does not prefetch for that.
+#[inline(always)]
+fn touch<const N: usize>(rows: &[&[[u8; N]]; ROWS]) {
+    let (a, b, c, d) = (rows[0].as_flattened(), rows[1].as_flattened(), rows[2].as_flattened(), rows[3].as_flattened());
+    let (mut at, mut any) = (0, 0);
+    while at < a.len() {
+        any |= a[at] | b[at] | c[at] | d[at];
+        at += 64;
+    }
+    black_box(any);
 }
