@@ -12,6 +12,8 @@ const WRONG = 0.05;
 const CHECKED_ROWS = 64;
 /** Long enough for the browser to optimise the wasm that it runs. */
 const WARM_UP_MS = 1500;
+/** Workers spin for a while after a call, and would take a core from the next entrant. */
+const SETTLE_MS = 100;
 /** In `TensorProto.DataType`. */
 const [FLOAT, UINT8, FLOAT16] = [1, 2, 10];
 
@@ -118,6 +120,13 @@ function ways(format, weights, rows, width, Halves) {
   return { "MatMulNBits f32": at(0), "MatMulNBits int8": at(4) };
 }
 
+/** @type {(ms: number, call: () => Promise<unknown>) => Promise<void>} */
+async function repeat(ms, call) {
+  for (const start = performance.now(); performance.now() - start < ms; ) {
+    await call();
+  }
+}
+
 /**
  * The median milliseconds of bookend and of each of onnxruntime's ways, from host input to host result.
  * @param {import("../dist/index.js").Engine} engine
@@ -177,12 +186,11 @@ export async function race(engine, { script, format, shape: [rows, width], batch
       times: /** @type {number[]} */ ([]),
     }));
     for (const { project } of timed) {
-      for (const start = performance.now(); performance.now() - start < WARM_UP_MS; ) {
-        await project(hidden);
-      }
+      await repeat(WARM_UP_MS, () => project(hidden));
     }
     for (let round = 0; round < rounds; round++) {
       for (const { name, project, times } of timed) {
+        await repeat(SETTLE_MS, () => project(hidden));
         const start = performance.now();
         const logits = await project(hidden);
         times.push(performance.now() - start);
