@@ -8,7 +8,8 @@ export type Request = { say: string; temperature: number } | "stop";
 export type Report = { ready: string } | { text: string; tokensPerSecond?: number } | { error: string } | "done";
 
 const END_OF_TURN = 2;
-const SYSTEM = "<|im_start|>system\nYou are a helpful assistant.";
+/** That of its chat template. With another, so small a model answers worse. */
+const SYSTEM = "<|im_start|>system\nYou are a helpful AI assistant named SmolLM, trained by Hugging Face";
 /** The page names this worker for the device that it wants. */
 const device = (["gpu", "cpu"] as const).find((name) => name === self.name) ?? "auto";
 
