@@ -1,133 +1,61 @@
-//! Requests to the Hub: who sees the token, and what is tried again.
+//! Requests to the Hub, and who sees the token.
 
-use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::time::{Duration, Instant, SystemTime};
+use std::io::Read;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, SystemTime};
 
-use reqwest::blocking::{self, Response};
-use reqwest::header::{CONTENT_LENGTH, CONTENT_RANGE, ETAG, HeaderMap, LOCATION, RANGE, RETRY_AFTER};
+use reqwest::blocking::{self, RequestBuilder, Response};
+use reqwest::header::{CONTENT_LENGTH, CONTENT_RANGE, ETAG, HeaderMap, LOCATION, RANGE};
 use reqwest::redirect::Policy;
 use reqwest::{Method, StatusCode};
 
-use super::environment;
-use crate::error::{Error, error};
+use super::failure::{Failure, NotFound};
+use super::retry;
 use crate::progress::Reporter;
 
 /// How long a server may send nothing.
 const PATIENCE: Duration = Duration::from_secs(30);
-/// In a row, with no new bytes.
-const MOST_RETRIES: u32 = 4;
-/// It doubles with each retry.
-const FIRST_WAIT: Duration = Duration::from_millis(250);
-/// The Hub's rate limits have windows of five minutes.
-const LONGEST_WAIT: Duration = Duration::from_secs(300);
+/// The same, for a request that the load can do without.
+const SHORT_PATIENCE: Duration = Duration::from_secs(5);
+/// How often a wait looks whether the app has cancelled.
+const CANCEL_INTERVAL: Duration = Duration::from_millis(250);
 const MOST_REDIRECTS: usize = 10;
 
-pub enum Failure {
-    /// With how long the server asks us to wait.
-    Status(StatusCode, Option<Duration>),
-    Unreachable(reqwest::Error),
-    /// The connection broke or stalled.
-    Cut(io::Error),
-    /// One that trying again would not mend.
-    Other(io::Error),
-    Cancelled(Error),
+fn header<'a>(response: &'a Response, name: &str) -> Option<&'a str> {
+    response.headers().get(name)?.to_str().ok()
 }
 
-impl From<io::Error> for Failure {
-    fn from(cause: io::Error) -> Self {
-        Failure::Other(cause)
-    }
+/// Whether a server's text is a commit, and so fit to be a folder's name.
+pub fn is_commit(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
-impl From<reqwest::Error> for Failure {
-    fn from(cause: reqwest::Error) -> Self {
-        // A storage address holds a signature.
-        match cause.without_url() {
-            cause if cause.is_connect() => Failure::Unreachable(cause),
-            cause if cause.is_builder() || cause.is_redirect() => Failure::Other(io::Error::other(cause)),
-            cause => Failure::Cut(io::Error::other(cause)),
-        }
-    }
+fn commit(response: &Response) -> Option<&str> {
+    header(response, "x-repo-commit").filter(|commit| is_commit(commit))
 }
 
-impl Failure {
-    /// Whether it says nothing of the model itself.
-    pub fn is_of_the_network(&self) -> bool {
-        match self {
-            Failure::Status(status, _) => status.is_server_error() || *status == StatusCode::TOO_MANY_REQUESTS,
-            Failure::Unreachable(_) | Failure::Cut(_) => true,
-            Failure::Other(_) | Failure::Cancelled(_) => false,
-        }
-    }
-
-    pub fn explained(self) -> Error {
-        let cause = match self {
-            Failure::Status(status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN), _) => {
-                let advice = "check the id, and set HF_TOKEN for a private or gated model";
-                return error!(
-                    Io,
-                    "no such local file or folder, and the Hugging Face Hub answered {status}: {advice}"
-                );
-            }
-            Failure::Cancelled(error) => return error,
-            Failure::Status(status, None) => io::Error::other(format!("it answered {status}")),
-            Failure::Status(status, Some(wait)) => {
-                io::Error::other(format!("it answered {status}, and asks for a wait of {} s", wait.as_secs()))
-            }
-            Failure::Unreachable(cause) => io::Error::other(cause),
-            Failure::Cut(cause) | Failure::Other(cause) => cause,
-        };
-        let root = std::iter::successors(Some(&cause as &dyn std::error::Error), |cause| cause.source()).last();
-        let root = root.unwrap_or(&cause);
-        error!(Io, "no such local file or folder, and fetching it from the Hugging Face Hub failed: {root}")
-            .with_source(cause)
-    }
+fn is_denial(status: StatusCode) -> bool {
+    matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
 }
 
-/// Tries until it works, or has failed too often in a row. `attempt` moves its argument on as it gets further.
-fn with_retries<T>(client: &Client, mut attempt: impl FnMut(&mut u64) -> Result<T, Failure>) -> Result<T, Failure> {
-    let (mut retries, mut furthest) = (0, 0);
-    loop {
-        let mut reached = 0;
-        let failure = match attempt(&mut reached) {
-            Err(failure @ (Failure::Status(..) | Failure::Cut(_))) if failure.is_of_the_network() => failure,
-            outcome => return outcome,
-        };
-        if reached > furthest {
-            (retries, furthest) = (0, reached);
-        }
-        let wait = if let Failure::Status(_, Some(asked)) = failure { asked } else { FIRST_WAIT * (1 << retries) };
-        if retries == MOST_RETRIES || wait > LONGEST_WAIT {
-            return Err(failure);
-        }
-        log::info!("trying the Hub again in {wait:?}");
-        client.wait(wait)?;
-        retries += 1;
-    }
-}
-
-fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
-    headers.get(name)?.to_str().ok()
-}
-
+/// Turns an error status into a failure.
 fn checked(response: Response) -> Result<Response, Failure> {
-    if response.error_for_status_ref().is_ok() {
-        return Ok(response);
+    match response.status() {
+        StatusCode::NOT_FOUND => Err(Failure::NotFound(match header(&response, "x-error-code") {
+            Some("EntryNotFound") => NotFound::File { commit: commit(&response).map(Into::into) },
+            Some("RepoNotFound" | "RevisionNotFound") => NotFound::Model,
+            _ => NotFound::Unexplained,
+        })),
+        status if status.is_client_error() || status.is_server_error() => {
+            Err(Failure::Status { status, wait: retry::asked_wait(status, response.headers(), SystemTime::now()) })
+        }
+        _ => Ok(response),
     }
-    let until =
-        |date| Some(httpdate::parse_http_date(date).ok()?.duration_since(SystemTime::now()).unwrap_or_default());
-    let asked = text(response.headers(), RETRY_AFTER.as_str());
-    Err(Failure::Status(
-        response.status(),
-        asked.and_then(|text| text.parse().ok().map(Duration::from_secs).or_else(|| until(text))),
-    ))
 }
 
 /// The first byte of a response's body in its file, and the file's length.
-fn extent(response: &Response) -> (u64, Option<u64>) {
-    let range =
-        text(response.headers(), CONTENT_RANGE.as_str()).filter(|_| response.status() == StatusCode::PARTIAL_CONTENT);
+pub fn extent(response: &Response) -> (u64, Option<u64>) {
+    let range = header(response, CONTENT_RANGE.as_str()).filter(|_| response.status() == StatusCode::PARTIAL_CONTENT);
     let parsed = range.and_then(|range| {
         let (first, rest) = range.strip_prefix("bytes ")?.split_once('-')?;
         Some((first.parse().ok()?, rest.split_once('/')?.1.parse().ok()))
@@ -140,14 +68,13 @@ pub struct Version {
     pub commit: String,
     /// The same for the same bytes, and fit to be a file's name.
     pub tag: String,
-    size: Option<u64>,
+    pub size: Option<u64>,
 }
 
 impl Version {
     fn of(response: &Response) -> Option<Self> {
-        let header = |name| text(response.headers(), name);
-        let commit = header("x-repo-commit")
-            .filter(|commit| !commit.is_empty() && commit.bytes().all(|byte| byte.is_ascii_hexdigit()))?;
+        let commit = commit(response)?;
+        let header = |name| header(response, name);
         let tag =
             header("x-linked-etag").or(header(ETAG.as_str())).map(|tag| tag.trim_start_matches("W/").trim_matches('"'));
         // A mirror may give none.
@@ -164,6 +91,8 @@ impl Version {
 
 pub struct Client {
     token: Option<String>,
+    /// Whether the Hub has refused the token, and then served the model without it.
+    is_token_stale: AtomicBool,
     reporter: Reporter,
     /// The only one that sends the token. It stops at a redirect to any other origin.
     at_hub: blocking::Client,
@@ -171,7 +100,7 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn new(reporter: Reporter) -> Result<Self, Failure> {
+    pub fn new(token: Option<String>, reporter: Reporter) -> Result<Self, Failure> {
         let same_origin = Policy::custom(|attempt| match attempt.previous() {
             previous if previous.len() > MOST_REDIRECTS => attempt.error("too many redirects"),
             [first, ..] if first.origin() == attempt.url().origin() => attempt.follow(),
@@ -180,7 +109,8 @@ impl Client {
         let agent = concat!("bookend/", env!("CARGO_PKG_VERSION"));
         let client = |policy| blocking::Client::builder().user_agent(agent).timeout(PATIENCE).redirect(policy).build();
         Ok(Client {
-            token: environment::token(),
+            token,
+            is_token_stale: AtomicBool::new(false),
             reporter,
             at_hub: client(same_origin)?,
             elsewhere: client(Policy::limited(MOST_REDIRECTS))?,
@@ -188,18 +118,35 @@ impl Client {
     }
 
     /// Sleeps, unless the app cancels.
-    pub fn wait(&self, time: Duration) -> Result<(), Failure> {
-        let end = Instant::now() + time;
-        while let Some(left) = end.checked_duration_since(Instant::now()) {
+    pub fn wait(&self, mut time: Duration) -> Result<(), Failure> {
+        while !time.is_zero() {
             self.reporter.report("waiting for the Hub", 0, 0).map_err(Failure::Cancelled)?;
-            std::thread::sleep(left.min(FIRST_WAIT));
+            let step = time.min(CANCEL_INTERVAL);
+            std::thread::sleep(step);
+            time -= step;
         }
         Ok(())
     }
 
-    fn ask_hub(&self, method: Method, url: &str, headers: &HeaderMap) -> Result<Response, Failure> {
-        let request = self.at_hub.request(method, url).headers(headers.clone());
-        checked(self.token.iter().fold(request, |request, token| request.bearer_auth(token)).send()?)
+    /// Sends a request to the Hub's own origin, with the token.
+    fn ask_hub(&self, request: impl Fn(&blocking::Client) -> RequestBuilder) -> Result<Response, Failure> {
+        let token = self.token.as_ref().filter(|_| !self.is_token_stale.load(Ordering::Relaxed));
+        let mut response = match token {
+            Some(token) => request(&self.at_hub).bearer_auth(token).send()?,
+            None => request(&self.at_hub).send()?,
+        };
+        // The Hub refuses an expired or revoked token even for a public model, which needs none.
+        if token.is_some() && response.status() == StatusCode::UNAUTHORIZED {
+            response = request(&self.at_hub).send()?;
+            if response.error_for_status_ref().is_ok() {
+                log::warn!("the Hugging Face Hub refused the token, so none is sent: renew or unset HF_TOKEN");
+                self.is_token_stale.store(true, Ordering::Relaxed);
+            }
+        }
+        match response.status() {
+            status if is_denial(status) => Err(Failure::Denied { status, has_token: self.token.is_some() }),
+            _ => checked(response),
+        }
     }
 
     /// Follows a response of the Hub's to where it points, if it does.
@@ -207,85 +154,56 @@ impl Client {
         if !response.status().is_redirection() {
             return Ok(response);
         }
-        let next = text(response.headers(), LOCATION.as_str()).and_then(|location| response.url().join(location).ok());
-        let next = next.ok_or(Failure::Status(response.status(), None))?;
+        let next = header(&response, LOCATION.as_str()).and_then(|location| response.url().join(location).ok());
+        let next = next.ok_or(Failure::Status { status: response.status(), wait: None })?;
         checked(self.elsewhere.request(method, next).headers(headers).send()?)
     }
 
-    /// With the version that the Hub says it is of.
-    fn get(&self, url: &str, range: Option<String>) -> Result<(Response, Option<Version>), Failure> {
-        let headers = range.and_then(|range| Some((RANGE, range.parse().ok()?))).into_iter().collect();
-        let first = self.ask_hub(Method::GET, url, &headers)?;
+    /// One try at a file or a range of it, with the version that the Hub says it is of.
+    pub fn get(&self, url: &str, range: Option<String>) -> Result<(Response, Option<Version>), Failure> {
+        let headers: HeaderMap = range.and_then(|range| Some((RANGE, range.parse().ok()?))).into_iter().collect();
+        let first = self.ask_hub(|client| client.get(url).headers(headers.clone()))?;
         let version = Version::of(&first);
         Ok((self.follow(Method::GET, first, headers)?, version))
     }
 
-    pub fn json<T: serde::de::DeserializeOwned>(&self, url: &str) -> Result<T, Failure> {
-        let bytes = with_retries(self, |_| Ok(self.get(url, None)?.0.bytes()?))?;
-        Ok(serde_json::from_slice(&bytes).map_err(io::Error::from)?)
+    /// [`retry::with_retries`], with waits that the app can cancel.
+    pub fn with_retries<T>(&self, attempt: impl FnMut(&mut u64) -> Result<T, Failure>) -> Result<T, Failure> {
+        retry::with_retries(|time| self.wait(time), attempt)
+    }
+
+    pub fn body(&self, url: &str) -> Result<Vec<u8>, Failure> {
+        self.with_retries(|_| Ok(self.get(url, None)?.0.bytes()?.into()))
+    }
+
+    /// One short try, for a request that must not hold up a cached model when there is no network.
+    pub fn body_if_quick(&self, url: &str) -> Result<Vec<u8>, Failure> {
+        let first = self.ask_hub(|client| client.get(url).timeout(SHORT_PATIENCE))?;
+        Ok(self.follow(Method::GET, first, HeaderMap::new())?.bytes()?.into())
     }
 
     pub fn version(&self, url: &str) -> Result<Version, Failure> {
-        with_retries(self, |_| {
-            let response = self.ask_hub(Method::HEAD, url, &HeaderMap::new())?;
+        self.with_retries(|_| {
+            let response = self.ask_hub(|client| client.head(url))?;
             // A mirror may send all its callers on to the Hub.
             let version = match Version::of(&response) {
                 None => Version::of(&self.follow(Method::HEAD, response, HeaderMap::new())?),
                 found => found,
             };
-            Ok(version.ok_or_else(|| io::Error::other("its answer names no commit"))?)
+            let fault =
+                "the answer has no X-Repo-Commit header, so it is not the Hub's: check the proxy and HF_ENDPOINT";
+            version.ok_or_else(|| Failure::Other(fault.into()))
         })
     }
 
     /// Up to `len` bytes from the start of a file, and the file's length.
     pub fn start(&self, url: &str, len: u64) -> Result<(Vec<u8>, u64), Failure> {
-        with_retries(self, |_| {
+        self.with_retries(|_| {
             let (response, _) = self.get(url, Some(format!("bytes=0-{}", len - 1)))?;
-            let size = extent(&response).1.ok_or_else(|| io::Error::other("its answer gives no length"))?;
+            let size = extent(&response).1.ok_or_else(|| Failure::Other("its answer gives no length".into()))?;
             let mut bytes = Vec::new();
             response.take(len).read_to_end(&mut bytes).map_err(Failure::Cut)?;
             Ok((bytes, size))
-        })
-    }
-
-    /// Appends what `file` lacks of a version. `report` hears of the bytes that it has, and of all that there are.
-    pub fn finish(
-        &self,
-        url: &str,
-        version: &Version,
-        file: &mut File,
-        report: impl Fn(u64, u64) -> Result<(), Failure>,
-    ) -> Result<(), Failure> {
-        let mut buffer = vec![0; 1 << 18];
-        with_retries(self, |done| {
-            let held = file.metadata()?.len();
-            if version.size == Some(held) {
-                return Ok(());
-            }
-            let resumes = held > 0 && version.size.is_some_and(|size| held < size);
-            let (mut response, served) = self.get(url, resumes.then(|| format!("bytes={held}-")))?;
-            let (first, size) = extent(&response);
-            let is_other = served.is_some_and(|served| served.commit != version.commit && served.tag != version.tag);
-            if is_other || first > held {
-                return Err(io::Error::other("the file changed while it was fetched; try again").into());
-            }
-            // A server that ignores the range starts from the first byte.
-            file.set_len(first)?;
-            *done = file.seek(SeekFrom::End(0))?;
-            let size = version.size.or(size);
-            loop {
-                report(*done, size.unwrap_or(0))?;
-                match response.read(&mut buffer).map_err(Failure::Cut)? {
-                    0 if size.is_none_or(|size| size == *done) => return Ok(()),
-                    0 => {
-                        return Err(Failure::Cut(io::Error::other(format!(
-                            "{done} bytes came, of {}",
-                            size.unwrap_or(0)
-                        ))));
-                    }
-                    count => *done += file.write_all(&buffer[..count]).map(|()| count as u64)?,
-                }
-            }
         })
     }
 }

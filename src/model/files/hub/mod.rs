@@ -1,25 +1,31 @@
 //! Files on the Hugging Face Hub, through its standard cache.
 //!
-//! The `hf-hub` crate is not used: it sends the token along redirects, moves a branch's ref before the commit's files
-//! are there, and gives up on another process's lock.
+//! The `hf-hub` crate (1.0) is not used: it resumes no download, checks no hash, and takes any 404 that names a commit
+//! for a missing file. It also brings in the Xet client and its dependencies.
 
+mod absence;
 mod cache;
 mod client;
+mod download;
 mod environment;
+mod failure;
 mod id;
+mod listing;
+mod retry;
+mod verify;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::path::PathBuf;
 use std::rc::Rc;
-use std::time::Duration;
-
-use reqwest::StatusCode;
 
 use self::cache::Cache;
-use self::client::{Client, Failure};
+use self::client::Client;
+use self::download::Download;
+use self::failure::{Failure, NotFound};
 pub(super) use self::id::Id;
+use self::listing::Listing;
+use super::Store;
 use super::folder::{self, Folder};
-use super::{Store, locate};
 use crate::error::{Error, ErrorKind, Result, ensure, error};
 use crate::model::header::Header;
 use crate::progress::Reporter;
@@ -29,16 +35,23 @@ use crate::table::Plane;
 const HEADER_GUESS: u64 = 64 << 10;
 /// How often a model is read again because its branch has moved meanwhile.
 const MOST_READS: usize = 3;
-/// Between two looks at whether another process has fetched a file.
-const LOCK_WAIT: Duration = Duration::from_millis(100);
 
 struct Hub {
     id: Id,
+    endpoint: String,
     cache: Cache,
     reporter: Reporter,
     client: OnceCell<Client>,
     /// The commit whose files are being read, once one is known.
     commit: RefCell<Option<String>>,
+    /// Whether the Hub has named another commit since this read began.
+    has_moved: Cell<bool>,
+    /// Whether this read has opened a file in the cache.
+    has_opened: Cell<bool>,
+    /// The last list of files that the Hub gave.
+    listing: RefCell<Option<Rc<Listing>>>,
+    /// Whether the list that markers are checked against could not be had. It is asked for only once in a load.
+    cannot_check_markers: Cell<bool>,
     /// Whether the Hub is not to be asked, as it is switched off or has just failed.
     is_offline: Cell<bool>,
     /// Why it failed.
@@ -58,23 +71,31 @@ pub(super) fn read<T>(
     let pinned = Some(id.revision.clone()).filter(|revision| cache.snapshot(revision).exists());
     let hub = Rc::new(Hub {
         id: id.clone(),
+        endpoint: environment::endpoint(),
         commit: RefCell::new(cached.clone().or(pinned)),
+        has_moved: Cell::new(false),
+        has_opened: Cell::new(false),
+        listing: RefCell::default(),
+        cannot_check_markers: Cell::new(false),
         cache,
         reporter: reporter.clone(),
         client: OnceCell::new(),
         is_offline: Cell::new(environment::is_offline()),
         outage: RefCell::default(),
     });
-    let read = || read(Box::new(hub.clone()), id.file.clone());
+    let read = || {
+        hub.has_opened.set(false);
+        read(Box::new(hub.clone()), id.file.clone()).map_err(|error| hub.with_place_in_cache(error))
+    };
     let unmixed = (0..MOST_READS).find_map(|_| {
-        let (before, outcome) = (hub.commit(), read());
-        (before.is_none() || before == hub.commit()).then_some(outcome)
+        let outcome = read();
+        (!hub.has_moved.take()).then_some(outcome)
     });
     let outcome =
         unmixed.unwrap_or_else(|| Err(error!(Io, "its branch on the Hub keeps moving; name a commit after an @")));
     match (outcome, hub.commit()) {
         (Ok(value), Some(commit)) if cached.as_ref() != Some(&commit) && commit != id.revision => {
-            hub.cache.set_commit(&id.revision, &commit).map_err(|cause| Error::from_cause(ErrorKind::Io, cause))?;
+            hub.cache.set_commit(&id.revision, &commit).map_err(|cause| hub.explain(cause.into()))?;
             Ok(value)
         }
         (Err(error), _) if error.kind() == ErrorKind::Io && hub.is_offline.get() && cached.is_some() => {
@@ -93,82 +114,112 @@ impl Hub {
         self.commit.borrow().clone()
     }
 
+    /// Takes the commit that the Hub says the revision is at.
+    fn move_to(&self, commit: &str) {
+        if self.commit.replace(Some(commit.into())).is_some_and(|before| before != commit) {
+            self.has_moved.set(true);
+        }
+    }
+
+    /// Adds the snapshot's folder to an error about the contents of files, so that the user can look at them.
+    fn with_place_in_cache(&self, error: Error) -> Error {
+        let is_of_contents = self.has_opened.get() && !matches!(error.kind(), ErrorKind::Io | ErrorKind::Cancelled);
+        match self.commit().filter(|_| is_of_contents) {
+            Some(commit) => error.within(format_args!("cached in {}", self.cache.snapshot(&commit).display())),
+            None => error,
+        }
+    }
+
+    fn explain(&self, failure: Failure) -> Error {
+        failure.explained(self.cache.folder())
+    }
+
     fn cached(&self, name: &str) -> Option<PathBuf> {
         Some(self.cache.snapshot(&self.commit()?).join(name)).filter(|path| path.exists())
     }
 
     fn url(&self, name: &str) -> String {
         let name = name.replace('%', "%25").replace('#', "%23").replace('?', "%3F");
-        format!("{}/{}/resolve/{}/{name}", environment::endpoint(), self.id.repository, self.id.revision)
+        format!("{}/{}/resolve/{}/{name}", self.endpoint, self.id.repository, self.id.revision)
     }
 
-    /// Makes a request. `None` means that the Hub has no such thing.
-    fn ask<T: Send>(&self, request: impl FnOnce(&Client) -> Result<T, Failure> + Send) -> Result<Option<T>> {
+    fn with_client<T: Send>(&self, request: impl FnOnce(&Client) -> Result<T, Failure> + Send) -> Result<T, Failure> {
+        let client = match self.client.get() {
+            Some(client) => client,
+            None => {
+                let reporter = self.reporter.clone();
+                let new = apart(|| Client::new(environment::token(), reporter))?;
+                self.client.get_or_init(|| new)
+            }
+        };
+        apart(|| request(client))
+    }
+
+    /// Makes a request. A 404 is left for the caller to judge, as it need not come from the Hub.
+    fn ask<T: Send>(&self, request: impl FnOnce(&Client) -> Result<T, Failure> + Send) -> Result<Result<T, NotFound>> {
         if self.is_offline.get() {
             let switched_off = "it is not in the Hugging Face cache, and HF_HUB_OFFLINE is set";
-            return Err(self
-                .outage
-                .borrow()
-                .clone()
-                .unwrap_or(error!(Io, "no such local file or folder, {switched_off}")));
+            let outage = self.outage.borrow().clone();
+            return Err(outage.unwrap_or_else(|| error!(Io, "no such local file or folder, {switched_off}")));
         }
-        let reporter = self.reporter.clone();
-        let client = self
-            .client
-            .get()
-            .map_or_else(|| apart(|| Client::new(reporter)).map(|new| self.client.get_or_init(|| new)), Ok);
-        match client.and_then(|client| apart(|| request(client))) {
-            Ok(value) => Ok(Some(value)),
-            Err(Failure::Status(StatusCode::NOT_FOUND, _)) => Ok(None),
+        match self.with_client(request) {
+            Ok(value) => Ok(Ok(value)),
+            Err(Failure::NotFound(answer)) => Ok(Err(answer)),
             Err(failure) => {
                 self.is_offline.set(failure.is_of_the_network());
-                Err(self.outage.borrow_mut().insert(failure.explained()).clone())
+                Err(self.outage.borrow_mut().insert(self.explain(failure)).clone())
             }
         }
     }
 
+    /// Fetches a file into the cache. `None` means that the Hub has no such file.
     fn download(&self, name: &str) -> Result<Option<PathBuf>> {
-        let (url, cache, reporter) = (self.url(name), &self.cache, &self.reporter);
-        let Some(version) = self.ask(|client| client.version(&url))? else { return Ok(None) };
-        self.commit.replace(Some(version.commit.clone()));
-        let task = format!("downloading {name}");
-        let report = |done, total| reporter.report(&task, done, total).map_err(Failure::Cancelled);
+        let url = self.url(name);
+        let version = match self.ask(|client| client.version(&url))? {
+            Ok(version) => version,
+            Err(answer) => return self.confirm_absence(name, answer).map(|()| None),
+        };
+        self.move_to(&version.commit);
+        let (cache, reporter) = (&self.cache, &self.reporter);
         let path = self.ask(|client| {
-            let finish = |file: &mut _| client.finish(&url, &version, file, report);
-            cache.add([&version.commit, name, &version.tag], || client.wait(LOCK_WAIT), finish)
+            let download = Download { client, reporter, name, url: &url, version: &version };
+            cache.add(&version.commit, name, &version.tag, &download)
         })?;
-        // It must not be marked as absent.
-        path.ok_or_else(|| error!(Io, "the Hugging Face Hub lists it, but its download answered 404")).map(Some)
+        path.map(Some).map_err(|_| error!(Io, "the Hugging Face Hub lists it, but its download answered 404"))
+    }
+
+    fn map(&self, path: PathBuf) -> Result<Plane> {
+        self.has_opened.set(true);
+        folder::map(&path).map_err(|error| error.within(format_args!("cached as {}", path.display())))
+    }
+
+    /// A file from the cache. A web page that a client has kept in its place is unlinked, so that it is fetched again.
+    fn open_cached(&self, name: &str) -> Result<Option<Plane>> {
+        let Some(path) = self.cached(name) else { return Ok(None) };
+        let file = self.map(path.clone())?;
+        if !verify::is_web_page(name, file.bytes()) {
+            return Ok(Some(file));
+        }
+        // Windows deletes no mapped file.
+        drop(file);
+        let is_unlinked = !self.is_offline.get() && std::fs::remove_file(&path).is_ok();
+        ensure!(is_unlinked, Io, "{} is a web page, not the model's file; delete it and load online", path.display());
+        Ok(None)
     }
 }
 
 /// Runs a task on a thread of its own, as reqwest cannot wait inside a caller's async runtime.
 fn apart<T: Send>(task: impl FnOnce() -> Result<T, Failure> + Send) -> Result<T, Failure> {
     std::thread::scope(|scope| {
-        let outcome = std::thread::Builder::new().spawn_scoped(scope, task)?.join();
-        outcome.map_err(|_| std::io::Error::other("the client failed"))?
+        let spawned = std::thread::Builder::new().spawn_scoped(scope, task);
+        let thread = spawned.map_err(|cause| Failure::Other(cause.into()))?;
+        thread.join().map_err(|_| Failure::Other("the client failed".into()))?
     })
 }
 
 impl Store for Rc<Hub> {
     fn list(&self) -> Result<Vec<String>> {
-        #[derive(serde::Deserialize)]
-        struct Listing {
-            siblings: Vec<Listed>,
-        }
-        #[derive(serde::Deserialize)]
-        struct Listed {
-            rfilename: String,
-        }
-        let url =
-            format!("{}/api/models/{}/revision/{}", environment::endpoint(), self.id.repository, self.id.revision);
-        let listing = self.ask(|client| client.json::<Listing>(&url))?;
-        let listing = listing
-            .ok_or_else(|| error!(Io, "no such local file or folder, and no such model on the Hugging Face Hub"))?;
-        let mut names: Vec<_> =
-            listing.siblings.into_iter().map(|file| file.rfilename).filter(|name| locate::stays_inside(name)).collect();
-        names.sort();
-        Ok(names)
+        Ok(self.current_listing()?.map_err(|_| self.no_such_model())?.names.clone())
     }
 
     fn is_local(&self, name: &str) -> bool {
@@ -180,16 +231,13 @@ impl Store for Rc<Hub> {
     }
 
     fn open(&self, name: &str) -> Result<Option<Plane>> {
-        let is_absent = self.commit().is_some_and(|commit| self.cache.is_marked_absent(&commit, name));
-        let path = match self.cached(name) {
-            None if !is_absent => self.download(name)?,
-            cached => cached,
-        };
-        if let (None, Some(commit)) = (&path, self.commit()) {
-            // Without the mark, the next call just asks again.
-            _ = self.cache.mark_absent(&commit, name);
+        if let Some(file) = self.open_cached(name)? {
+            return Ok(Some(file));
         }
-        path.as_deref().map(folder::map).transpose()
+        if self.is_known_absent(name) {
+            return Ok(None);
+        }
+        self.download(name)?.map(|path| self.map(path)).transpose()
     }
 
     fn list_local(&self) -> Vec<String> {
@@ -199,12 +247,18 @@ impl Store for Rc<Hub> {
 
     fn has(&self, name: &str) -> Result<bool> {
         let url = self.url(name);
-        Ok(self.ask(|client| client.start(&url, 1))?.is_some())
+        match self.ask(|client| client.start(&url, 1))? {
+            Ok(_) => Ok(true),
+            // Where there is no list either, the caller finds another main file or fails.
+            Err(NotFound::Unexplained) => Ok(self.current_listing()?.is_ok_and(|listing| listing.has(name))),
+            Err(NotFound::File { .. } | NotFound::Model) => Ok(false),
+        }
     }
 
     fn remote_header(&self, name: &str) -> Result<Option<Header>> {
         let (url, mut len) = (self.url(name), HEADER_GUESS);
-        while let Some((start, file_len)) = self.ask(|client| client.start(&url, len))? {
+        // After a 404 the caller opens the file, which finds out whether it is absent.
+        while let Ok((start, file_len)) = self.ask(|client| client.start(&url, len))? {
             if let Some(header) = Header::parse(&start, file_len)? {
                 return Ok(Some(header));
             }
