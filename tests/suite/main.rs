@@ -15,13 +15,13 @@ mod compression;
 mod families;
 mod files;
 mod finding;
-#[cfg(all(feature = "cli", feature = "hub"))]
+#[cfg(feature = "hub")]
 mod hub;
 #[cfg(feature = "gpu")]
 mod interop;
 mod layers;
 mod long_tasks;
-#[cfg(all(feature = "cli", feature = "hub"))]
+#[cfg(feature = "hub")]
 mod mock_hub;
 mod model_types;
 #[cfg(feature = "gpu")]
