@@ -33,43 +33,45 @@
 //! | `capi` | the C functions of `include/bookend.h` |
 //! | `web`, `page` | the bindings of the npm package and its page; no Rust API |
 
+#![warn(missing_docs)]
 // A browser has no files to map and no threads, so the code for those has no caller there. wgpu's handles are not
 // `Send` there either.
 #![cfg_attr(target_family = "wasm", allow(dead_code, clippy::arc_with_non_send_sync))]
 // Nor has the code that only the GPU side calls, in a build without that.
 #![cfg_attr(not(feature = "gpu"), allow(dead_code))]
-// See `src/threads/workers.rs`. Only the npm package's own build gets here.
+// See `src/web/workers.rs`. Only the npm package's own build gets here.
 #![cfg_attr(all(feature = "web", target_feature = "atomics"), feature(thread_local))]
-
-#[cfg(target_endian = "big")]
-compile_error!("model files are little-endian, and bookend reads them in place");
 
 #[doc(hidden)]
 pub mod bench;
 #[cfg(all(any(feature = "capi", test), not(target_family = "wasm")))]
 mod capi;
+mod counters;
 mod cpu;
 mod device;
 mod engine;
-mod error;
-mod format;
 #[cfg(feature = "gpu")]
 mod gpu;
+#[cfg(not(feature = "gpu"))]
+mod gpu {
+    #[path = "absent.rs"]
+    pub(crate) mod serve;
+}
 #[cfg(test)]
+#[path = "../tests/harness/mod.rs"]
 mod harness;
+#[cfg(feature = "gpu")]
+pub mod interop;
 mod lookup;
 mod memory;
 mod model;
-mod order;
 mod placement;
 mod process;
 mod progress;
-mod ranges;
 #[cfg(not(target_family = "wasm"))]
 mod replace;
 mod sample;
 mod screen;
-mod simd;
 mod table;
 mod threads;
 #[cfg(all(feature = "web", target_family = "wasm"))]
@@ -80,17 +82,17 @@ mod web {
     mod types;
 }
 
+pub use counters::Counters;
 pub use device::{Device, DeviceInfo, DeviceKind};
-#[cfg(feature = "gpu")]
-pub use engine::backend::gpu::interop;
 #[cfg(not(target_family = "wasm"))]
 pub use engine::devices;
 pub use engine::{
-    Counters, Engine, Optimizer, Options, Precision, SparseGradient, States, TrainableTable, Vocabulary, devices_async,
+    Engine, Optimizer, Options, Precision, SparseGradient, States, TrainableTable, Vocabulary, devices_async,
 };
-pub use error::{Error, ErrorKind, Result};
-pub use format::Format;
 pub use half;
+use kernels::error;
+pub use kernels::error::{Error, ErrorKind, Result};
+pub use kernels::format::Format;
 pub use lookup::{Hashing, Lookup, RowLayout, Value};
 #[cfg(not(target_family = "wasm"))]
 pub use model::Loader;

@@ -26,11 +26,14 @@ use support::*;
 
 const ROWS: usize = 20_000;
 const WIDTH: usize = 256;
-/// Less than a word for each row.
-const LARGE: usize = 64 << 10;
+/// More than the few words for each row that `src/memory.rs` leaves to plain allocations.
+const LARGE: usize = 512 << 10;
 
 /// The large allocations before the one that fails. Below zero, none does.
 static BEFORE_FAILURE: AtomicIsize = AtomicIsize::new(-1);
+
+/// The errors that sweeps have met.
+static REFUSALS: AtomicIsize = AtomicIsize::new(0);
 
 struct Failing;
 
@@ -66,7 +69,10 @@ fn sweep<T>(mut call: impl FnMut() -> Result<T>) -> T {
         let outcome = call();
         BEFORE_FAILURE.store(-1, Ordering::Relaxed);
         match outcome {
-            Ok(value) => return value,
+            Ok(value) => {
+                REFUSALS.fetch_add(before, Ordering::Relaxed);
+                return value;
+            }
             Err(error) => assert_mentions(error, &["no memory"]),
         }
     }
@@ -107,7 +113,9 @@ fn opening_loading_and_sampling_survive_the_failure_of_any_large_allocation() {
         let state = &hidden[..WIDTH];
         sweep_against(&vocabs, |vocab| vocab.candidates(state, &samplers[1], ROWS));
         sweep_against(&vocabs, |vocab| vocab.best(state, &samplers[2], ROWS / 2));
+        REFUSALS.store(0, Ordering::Relaxed);
         sweep_against(&vocabs, |vocab| vocab.log_probs(&hidden, &ids[..70]));
+        assert!(REFUSALS.load(Ordering::Relaxed) > 0);
         let mut outputs = [0; 2].map(|_| vec![0.0; ROWS * WIDTH]);
         sweep(|| vocabs[0].embed(&ids, &mut outputs[0]));
         vocabs[1].embed(&ids, &mut outputs[1]).unwrap();
@@ -123,6 +131,7 @@ fn training_survives_the_failure_of_any_large_allocation_with_nothing_half_appli
     let (table, lookup) =
         (random::table(Format::F32, ROWS, 8, 1).unwrap(), Lookup::new(&Vec::from_iter(0..ROWS as u32)));
     let gradients = Random::new(1).normals(ROWS * 8);
+    REFUSALS.store(0, Ordering::Relaxed);
     let (mut swept, mut sound) = (sweep(|| engine.trainable(&table)), engine.trainable(&table).unwrap());
     let gradient = sweep(|| swept.gradient(&lookup, &gradients, RowLayout::TOKEN_FIRST));
     assert!(gradient == sound.gradient(&lookup, &gradients, RowLayout::TOKEN_FIRST).unwrap());
@@ -132,6 +141,7 @@ fn training_survives_the_failure_of_any_large_allocation_with_nothing_half_appli
     }
     let rows = |table| embed(&engine.load(&tied(table)).unwrap(), &[0, 777, ROWS as u32 - 1]);
     assert_eq!(rows(sweep(|| swept.freeze())), rows(sound.freeze().unwrap()));
+    assert!(REFUSALS.load(Ordering::Relaxed) >= 4);
 }
 
 /// Runs a check in a forked child, which must neither fail nor hang.

@@ -1,6 +1,6 @@
 //! The most that a device can do, and so the least time that a case could take.
 
-use std::hint::black_box;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use web_time::Instant;
 
@@ -10,16 +10,11 @@ use super::record::{Bound, Ceilings};
 use crate::Engine;
 use crate::cpu::Cpu;
 use crate::error::Result;
-use crate::simd::{LINE, Line, Multiplier, Registers, Simd, vectorised, with_multiplier, with_registers};
 use crate::threads::Grain;
 
 /// The time for each ceiling.
 const PROBE_MS: f64 = 150.0;
 const READ_ROUNDS: usize = 5;
-/// Sums that wait for no other: enough for two pipes of four cycles, and few enough for wasm's registers.
-const CHAINS: usize = if cfg!(target_family = "wasm") { 6 } else { 12 };
-/// Turns over the chains in one task, about half a millisecond.
-const TURNS: usize = 1 << 18;
 const CHASED_READS: u32 = 1 << 15;
 
 impl Ceilings {
@@ -83,49 +78,10 @@ async fn on_cpu(engine: &Engine) -> Result<Ceilings> {
 /// Billions of operations a second, on all threads: in f32, or on bytes.
 pub(super) fn arithmetic_rate(cpu: &Cpu, in_bytes: bool) -> f64 {
     let (tasks, start) = (16 * cpu.threads.count(), Instant::now());
-    let work = |_| with_multiplier!(cpu.isa, m => multiply(m, in_bytes));
+    let operations = AtomicU64::new(0);
+    let work = |_| _ = operations.fetch_add(kernels::ceilings::arithmetic(cpu.isa, in_bytes), Ordering::Relaxed);
     cpu.threads.share(tasks, Grain { least: 1, most: 1 }, drop, |tasks, ()| tasks.for_each(work));
-    let lanes = if in_bytes { 4 * LINE } else { LINE } / with_registers!(cpu.isa, s, W => parts::<_, W>(s));
-    tasks as f64 * (TURNS * CHAINS * lanes * 2) as f64 / ms_since(start) / 1e6
-}
-
-fn parts<S: Simd, W: Registers<S>>(_: S) -> usize {
-    W::PARTS
-}
-
-fn multiply<S: Simd, W: Registers<S>>(m: impl Multiplier<Simd = S, Registers = W>, in_bytes: bool) {
-    let s = m.simd();
-    vectorised!(m, {
-        let (factor, starts) = black_box((Line([0.5; LINE]), [Line([1.0; LINE]); CHAINS]));
-        let (factor, levels) = (W::load(s, &factor, 0), W::load_bytes(s, &factor, 0));
-        let (mut floats, mut bytes) = ([factor; CHAINS], [levels; CHAINS]);
-        for (chain, start) in starts.iter().enumerate() {
-            (floats[chain], bytes[chain]) = (W::load(s, start, 0), W::load_bytes(s, start, 0));
-        }
-        if in_bytes {
-            let quads = black_box([[1; 4]; 4]);
-            // Each chain's sums are its next codes, so that no product can be worked out once and kept.
-            for _ in 0..TURNS {
-                for sum in &mut bytes {
-                    *sum = m.dot(false, *sum, *sum, (&quads, 0));
-                }
-            }
-            for (float, sum) in floats.iter_mut().zip(bytes) {
-                *float = m.total(false, sum);
-            }
-        } else {
-            for _ in 0..TURNS {
-                for sum in &mut floats {
-                    *sum = W::mul_add(s, *sum, factor, factor);
-                }
-            }
-        }
-        let mut total = factor;
-        for sum in floats {
-            total = W::add(s, total, sum);
-        }
-        black_box(s.sum(W::fold(s, total)));
-    });
+    operations.into_inner() as f64 / ms_since(start) / 1e6
 }
 
 #[cfg(feature = "gpu")]

@@ -272,7 +272,7 @@ fn tokens(engine: &Engine, mask: Option<&[u32]>) -> Result<Vec<u32>> {
 /// The CPU's are from its plain kernels, so that its vector ones are checked too.
 fn same_tokens(engine: &Engine) -> Result<()> {
     let mut plain = Engine::new(Options::default().device(crate::Device::Cpu))?;
-    plain.cpu = crate::cpu::Cpu::new(crate::simd::Isa::Baseline, crate::threads::Threads::Caller).into();
+    plain.cpu = crate::cpu::Cpu::new(kernels::Isa::Baseline, crate::threads::Threads::Caller).into();
     let (found, expected) = (tokens(engine, None)?, tokens(&plain, None)?);
     ensure!(found == expected, Device, "the tokens are {found:?}, not {expected:?}");
     Ok(())

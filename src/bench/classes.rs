@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use super::random::{self, Random};
 use super::reference;
-use crate::engine::backend::OpenGpu;
 use crate::error::{Result, ensure};
 use crate::gpu::memory::Resident;
 use crate::gpu::ops::defaults;
 use crate::gpu::ops::kernel::{Kernel, Kernels};
 use crate::gpu::ops::project::GpuHead;
 use crate::gpu::runtime::{Gpu, Profile, Vendor};
+use crate::gpu::serve::OpenGpu;
 use crate::{Device, DeviceKind, Engine, Format, Head, Model, Options, Sampler, Sampling, Tier};
 
 pub const TUNED_FORMATS: [Format; 8] =
@@ -55,7 +55,7 @@ impl Class {
         (gpu.info.kind, gpu.vendor, gpu.abilities) = (profile.kind, profile.vendor, profile.abilities);
         let options = Options::default().threads(1).device(Device::Gpu).placement(Tier::Device).tuning(false);
         let mut engine = Engine::on_cpu(options)?;
-        engine.gpus.push(OpenGpu::around(gpu, &engine.options));
+        engine.gpus.push(OpenGpu::around(gpu, engine.options.opening()));
         Ok(engine)
     }
 }

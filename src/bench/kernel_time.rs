@@ -53,8 +53,8 @@ mod on_gpu {
             if placed.len() != 1 || placed[0].gpu != Some(0) {
                 return Ok(None);
             }
-            let embedding = vocab.parts().embedding.first().and_then(|part| part.backend.gpu());
-            let head = vocab.parts().head.first().and_then(|part| Some((part, part.backend.gpu()?.rows.as_ref()?)));
+            let embedding = vocab.parts().embedding.first().and_then(|part| part.gpu.as_ref());
+            let head = vocab.parts().head.first().and_then(|part| Some((part, &part.gpu.as_ref()?.rows)));
             match (&self.work, embedding, head) {
                 (_, Some(embedding), _) if matches!(self.op, Op::Embed | Op::ChannelFirst | Op::Fused) => {
                     let format = if self.op == Op::Fused { Format::F16 } else { Format::F32 };
@@ -68,7 +68,7 @@ mod on_gpu {
                     let head_rows = [part.end.all_rows(), part.end.tokens()];
                     let requests = samplers.iter().map(|sampler| sampler.request(Want::Draw, head_rows, 0));
                     let requests = requests.collect::<Result<Vec<_>>>()?;
-                    let (allowed, mut total) = (Allowed::all(part.token_ids()), 0.0);
+                    let (allowed, mut total) = (Allowed::all(part.end.token_ids()), 0.0);
                     let Some(states) = head.states_at_once(allowed.count, &requests) else { return Ok(None) };
                     for (hidden, requests) in hidden.chunks(states * head.width()).zip(requests.chunks(states)) {
                         total += timer.time(head.scan_recording(hidden, &allowed, requests)).await?;

@@ -2,8 +2,9 @@
 
 use crate::error::{Result, error};
 use crate::table::Layout;
-use crate::threads::{Grain, Threads, take};
+use crate::threads::{Grain, Threads};
 use crate::{Format, Table};
+use kernels::ranges::take;
 
 /// The usual size of a trained weight.
 const WEIGHT_SIZE: f32 = 0.05;

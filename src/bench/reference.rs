@@ -1,5 +1,8 @@
 //! The right answers: reference decoders, and sums in f64.
 
+use kernels::Isa;
+use kernels::vectors::largest;
+
 use crate::error::{Result, ensure};
 use crate::table::{Embedding, Head};
 
@@ -74,7 +77,7 @@ pub(super) fn check_logits(head: &Head, hidden: &[f32], found: &[f32], exact: bo
 /// Holds drawn tokens to being among the `top_k` best of logits that have been checked, give or take their rounding.
 pub(super) fn check_tokens(head: &Head, logits: &[f32], tokens: &[u32], top_k: usize, exact: bool) -> Result<()> {
     for (logits, &token) in logits.chunks_exact(head.table().rows()).zip(tokens) {
-        let slack = if exact { EXACT } else { GGML } as f32 * crate::simd::largest(logits);
+        let slack = if exact { EXACT } else { GGML } as f32 * largest(Isa::best(), logits);
         let better = logits[..head.tokens()].iter().filter(|&&logit| logit > logits[token as usize] + slack).count();
         ensure!(better < top_k, Device, "token {token} was drawn, but {better} are better, with a top-k of {top_k}");
     }

@@ -202,10 +202,12 @@ impl<'a> Slot<'a> {
     }
 
     async fn screen(&mut self, states: Option<&[f32]>, ms: f64) -> Result<()> {
-        let engine = self.engine.with_options(|options| options.always_screening(&Sampling::greedy()));
+        let engine = self.engine.with_options(|options| options.screen(&Sampling::greedy()));
         let plan = engine.plan(&self.models[0])?;
         ensure!(plan.sketch_bits.is_some(), Unsupported, "{}", plan.reasons.last().map_or("", |why| why));
-        self.measure(&Loaded::new(&engine, self.models).await?, Op::Screen, 1, states, ms).await
+        let loaded = Loaded::new(&engine, self.models).await?;
+        loaded.vocabs.iter().try_for_each(Vocabulary::finish_sketch)?;
+        self.measure(&loaded, Op::Screen, 1, states, ms).await
     }
 
     /// Each placement that the device has, or the one that was asked for.

@@ -6,7 +6,6 @@ use std::mem::MaybeUninit;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::error::{ErrorKind, Result, ensure, error};
-use crate::memory;
 
 /// How a call ended. More values may be added.
 #[repr(C)]
@@ -48,16 +47,16 @@ pub extern "C" fn bookend_version() -> *const c_char {
 
 /// Runs the body of a function, and turns its error or its panic into a status.
 pub(super) fn guarded(call: impl FnOnce() -> Result<()>) -> BookendStatus {
-    let (status, message) = match catch_unwind(AssertUnwindSafe(|| memory::caught(call))) {
+    let (status, message) = match catch_unwind(AssertUnwindSafe(call)) {
         Ok(Ok(())) => return BookendStatus::Ok,
         Ok(Err(error)) => {
             let status = match error.kind() {
                 ErrorKind::Input => BookendStatus::Input,
                 ErrorKind::Io => BookendStatus::Io,
                 ErrorKind::Model => BookendStatus::Model,
-                ErrorKind::Unsupported => BookendStatus::Unsupported,
                 ErrorKind::Device => BookendStatus::Device,
                 ErrorKind::Cancelled => BookendStatus::Cancelled,
+                _ => BookendStatus::Unsupported,
             };
             (status, error.to_string())
         }

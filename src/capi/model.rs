@@ -140,7 +140,7 @@ pub unsafe extern "C" fn bookend_model_set_head(
             Head::new(table.clone()).with_scale(scale)?.with_soft_cap((soft_cap != 0.0).then_some(soft_cap))?;
         if !bias.is_null() {
             // SAFETY: the header's rules for arrays.
-            head = head.with_own_bias(crate::memory::copied(unsafe { array("bias", bias, [table.rows(), 1]) }?))?;
+            head = head.with_bias(unsafe { array("bias", bias, [table.rows(), 1]) }?)?;
         }
         given("model", model)?.head = Some(head);
         Ok(())

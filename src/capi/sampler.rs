@@ -3,7 +3,6 @@
 use super::boundary::{BookendStatus, Output, array, free, given, guarded, output};
 use super::vocabulary::BookendVocabulary;
 use crate::error::{Result, ensure};
-use crate::memory;
 use crate::{Sampler, Sampling};
 
 /// The settings and the state of one sequence.
@@ -117,7 +116,7 @@ pub unsafe extern "C" fn bookend_sampler_observe(
     guarded(|| {
         // SAFETY: the header's rules for arrays.
         let (sampler, ids) = (&mut given("sampler", sampler)?.0, unsafe { array("ids", ids, [count, 1]) }?);
-        sampler.make_room(ids.len());
+        sampler.make_room(ids.len())?;
         sampler.observe(ids);
         Ok(())
     })
@@ -194,7 +193,7 @@ pub unsafe extern "C" fn bookend_candidates(
             )
         };
         let candidates = vocab.candidates(hidden, sampler.map_or(&plain, |sampler| &sampler.0), count)?;
-        list.write(memory::collected(candidates[0].iter().map(|each| (each.id, each.log_prob))));
+        list.write(Vec::from_iter(candidates[0].iter().map(|each| (each.id, each.log_prob))));
         Ok(())
     })
 }
@@ -243,9 +242,7 @@ pub unsafe extern "C" fn bookend_sample_with_log_probs(
             (array("hidden", hidden, [1, vocab.model().width()])?, list)
         };
         let drawn = vocab.sample_with_log_probs(hidden, sampler, count, error)?;
-        list.write(memory::collected(
-            [&drawn.token].into_iter().chain(&drawn.best).map(|each| (each.id, each.log_prob)),
-        ));
+        list.write(Vec::from_iter([&drawn.token].into_iter().chain(&drawn.best).map(|each| (each.id, each.log_prob))));
         Ok(())
     })
 }

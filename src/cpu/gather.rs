@@ -1,212 +1,59 @@
-//! Ids to rows: decoding, scaling, combining, transposing and converting, a tile at a time.
+//! A gather, its backward pass and an optimiser's step, shared among the threads.
 
-use std::ops::Range;
+use kernels::GROUP;
+use kernels::gather::{Source, gather};
+use kernels::ranges::take;
 
-use super::dot::CACHE_LINE;
-use super::turn::turn;
-use crate::format::Format;
-use crate::lookup::{Bags, Grid};
-use crate::ranges::cut;
-use crate::simd::{GROUP, LANES, Simd, to_bf16, vectorised};
-use crate::table::{Embedding, Rows};
-use crate::threads::{Grain, Threads, take};
+use super::device::Cpu;
+use crate::lookup::{Bags, Grid, Step, Terms};
+use crate::threads::Grain;
 
 /// Weights in the smallest task, about 20 microseconds. It is more than half of the widest row, so a single token
 /// wakes no thread.
-pub(super) const TASK_WEIGHTS: usize = 1 << 16;
-/// The columns of a tile: whole blocks in every format.
-const TILE_COLUMNS: usize = 256;
-/// The tokens of a tile: a cache line of each channel.
-const TILE_TOKENS: usize = 16;
-/// The tokens whose f32 rows are gone through side by side, a cache line at a time.
-pub(super) const SIDE_BY_SIDE: usize = 256;
+const TASK_WEIGHTS: usize = 1 << 16;
 
-/// Of each next row. The processor follows a longer one by itself.
-const PREFETCHED_LINES: usize = 64;
-
-/// Rows to gather from. An id that they do not hold gives zeros.
-#[derive(Clone, Copy)]
-pub(crate) struct Source<'a> {
-    rows: Rows<'a>,
-    first_id: usize,
-    scale: f32,
+/// For items of this many weights, of which a task takes a multiple of `step`.
+fn grain(weights: usize, step: usize) -> Grain {
+    let least = TASK_WEIGHTS.div_ceil(weights.max(1)).next_multiple_of(step);
+    Grain { least, most: 16 * least }
 }
 
-impl<'a> Source<'a> {
-    pub fn of(embedding: &'a Embedding) -> Self {
-        let table = embedding.table();
-        Source { rows: table.view(0..table.rows()), first_id: embedding.ids().start, scale: embedding.scale() }
-    }
-
-    pub fn floats(weights: &'a [f32], width: usize) -> Self {
-        Source { rows: Rows::of_floats(weights, width), first_id: 0, scale: 1.0 }
-    }
-
-    fn row(&self, id: u32) -> Option<usize> {
-        Some((id as usize).wrapping_sub(self.first_id)).filter(|&row| row < self.rows.layout.rows)
-    }
-
-    fn read<S: Simd>(&self, s: S, id: u32, column: usize, out: &mut [f32]) {
-        let Some(row) = self.row(id) else { return out.fill(0.0) };
-        self.rows.read_from(s, row, column, out);
-        // Multiplying by one would change a signalling NaN.
-        if self.scale != 1.0 {
-            vectorised!(s, out.iter_mut().for_each(|weight| *weight *= self.scale));
+impl Cpu {
+    /// Writes each token's vector to its place in `out`, which is the bytes of the array that `grid` describes.
+    pub fn gather(&self, source: Source<'_>, bags: Bags<'_>, grid: Grid, out: &mut [u8]) {
+        if grid.tokens == 0 {
+            return;
         }
+        let [lines, each] = grid.lines();
+        let size = grid.value_bytes();
+        let mut rest = &mut out[grid.offset * size..grid.line(lines - 1).end * size];
+        let claim = |lines: usize| {
+            let bytes = lines.saturating_mul(grid.stride).saturating_mul(size).min(rest.len());
+            take(&mut rest, bytes)
+        };
+        let work = |lines, out| gather(self.isa, source, bags, grid, lines, out);
+        self.threads.share(lines, grain(each, source.line_step(grid)), claim, work);
     }
 
-    /// Part of a token's vector. For a bag of several rows, `out` is no longer than a tile.
-    fn fetch<S: Simd>(&self, s: S, bag: Bags<'_>, column: usize, out: &mut [f32]) {
-        self.read(s, bag.ids[0], column, out);
-        for &id in &bag.ids[1..] {
-            let other = &mut [0.0; TILE_COLUMNS][..out.len()];
-            self.read(s, id, column, other);
-            let pairs = out.iter_mut().zip(other);
-            vectorised!(
-                s,
-                match bag.multiplies {
-                    true => pairs.for_each(|(value, other)| *value *= *other),
-                    false => pairs.for_each(|(value, other)| *value += *other),
-                }
-            );
-        }
+    /// Adds each term to its row of `sums`. Threads share the columns, and each goes through the tokens in order, so the
+    /// sums are those of the plain loop.
+    pub fn add_terms(&self, terms: Terms<'_>, sums: &mut [&mut [f32]]) {
+        let mut rest = Vec::from_iter(sums.iter_mut().map(|row| &mut **row));
+        let claim = |len| Vec::from_iter(rest.iter_mut().map(|rest| take(rest, len)));
+        self.threads.share(terms.grid.width, grain(terms.slots.len(), 2 * GROUP), claim, |columns, mut sums| {
+            terms.add_to(self.isa, columns, &mut sums);
+        });
     }
-}
 
-/// Saying so keeps what it cannot ask for out of its wasm.
-const IS_PACKAGE: bool = cfg!(all(feature = "web", not(feature = "page"), target_family = "wasm"));
-
-/// `out` is the bytes of the whole array that `grid` describes.
-pub(super) fn gather<S: Simd>(s: S, threads: &Threads, source: Source<'_>, bags: Bags<'_>, grid: Grid, out: &mut [u8]) {
-    let ([lines, each], size) = (grid.lines(), grid.value_bytes());
-    if grid.tokens == 0 {
-        return;
-    }
-    let mut rest = &mut out[grid.offset * size..grid.line(lines - 1).end * size];
-    // A task of channels starts where a block does.
-    let is_blocked = source.rows.is_scaled() || source.rows.layout.format.block_weights() > GROUP;
-    let unit = if !grid.channel_first {
-        1
-    } else if is_blocked {
-        TILE_COLUMNS
-    } else {
-        GROUP
-    };
-    let least = TASK_WEIGHTS.div_ceil(each).next_multiple_of(unit);
-    let claim = |len: usize| {
-        let bytes = len.saturating_mul(grid.stride).saturating_mul(size).min(rest.len());
-        take(&mut rest, bytes)
-    };
-    threads.share(lines, Grain { least, most: 16 * least }, claim, |range, out| {
-        match (grid.channel_first, grid.format) {
-            (false, _) => tokens_first(s, source, bags.part(range), grid, out),
-            _ if IS_PACKAGE => unreachable!("the npm package has no call for this layout"),
-            (true, Format::F16) => channels_first(
-                s,
-                source,
-                bags,
-                (range, grid.stride),
-                out,
-                #[inline(always)]
-                |values| s.narrow(values),
-            ),
-            (true, Format::BF16) => channels_first(
-                s,
-                source,
-                bags,
-                (range, grid.stride),
-                out,
-                #[inline(always)]
-                |values| brains(s, values),
-            ),
-            (true, _) => channels_first::<S, 32>(
-                s,
-                source,
-                bags,
-                (range, grid.stride),
-                out,
-                #[inline(always)]
-                |values| bytemuck::must_cast(s.lanes(values)),
-            ),
-        }
-    });
-}
-
-#[inline(always)]
-fn brains<S: Simd>(s: S, values: S::Floats) -> [u8; 16] {
-    let (values, mut halves) = (s.lanes(values), [0; LANES]);
-    for lane in 0..LANES {
-        halves[lane] = to_bf16(values[lane]);
-    }
-    bytemuck::must_cast(halves)
-}
-
-fn tokens_first<S: Simd>(s: S, source: Source<'_>, bags: Bags<'_>, grid: Grid, out: &mut [u8]) {
-    let (size, mut tile) = (grid.value_bytes(), [0.0; TILE_COLUMNS]);
-    let step = if (size, bags.ways) == (4, 1) { grid.width } else { TILE_COLUMNS };
-    for (token, out) in out.chunks_mut(grid.stride.saturating_mul(size)).enumerate() {
-        // The processor cannot guess where the next rows are.
-        for row in bags.ids[(token + 1) * bags.ways..].iter().take(bags.ways).filter_map(|&id| source.row(id)) {
-            let lines = source.rows.part(row, 0..grid.width).chunks(CACHE_LINE).take(PREFETCHED_LINES);
-            vectorised!(s, lines.for_each(|line| s.prefetch(line.as_ptr())));
-        }
-        for columns in cut(0..grid.width, step) {
-            let (bag, out) = (bags.part(token..token + 1), &mut out[columns.start * size..columns.end * size]);
-            if size == 4 {
-                source.fetch(s, bag, columns.start, bytemuck::cast_slice_mut(out));
-                continue;
+    /// Each of `rows` is its weights and, for Adam, its two moments one after the other.
+    pub fn update(&self, step: Step, mut rows: &mut [[&mut [f32]; 2]], gradients: &[f32], width: usize) {
+        let count = rows.len();
+        let claim = |len| take(&mut rows, len);
+        self.threads.share(count, grain(width, 1), claim, |range, rows| {
+            let gradients = gradients[range.start * width..].chunks_exact(width);
+            for ([weights, moments], gradient) in rows.iter_mut().zip(gradients) {
+                step.apply(self.isa, weights, moments, gradient);
             }
-            source.fetch(s, bag, columns.start, &mut tile[..columns.len()]);
-            vectorised!(s, {
-                let convert = |values| {
-                    if grid.format == Format::F16 { s.narrow(s.load(values)) } else { brains(s, s.load(values)) }
-                };
-                let (vectors, (whole, rest)) = (tile.as_chunks().0, out.as_chunks_mut());
-                whole.iter_mut().zip(vectors).for_each(|(out, values)| *out = convert(values));
-                if !rest.is_empty() {
-                    rest.copy_from_slice(&convert(&vectors[whole.len()])[..rest.len()]);
-                }
-            });
-        }
-    }
-}
-
-/// `out` starts at the first of `columns`. `convert` gives the `BYTES` of eight values.
-fn channels_first<S: Simd, const BYTES: usize>(
-    s: S,
-    source: Source<'_>,
-    bags: Bags<'_>,
-    (columns, stride): (Range<usize>, usize),
-    out: &mut [u8],
-    convert: impl Fn(S::Floats) -> [u8; BYTES],
-) {
-    let (size, Source { rows, scale, .. }) = (BYTES / LANES, source);
-    let is_plain = rows.layout.format == Format::F32 && !rows.is_scaled() && scale == 1.0 && bags.ways == 1;
-    let (mut done, mut tile) = (0, [[0.0; TILE_COLUMNS]; TILE_TOKENS]);
-    if is_plain && columns.len().is_multiple_of(LANES) && bags.ids.iter().all(|&id| source.row(id).is_some()) {
-        // These need no decoding, so they are transposed from where they lie.
-        for tokens in cut(0..bags.tokens() / LANES * LANES, SIDE_BY_SIDE) {
-            let mut stored: [&[_]; SIDE_BY_SIDE] = [&[]; SIDE_BY_SIDE];
-            let bytes = &rows.bytes[4 * columns.start..];
-            for (stored, &id) in stored.iter_mut().zip(&bags.ids[tokens.clone()]) {
-                *stored = bytes[(id as usize - source.first_id) * rows.row_bytes..].as_chunks().0;
-            }
-            let out = (&mut out[tokens.start * size..], stride.saturating_mul(size));
-            vectorised!(s, turn(s, &stored[..tokens.len()], [columns.len(), tokens.len()], out, &convert));
-            done = tokens.end;
-        }
-    }
-    for part in cut(columns.clone(), TILE_COLUMNS) {
-        for tokens in cut(done..bags.tokens(), TILE_TOKENS) {
-            for (token, decoded) in tokens.clone().zip(&mut tile) {
-                source.fetch(s, bags.part(token..token + 1), part.start, &mut decoded[..part.len()]);
-            }
-            let decoded = tile.each_ref().map(|row| bytemuck::cast_slice(row));
-            let out = (
-                &mut out[((part.start - columns.start) * stride + tokens.start) * size..],
-                stride.saturating_mul(size),
-            );
-            vectorised!(s, turn(s, &decoded, [part.len(), tokens.len()], out, &convert));
-        }
+        });
     }
 }

@@ -1,11 +1,13 @@
 //! Answering sampling requests: a projection of the allowed rows into scratch memory, and the selection there.
 
-use super::scratch::at_least;
-use super::{Cpu, project};
+use kernels::ranges::take;
+
+use super::device::{Cpu, at_least};
+use super::project;
+use crate::error::Result;
 use crate::sample::{Adjustment, Allowed, Found, Request, Scores};
-use crate::simd::with_simd;
 use crate::table::Head;
-use crate::threads::{Grain, take};
+use crate::threads::Grain;
 
 /// The most scores that are held at once, unless one state has more: 32 MiB.
 const SLAB_SCORES: usize = 8 << 20;
@@ -27,28 +29,29 @@ impl Cpu {
         allowed: &Allowed,
         requests: &[Request<'_>],
         exact: bool,
-    ) -> Vec<Found> {
+    ) -> Result<Vec<Found>> {
         let scratch = &mut self.scratch().memory;
         allowed.list(&mut scratch.ids);
-        let scores = at_least(&mut scratch.values, requests.len() * allowed.count);
+        let scores = at_least(&mut scratch.values, requests.len() * allowed.count)?;
         let mut scores: Vec<_> = scores.chunks_exact_mut(allowed.count).collect();
         let list = allowed.mask.is_some().then_some(&scratch.ids[..]);
-        self.project_distinct((head, list), hidden, &mut scores, exact);
-        self.select(&scratch.ids, &mut scores, requests, requests.len() == 1)
+        self.project_distinct(head, list, hidden, &mut scores, exact);
+        Ok(self.select(&scratch.ids, &mut scores, requests, requests.len() == 1))
     }
 
-    /// As [`Cpu::project_rows`], but one state that has several requests is multiplied once.
+    /// As [`Cpu::project_listed`], but one state that has several requests is multiplied once.
     pub(super) fn project_distinct(
         &self,
-        rows: (&Head, Option<&[u32]>),
+        head: &Head,
+        list: Option<&[u32]>,
         hidden: &[f32],
         logits: &mut [&mut [f32]],
         exact: bool,
     ) -> Vec<f32> {
-        let (width, states) = (rows.0.table().width(), logits.len());
+        let (width, states) = (head.table().width(), logits.len());
         let hidden = distinct(hidden, width);
         let (logits, repeats) = logits.split_at_mut(hidden.len() / width);
-        let mut errors = self.project_rows(rows, hidden, logits, exact);
+        let mut errors = self.project_listed(head, list, hidden, logits, exact);
         repeats.iter_mut().for_each(|repeat| repeat.copy_from_slice(logits[0]));
         errors.resize(states, errors[0]);
         errors
@@ -68,7 +71,7 @@ impl Cpu {
         self.threads.share(requests.len(), Grain { least, most: least }, claim, |range, (logits, found)| {
             for ((scores, found), request) in logits.iter_mut().zip(found).zip(&requests[range]) {
                 adjust(ids, scores, request, masked);
-                *found = with_simd!(self.isa, s => Scores { ids, scores }.find(s, request));
+                *found = Scores { ids, scores }.find(self.isa, request);
             }
         });
         found

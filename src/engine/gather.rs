@@ -1,12 +1,14 @@
 //! A gather over a vocabulary's parts, into host memory.
 
-use super::backend::EmbeddingOnGpu;
+use kernels::gather::Source;
+
 use super::parts::{EmbeddingPart, Parts};
 use super::together::Job;
-use crate::cpu::{Cpu, Source};
+use crate::cpu::Cpu;
 use crate::error::Result;
+use crate::gpu::serve::EmbeddingOnGpu;
 use crate::lookup::{Bags, Grid, Groups, STAGED_VALUES};
-use crate::ranges::cut;
+use kernels::ranges::cut;
 
 /// By default, distinct rows are gathered once where they come back from a GPU, and at most this share are distinct.
 const DISTINCT_SHARE: f32 = 0.5;
@@ -24,7 +26,7 @@ struct Gather<'a> {
 impl EmbeddingPart {
     /// Its GPU, if that serves rows that are wanted on the host.
     fn serving_gpu(&self) -> Option<&EmbeddingOnGpu> {
-        self.backend.gpu().filter(|gpu| !self.prefers_cpu && gpu.works())
+        self.gpu.as_ref().filter(|gpu| !self.prefers_cpu && gpu.works())
     }
 }
 
@@ -38,8 +40,9 @@ impl Job for Gather<'_> {
         gpu.gather(self.bags, self.grid, self.out).await
     }
 
-    fn on_cpu(&mut self) {
-        self.cpu.gather(Source::of(&self.part.end), self.bags, self.grid, self.out);
+    fn on_cpu(&mut self) -> Result<()> {
+        self.cpu.gather(self.part.end.source(), self.bags, self.grid, self.out);
+        Ok(())
     }
 }
 
@@ -62,7 +65,7 @@ impl Parts {
                 continue;
             }
             let mut scratch = cpu.scratch();
-            let staged = scratch.floats(ids.len() * grid.width);
+            let staged = scratch.floats(ids.len() * grid.width)?;
             self.gather_sorted(&ids, grid.width, staged).await?;
             cpu.gather(Source::floats(staged, grid.width), Bags { ids: &slots, ..bags }, grid, out);
         }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::device::Device;
 use crate::error::{Result, ensure};
+use crate::gpu::serve::Opening;
 use crate::placement::{Tier, Wishes};
 use crate::process::Process;
 use crate::progress::{Progress, Reporter};
@@ -20,6 +21,17 @@ pub enum Precision {
     #[default]
     Fast,
     /// Hidden states stay f32. The logits are within a relative L2 error of 1e-5 of an f64 product.
+    Exact,
+}
+
+/// Either way of screening uses the sketch only while that reads fewer bytes than a full scan.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Screening {
+    #[default]
+    Off,
+    /// It keeps the precision, and the planner may leave the sketch out.
+    Auto,
+    /// It implies [`Precision::Exact`].
     Exact,
 }
 
@@ -54,9 +66,7 @@ pub struct Options {
     pub(crate) tunes: bool,
     batch: usize,
     row_cache: Option<u64>,
-    pub(crate) screens_where_it_pays: bool,
-    /// Whether every head is screened as a small one is, with no regard to time. That is for measuring the sketch itself.
-    pub(crate) always_screens: bool,
+    pub(crate) screening: Screening,
     /// The bits that suit a GPU's draws with the settings that were given, and those that were chosen.
     suited_bits: Option<u32>,
     chosen_bits: Option<u32>,
@@ -83,7 +93,7 @@ impl Options {
         Options { threads: Wanted { count: Some(threads), ..Wanted::default() }, ..self }
     }
 
-    /// For the C ABI, whose callers have no Rayon pool to give.
+    /// For the C ABI and the npm package, whose callers have no Rayon pool to give.
     #[cfg_attr(not(any(feature = "capi", test)), allow(dead_code))]
     pub(crate) fn lent_threads(self, threads: usize, runner: Arc<Runner>) -> Self {
         Options { threads: Wanted { count: Some(threads), pool: None, lender: Some(Lender(runner)) }, ..self }
@@ -115,8 +125,9 @@ impl Options {
     /// [`Precision::Exact`], and gives the full scan's token unless an error passes 7.5 deviations. `docs/screening.md`
     /// says what of that is proven, and what is measured.
     ///
-    /// `usual` are the settings to size the sketch for. Any others work too. A large head's sketch is built after the
-    /// load, and tokens take the full scan meanwhile.
+    /// `usual` are the settings to size the sketch for. Any others work too. A large head's sketch is built on a thread
+    /// after the load, and tokens take the full scan meanwhile. With one thread, inside a Rayon pool and on wasm, the load
+    /// builds it.
     ///
     /// ```
     /// # use bookend::*;
@@ -131,21 +142,21 @@ impl Options {
     /// # Ok::<(), bookend::Error>(())
     /// ```
     pub fn screen(self, usual: &Sampling) -> Self {
-        Options { suited_bits: Some(Goal::bits_on_gpu(usual.filters)), ..self }
+        Options { suited_bits: Some(Goal::bits_on_gpu(usual.filters)), ..self.screened() }
     }
 
-    /// Screens the head wherever that is measured to be faster than the scan that it would have with no screening.
+    /// Screens the head wherever that reads fewer bytes than a full scan. While it reads more, calls skip the sketch.
     ///
     /// It leaves the [`Precision`] as it is. So under [`Precision::Fast`], a token is the exact one unless that would
     /// cost more, and one seed's tokens can then differ from run to run by the fast kernels' rounding. With this,
     /// [`Options::screen`] and [`Options::sketch_bits`] only size the sketch.
     pub fn screen_auto(self) -> Self {
-        Options { screens_where_it_pays: true, ..self }
+        Options { screening: Screening::Auto, ..self }
     }
 
     /// Screens the head with a sketch of 2, 3 or 4 bits a weight, whatever [`Options::screen`] would choose.
     pub fn sketch_bits(self, bits: u32) -> Self {
-        Options { chosen_bits: Some(bits), ..self }
+        Options { chosen_bits: Some(bits), ..self.screened() }
     }
 
     /// Keeps GPU bindings within this many bytes, at least 1024, where the device would allow more.
@@ -224,7 +235,7 @@ impl Options {
 
     /// Whether states must stay f32.
     pub(crate) fn is_exact(&self) -> bool {
-        self.precision == Precision::Exact || self.screens() && !self.screens_where_it_pays
+        self.precision == Precision::Exact || self.screening == Screening::Exact
     }
 
     /// Exact products and screening read single rows, which a repacked table has spread out.
@@ -233,7 +244,7 @@ impl Options {
     }
 
     pub(crate) fn screens(&self) -> bool {
-        self.screens_where_it_pays || self.chosen_bits.or(self.suited_bits).is_some()
+        self.screening != Screening::Off
     }
 
     /// The sketch's bits, if the head is to be screened. The host's draws read least with two, whatever their settings.
@@ -242,9 +253,13 @@ impl Options {
         self.screens().then_some(self.chosen_bits.unwrap_or(suited))
     }
 
-    /// With a sketch that is built by the load and judged by its bytes.
-    pub(crate) fn always_screening(self, usual: &Sampling) -> Self {
-        Options { always_screens: true, ..self.screen(usual) }
+    fn screened(self) -> Self {
+        let screening = if self.screens() { self.screening } else { Screening::Exact };
+        Options { screening, ..self }
+    }
+
+    pub(crate) fn opening(&self) -> Opening {
+        Opening { max_binding: self.max_binding, is_tuned: !self.untuned, for_tuning: self.tunes }
     }
 
     /// The same, with no sketch and the precision that one implies.
@@ -254,7 +269,7 @@ impl Options {
     }
 
     pub(crate) fn without_sketch(self) -> Self {
-        Options { suited_bits: None, chosen_bits: None, screens_where_it_pays: false, ..self }
+        Options { suited_bits: None, chosen_bits: None, screening: Screening::Off, ..self }
     }
 
     pub(crate) fn wishes(&self) -> Wishes {
@@ -268,5 +283,26 @@ impl Options {
             batch: self.batch.max(1),
             row_cache: self.row_cache.unwrap_or(ROW_CACHE),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{Barrier, Mutex};
+
+    use super::*;
+
+    #[test]
+    fn the_apps_own_pool_works_beside_the_caller() {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(3).thread_name(|_| "app".into()).build().unwrap();
+        let threads = Options::default().thread_pool(Arc::new(pool)).threads.start().unwrap();
+        let (all, are_apps) = (Barrier::new(3), Mutex::new(Vec::new()));
+        threads.run(threads.count(), &|| {
+            all.wait();
+            are_apps.lock().unwrap().push(std::thread::current().name() == Some("app"));
+        });
+        let mut are_apps = are_apps.into_inner().unwrap();
+        are_apps.sort();
+        assert_eq!(are_apps, [false, true, true]);
     }
 }

@@ -1,18 +1,18 @@
 //! A vocabulary's ranges of rows, each on its own device with the CPU behind it.
 
-use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
-use super::backend::{Backend, EmbeddingOnGpu, HeadOnGpu, Links};
-use super::screen::Screen;
 use super::together::{Job, Waiters};
-use super::{Counters, Options};
+use crate::counters::Counters;
 use crate::cpu::Cpu;
 use crate::error::{Result, ensure};
+use crate::gpu::serve::{EmbeddingOnGpu, HeadOnGpu, Links};
 use crate::memory;
 use crate::process::{FORKED, may_use_gpus};
 use crate::progress::Reporter;
+use crate::screen::Screen;
 use crate::table::{Embedding, Head, Table};
+use crate::threads::locked;
 
 pub(crate) struct Parts {
     pub cpu: Arc<Cpu>,
@@ -28,51 +28,37 @@ pub(crate) struct Parts {
 
 pub(crate) struct EmbeddingPart {
     pub end: Embedding,
-    pub backend: Backend<EmbeddingOnGpu>,
+    pub gpu: Option<EmbeddingOnGpu>,
     /// Whether rows that are wanted on the host are gathered there, though a GPU could.
     pub prefers_cpu: bool,
 }
 
 pub(crate) struct HeadPart {
     pub end: Head,
-    /// A GPU has its rows, its sketch or both.
-    pub backend: Backend<HeadOnGpu>,
+    pub gpu: Option<HeadOnGpu>,
+    /// Its sketch may be on a GPU that lacks its rows.
     pub screen: Option<Screen>,
-}
-
-/// The bytes of some of a head's rows.
-pub(super) fn bytes_of_rows(head: &Head, rows: usize) -> u64 {
-    (u128::from(head.table().size()) * rows as u128 / head.table().rows() as u128) as u64
-}
-
-/// A head's ids that are no padding.
-pub(crate) fn token_ids(head: &Head) -> Range<usize> {
-    head.ids().start..head.ids().end.min(head.tokens())
 }
 
 impl EmbeddingPart {
     pub fn on_cpu(end: Embedding) -> Self {
-        EmbeddingPart { end, backend: Backend::Cpu, prefers_cpu: true }
+        EmbeddingPart { end, gpu: None, prefers_cpu: true }
     }
 }
 
 impl HeadPart {
     pub fn on_cpu(end: Head) -> Self {
-        HeadPart { end, backend: Backend::Cpu, screen: None }
+        HeadPart { end, gpu: None, screen: None }
     }
 
-    pub fn token_ids(&self) -> Range<usize> {
-        token_ids(&self.end)
-    }
-
-    pub(super) fn finish_sketch(&self, cpu: &Cpu, reporter: &Reporter) -> Result<()> {
-        self.backend.gpu().into_iter().for_each(HeadOnGpu::finish_sketch);
-        self.screen.iter().flat_map(|screen| &screen.on_host).try_for_each(|building| building.finish(cpu, reporter))
+    /// Its rows that are no padding, if it has any.
+    pub(super) fn tokens(&self) -> Option<Head> {
+        Some(self.end.token_ids()).filter(|ids| !ids.is_empty()).map(|ids| self.end.slice(ids))
     }
 
     /// Its GPU, unless that has failed.
     pub(super) fn working_gpu(&self) -> Option<&HeadOnGpu> {
-        self.backend.gpu().filter(|gpu| gpu.works())
+        self.gpu.as_ref().filter(|gpu| gpu.works())
     }
 }
 
@@ -86,7 +72,7 @@ struct Project<'a> {
 
 impl Job for Project<'_> {
     fn has_gpu(&self) -> bool {
-        self.part.working_gpu().is_some_and(HeadOnGpu::has_rows)
+        self.part.working_gpu().is_some()
     }
 
     async fn on_gpu(&mut self) -> Result<bool> {
@@ -94,56 +80,30 @@ impl Job for Project<'_> {
         gpu.project(self.hidden, &mut self.logits).await
     }
 
-    fn on_cpu(&mut self) {
+    fn on_cpu(&mut self) -> Result<()> {
         self.cpu.project(&self.part.end, self.hidden, &mut self.logits, self.exact);
+        Ok(())
     }
 }
 
 impl Parts {
-    pub(super) fn count(&self, work: Counters) {
-        let mut counters = self.counters.lock().unwrap_or_else(PoisonError::into_inner);
+    pub fn count(&self, work: Counters) {
+        let mut counters = locked(&self.counters);
         *counters = counters.plus(work);
     }
 
     /// The work so far, with that of the recorded calls that have run.
-    pub(super) fn counters(&self) -> Counters {
-        if let Some((part, gpu)) = self.head.first().and_then(|part| Some((part, part.backend.gpu()?))) {
-            gpu.collect_reports(self, part);
-        }
-        *self.counters.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn counters(&self) -> Counters {
+        #[cfg(feature = "gpu")]
+        self.head.iter().flat_map(|part| &part.screen).for_each(|screen| self.count(screen.collect_reports()));
+        *locked(&self.counters)
     }
 
     /// The work of a full scan that reads this many rows.
-    pub(super) fn scanned(&self, head: &Head, states: usize, rows: usize) -> Counters {
+    pub fn scanned(&self, head: &Head, states: usize, rows: usize) -> Counters {
         let states = states as u64;
         let fallbacks = if self.screens && rows > 0 { states } else { 0 };
-        Counters { states, bytes_read: bytes_of_rows(head, rows), fallbacks, ..Default::default() }
-    }
-
-    /// Gives each part of the head that no GPU has a share in a sketch on the host.
-    pub(super) fn sketch_on_host(&mut self, options: &Options, bits: Option<u32>) -> Result<()> {
-        let Some(bits) = bits else { return Ok(()) };
-        for part in self.head.iter_mut().filter(|part| part.backend.gpu().is_none()) {
-            part.screen = Screen::on_host(&self.cpu, options, &part.end, bits as usize)?;
-        }
-        Ok(())
-    }
-
-    /// Repacks each part of the head that no GPU has a share in, with the part of the embedding that is tied to it.
-    pub(super) fn repack_on_host(&mut self, options: &Options) -> Result<()> {
-        if cfg!(target_family = "wasm") || !options.repacks() {
-            return Ok(());
-        }
-        for part in self.head.iter_mut().filter(|part| part.backend.gpu().is_none() && part.end.table().is_mapped()) {
-            let repacked = self.cpu.repack(part.end.table(), &self.reporter)?;
-            let is_tied =
-                |each: &&mut EmbeddingPart| each.backend.gpu().is_none() && each.end.table().is(part.end.table());
-            for tied in self.embedding.iter_mut().filter(is_tied) {
-                tied.end = tied.end.clone().with_table(repacked.clone());
-            }
-            part.end = part.end.clone().with_table(repacked);
-        }
-        Ok(())
+        Counters { states, fallbacks, ..Counters::of_bytes(head.bytes_of_rows(rows)) }
     }
 
     /// Fails only where a GPU does, and the CPU may not take over or has no rows to take over with.
@@ -162,11 +122,12 @@ impl Parts {
     /// The model has a head, and the lengths are right.
     pub async fn project(&self, hidden: &[f32], logits: &mut [f32], exact: bool) -> Result<()> {
         let rows = |part: &HeadPart| part.end.table().rows();
-        let job = |part| Project { cpu: &self.cpu, part, hidden, logits: Vec::new(), exact };
-        let mut jobs: Vec<_> = self.head.iter().map(job).collect();
+        let states = hidden.len() / self.head[0].end.table().width();
+        let job = |part| Ok(Project { cpu: &self.cpu, part, hidden, logits: memory::with_capacity(states)?, exact });
+        let mut jobs = self.head.iter().map(job).collect::<Result<Vec<_>>>()?;
         for mut rest in logits.chunks_exact_mut(self.head.iter().map(rows).sum()) {
             for job in &mut jobs {
-                memory::extend(&mut job.logits, rest.split_off_mut(..rows(job.part)));
+                job.logits.extend(rest.split_off_mut(..rows(job.part)));
             }
         }
         self.run(&mut jobs).await

@@ -1,11 +1,13 @@
 //! Tokens, candidates and log-probabilities from host memory.
 
+use super::options::Precision;
 use super::parts::{HeadPart, Parts};
-use super::{Counters, Precision, Vocabulary};
+use super::vocabulary::Vocabulary;
+use crate::counters::Counters;
 use crate::error::{Result, ensure};
 use crate::lookup::check_ids;
 use crate::memory;
-use crate::sample::{Candidate, Drawn, Filters, Found, Partial, Query, Request, Sampler, Want, plan};
+use crate::sample::{Batch, Candidate, Drawn, Filters, Found, Partial, Query, Request, Sampler, Want, plan};
 
 /// The most states whose results are held at once.
 const STATES_AT_ONCE: usize = 256;
@@ -170,7 +172,7 @@ impl Vocabulary {
         self.check_hidden(hidden)?;
         let mut ask = Ask::unfiltered(sampler, count);
         ask.filters.top_k = count.max(1);
-        let best = |whole: Partial| Ok(memory::collected(whole.candidates()?.iter().map(|each| (each.id, each.logit))));
+        let best = |whole: Partial| Ok(Vec::from_iter(whole.candidates()?.iter().map(|each| (each.id, each.logit))));
         self.answer(hidden, false, |_| ask, best).await
     }
 
@@ -195,7 +197,7 @@ impl Vocabulary {
         let slack = (error - ROUNDING_ERROR).max(0.0);
         let asks = [Ask::new(sampler, Query::Token), Ask { slack, ..Ask::unfiltered(sampler, count) }];
         let wholes = self.answer(&hidden.repeat(2), false, |at| asks[at], Ok).await?;
-        let drawn = memory::caught(|| wholes[0].drawn_among(&wholes[1]))?;
+        let drawn = wholes[0].drawn_among(&wholes[1])?;
         sampler.advance(Some(drawn.token.id));
         Ok(drawn)
     }
@@ -224,14 +226,14 @@ impl Vocabulary {
         Ok(self.answer(hidden, true, |_| Ask::new(sampler, query), Ok).await?.remove(0).signed_by(sampler))
     }
 
-    /// Finishes the head's sketch, if that is still being built, and returns when it is in use. Sampling never needs
+    /// Waits for the head's sketch, if that is still being built, and returns when it is in use. Sampling never needs
     /// this. [`Options::progress`](crate::Options::progress) hears of it.
     ///
     /// # Errors
     /// If it is cancelled, or memory runs out. The vocabulary works all the same.
     pub fn finish_sketch(&self) -> Result<()> {
-        let Parts { head, cpu, reporter, .. } = self.parts();
-        memory::caught(|| head.iter().try_for_each(|part| part.finish_sketch(cpu, reporter)))
+        let Parts { head, reporter, .. } = self.parts();
+        head.iter().flat_map(|part| &part.screen).try_for_each(|screen| screen.finish(reporter))
     }
 
     /// The work so far.
@@ -258,32 +260,16 @@ impl Vocabulary {
         ask: impl Fn(usize) -> Ask<'a> + Sync,
         finish: impl Fn(Partial) -> Result<T> + Sync,
     ) -> Result<Vec<T>> {
-        let (states, mut answers) = (hidden.len() / self.model().head()?.table().width(), Vec::new());
-        memory::caught_async(async {
-            memory::reserve(&mut answers, states);
-            self.each_result(hidden, for_ranks, &ask, &mut |whole| finish(whole).map(|answer| answers.push(answer)))
-                .await
-        })
-        .await?;
-        Ok(answers)
-    }
-
-    /// Gives `take` each state's merged result, in order. It is not generic, so that the wasm has it once.
-    async fn each_result<'a>(
-        &self,
-        hidden: &[f32],
-        for_ranks: bool,
-        ask: &(dyn Fn(usize) -> Ask<'a> + Sync),
-        take: &mut (dyn FnMut(Partial) -> Result<()> + Send),
-    ) -> Result<()> {
         let (head, parts) = (self.model().head()?, self.parts());
         let width = head.table().width();
         let all = if for_ranks { 0..head.tokens() } else { head.ids() };
         let is_whole = !for_ranks && parts.head.len() == 1;
         let want = |ask: &Ask<'_>| plan::want(ask.query, ask.filters, is_whole);
-        let (states, mut done) = (hidden.len() / width, 0);
-        while done < states {
-            let mut asked: Vec<_> = (done..states).take(STATES_AT_ONCE).map(ask).collect();
+        let states = hidden.len() / width;
+        let mut answers = memory::with_capacity(states)?;
+        while answers.len() < states {
+            let done = answers.len();
+            let mut asked: Vec<_> = (done..states).take(STATES_AT_ONCE).map(&ask).collect();
             // A result that has every row's score is as large as the logits.
             if asked.iter().any(|asked| matches!(want(asked), Want::Top(1025..))) {
                 asked.truncate(crate::cpu::states_at_once(4 * head.table().rows()));
@@ -293,16 +279,27 @@ impl Vocabulary {
             });
             let requests = requests.collect::<Result<Vec<_>>>()?;
             let hidden = &hidden[done * width..][..asked.len() * width];
-            let mut found = parts.search(hidden, &requests, self.precision == Precision::Exact).await?;
+            let mut found =
+                parts.search(Batch { hidden, requests: &requests }, self.precision == Precision::Exact).await?;
             for (ask, request) in asked.iter().zip(&requests) {
-                let partial = |(part, found): (&HeadPart, &mut std::vec::IntoIter<Found>)| {
-                    Partial::new(part.end.ids(), all.clone(), request, ask.query, found.next().unwrap_or_default())
+                let partial = |(part, found): (&HeadPart, &mut std::vec::IntoIter<Option<Found>>)| {
+                    Partial::new(
+                        part.end.ids(),
+                        all.clone(),
+                        request,
+                        ask.query,
+                        found.next().flatten().unwrap_or_default(),
+                    )
                 };
-                let taken = Partial::merge(parts.head.iter().zip(&mut found).map(partial)).and_then(&mut *take);
-                taken.map_err(|error| if states > 1 { error.within(format_args!("state {done}")) } else { error })?;
-                done += 1;
+                let answer = Partial::merge(parts.head.iter().zip(&mut found).map(partial)).and_then(&finish);
+                let state = answers.len();
+                answers.push(
+                    answer.map_err(
+                        |error| if states > 1 { error.within(format_args!("state {state}")) } else { error },
+                    )?,
+                );
             }
         }
-        Ok(())
+        Ok(answers)
     }
 }

@@ -1,190 +1,186 @@
-//! Carrying out the plan for some requests on each part of the head.
+//! Finding tokens on each part of the head: by its sketch where that serves, and for the rest by a full scan, on its GPU or
+//! else on the CPU.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
-use web_time::Instant;
-
-use super::Counters;
-use super::parts::{HeadPart, Parts, bytes_of_rows};
-use super::screen::{self, Cost, Offered, Screen};
+use super::parts::{HeadPart, Parts};
 use super::together::Job;
-use crate::cpu::{self, Sifted};
+use crate::counters::Counters;
+use crate::cpu;
 use crate::error::Result;
+use crate::gpu::serve::HeadOnGpu;
 use crate::memory;
-use crate::sample::plan::{Pause, Plan, Slab};
-use crate::sample::{Allowed, Found, Goal, Request};
+use crate::sample::plan::{Slab, slabs};
+use crate::sample::{Allowed, Batch, Found, Goal, Request};
+use crate::screen::{Admission, Screen};
 
 /// One part's share of a call.
-pub(crate) struct Search<'a> {
-    pub(super) parts: &'a Parts,
-    pub(super) part: &'a HeadPart,
+pub(super) struct Search<'a> {
+    parts: &'a Parts,
+    part: &'a HeadPart,
     /// They start at its first, and are neither empty nor padding.
-    pub(super) ids: Range<usize>,
-    hidden: &'a [f32],
-    requests: &'a [Request<'a>],
+    ids: Range<usize>,
+    batch: Batch<'a>,
     exact: bool,
-    /// The answers so far. The CPU goes on from where a GPU stops.
-    found: Vec<Found>,
+    /// For each state. Each step answers what it can of the rest.
+    found: Vec<Option<Found>>,
     work: Counters,
-    /// Why a GPU that has only the sketch left the states to the CPU.
-    pub(super) pause: Option<Pause>,
+    /// Whether `work` has counted the states and their fallbacks already.
+    is_screened: bool,
 }
 
-/// Some states, and their requests.
-#[derive(Clone, Copy)]
-pub(super) struct Batch<'a> {
-    pub hidden: &'a [f32],
-    pub requests: &'a [Request<'a>],
+/// The states of a search that have no answer yet.
+struct Open<'a> {
+    /// Their places in the search.
+    places: Vec<usize>,
+    hidden: Cow<'a, [f32]>,
+    requests: Cow<'a, [Request<'a>]>,
+}
+
+impl Open<'_> {
+    fn batch(&self, states: Range<usize>) -> Batch<'_> {
+        let width = self.hidden.len() / self.places.len();
+        Batch { hidden: &self.hidden[states.start * width..states.end * width], requests: &self.requests[states] }
+    }
 }
 
 impl<'a> Search<'a> {
-    pub(super) fn new(parts: &'a Parts, part: &'a HeadPart, ids: Range<usize>, batch: Batch<'a>, exact: bool) -> Self {
-        let Batch { hidden, requests } = batch;
-        Search { parts, part, ids, hidden, requests, exact, found: Vec::new(), work: Counters::default(), pause: None }
+    pub fn new(parts: &'a Parts, part: &'a HeadPart, ids: Range<usize>, batch: Batch<'a>, exact: bool) -> Self {
+        let found = vec![None; batch.requests.len()];
+        Search { parts, part, ids, batch, exact, found, work: Counters::default(), is_screened: false }
     }
 
-    /// Up to `most` of the states that have no answer yet.
-    pub(super) fn next(&self, most: usize) -> Batch<'a> {
-        let (width, rest) = (self.part.end.table().width(), &self.requests[self.found.len()..]);
-        let count = rest.len().min(most);
-        Batch { hidden: &self.hidden[self.found.len() * width..][..count * width], requests: &rest[..count] }
-    }
-
-    /// The plan for all those states, on a device that scans this many at once and has that sketch.
-    pub(super) fn plan(&self, states_at_once: usize, offered: Option<Offered<'_>>) -> Plan {
-        let Batch { hidden, requests } = self.next(usize::MAX);
-        let plan = screen::plan(&self.part.end, self.ids.clone(), states_at_once, offered, requests);
-        if let (Plan::Scan { pause: Some(pause), .. }, Some(offered)) = (&plan, offered) {
-            offered.screen.observe_passed_over(hidden, *pause);
+    fn open(&self) -> Result<Open<'a>> {
+        let Batch { hidden, requests } = self.batch;
+        let places = Vec::from_iter((0..requests.len()).filter(|&at| self.found[at].is_none()));
+        if places.len() == requests.len() {
+            return Ok(Open { places, hidden: hidden.into(), requests: requests.into() });
         }
-        plan
+        let width = self.part.end.table().width();
+        let mut states = memory::with_capacity(places.len() * width)?;
+        places.iter().for_each(|at| states.extend_from_slice(&hidden[at * width..][..width]));
+        Ok(Open { hidden: states.into(), requests: places.iter().map(|&at| requests[at].clone()).collect(), places })
     }
 
-    /// Takes the answers of the next states.
-    pub(super) fn accept(&mut self, found: Vec<Found>, work: Counters) {
-        self.found.extend(found);
-        self.work = self.work.plus(work);
+    /// Takes the answers of a scan that read this many rows.
+    fn accept(&mut self, places: &[usize], found: impl IntoIterator<Item = Option<Found>>, rows: usize) {
+        places.iter().zip(found).for_each(|(&at, found)| self.found[at] = found);
+        let answered = places.iter().filter(|&&at| self.found[at].is_some()).count();
+        let work = self.parts.scanned(&self.part.end, answered, rows);
+        self.work = self.work.plus(if self.is_screened { Counters::of_bytes(work.bytes_read) } else { work });
     }
 
-    /// The same from a full scan of this many rows.
-    pub(super) fn accept_scanned(&mut self, found: Vec<Found>, rows: usize) {
-        let work = self.parts.scanned(&self.part.end, found.len(), rows);
-        self.accept(found, work);
-    }
-
-    pub(super) fn is_done(&self) -> bool {
-        self.found.len() == self.requests.len()
-    }
-
-    /// The answers of some states by a full scan on the CPU, and the seconds that a caller with no screening would have
-    /// waited. With a sketch they are exact, unless that is optional and the sketch `rests`.
-    pub(super) fn scan_on_cpu(&self, batch: Batch<'_>, allowed: &Allowed, rests: bool) -> (Vec<Found>, f64) {
-        let (requests, cpu, start) = (batch.requests, &self.parts.cpu, Instant::now());
-        if allowed.count == 0 {
-            return (vec![Found::default(); requests.len()], 0.0);
-        }
-        let scan =
-            |Batch { hidden, requests }: Batch<'_>| cpu.scan(&self.part.end, hidden, allowed, requests, self.exact);
-        let is_wanted = (self.exact || !rests) && requests.iter().all(|each| Goal::of(each).is_some());
-        let sift = self.part.screen.as_ref().map(|screen| screen.sift(batch, allowed));
-        let Some(sift) = sift.filter(|sift| is_wanted && sift.can_round()) else {
-            return (scan(batch), start.elapsed().as_secs_f64());
-        };
-        let (sifted, seconds) = cpu.scan_rounded(&sift, self.exact);
-        let rest =
-            batch.unanswered(&sifted).map(|(hidden, requests)| scan(Batch { hidden: &hidden, requests: &requests }));
-        (filled_in(sifted, rest), seconds)
-    }
-
-    /// Takes what the sketch found for all the states that had no answer, and a full scan's answers for the `rest`.
-    pub(super) fn accept_sifted(
-        &mut self,
-        screen: &Screen,
-        sifted: Vec<Sifted>,
-        rest: Option<Vec<Found>>,
-        mut cost: Cost,
-    ) {
-        cost.bytes += if rest.is_some() { bytes_of_rows(&screen.head, cost.allowed_rows) } else { 0 };
-        let work = screen.settle(self.next(usize::MAX).hidden, &sifted, cost);
-        self.accept(filled_in(sifted, rest), work);
-    }
-
-    pub(super) fn scan_slabs_on_cpu(&mut self, slabs: Vec<Slab>, pause: Option<Pause>) {
-        for Slab { states, allowed } in slabs {
-            let (found, seconds) = self.scan_on_cpu(self.next(states.len()), &allowed, pause == Some(Pause::Rest));
-            if let Some(screen) = self.part.screen.as_ref().filter(|_| pause.is_some()) {
-                screen.time_scan(states.len(), allowed.count, seconds);
+    /// Bounds the logits by the sketch, and rescores. It is the first step.
+    async fn screen(&mut self, screen: &Screen, in_shaders: Option<usize>) -> Result<()> {
+        let cpu = &self.parts.cpu;
+        match screen.admit(self.batch.requests, in_shaders) {
+            Admission::Refused => return Ok(()),
+            Admission::BackedOff => screen.observe_skipped(self.batch.hidden),
+            Admission::Screen(allowed) => {
+                let answered = screen.answer(cpu, self.batch, &allowed, in_shaders.is_some()).await?;
+                let Some((answers, work)) = answered else { return Ok(()) };
+                self.found = answers.into_iter().map(|answer| answer.found).collect();
+                self.work = work;
+                self.is_screened = true;
             }
-            self.accept_scanned(found, allowed.count);
         }
+        self.work = self.work.plus(screen.learn(cpu).await?);
+        Ok(())
     }
-}
 
-impl<'a> Batch<'a> {
-    /// The states and the requests that need the full scan, if any do.
-    pub(super) fn unanswered(self, sifted: &[Sifted]) -> Option<(Vec<f32>, Vec<Request<'a>>)> {
-        let each = self.hidden.chunks_exact(self.hidden.len() / sifted.len()).zip(self.requests).zip(sifted);
-        let (mut hidden, mut requests) = (Vec::new(), Vec::new());
-        for ((state, request), _) in each.filter(|(_, sifted)| sifted.found.is_none()) {
-            memory::extend(&mut hidden, state.iter().copied());
-            requests.push(Request { adjustments: memory::copied(&request.adjustments), ..*request });
+    /// `states_at_once` is `None` if the GPU can only project, and the host must pick.
+    async fn scan_on_gpu(&mut self, gpu: &HeadOnGpu, states_at_once: Option<usize>) -> Result<()> {
+        let (open, all_rows) = (self.open()?, self.part.end.table().rows());
+        let most = states_at_once.unwrap_or(cpu::states_at_once(all_rows));
+        for Slab { states, allowed } in slabs(self.ids.clone(), &open.requests, most) {
+            let batch = open.batch(states.clone());
+            let (found, rows) = match states_at_once {
+                _ if allowed.count == 0 => (Some(vec![Found::default(); states.len()]), 0),
+                Some(_) => (gpu.scan(batch, &allowed).await?, allowed.count),
+                None => (self.pick_on_host(gpu, batch).await?, all_rows),
+            };
+            let Some(found) = found else { break };
+            self.accept(&open.places[states], found.into_iter().map(Some), rows);
         }
-        (!requests.is_empty()).then_some((hidden, requests))
+        Ok(())
     }
-}
 
-/// What was found for each state, with the next of `rest` where nothing was.
-fn filled_in(sifted: Vec<Sifted>, rest: Option<Vec<Found>>) -> Vec<Found> {
-    let mut rest = rest.into_iter().flatten();
-    sifted.into_iter().filter_map(|sifted| sifted.found.or_else(|| rest.next())).collect()
+    async fn pick_on_host(&self, gpu: &HeadOnGpu, batch: Batch<'_>) -> Result<Option<Vec<Found>>> {
+        let rows = self.part.end.table().rows();
+        let mut logits = memory::filled(0.0, batch.requests.len() * rows)?;
+        let mut logits = Vec::from_iter(logits.chunks_exact_mut(rows));
+        if !gpu.project(batch.hidden, &mut logits).await? {
+            return Ok(None);
+        }
+        let ids = Vec::from_iter(self.ids.start as u32..self.ids.end as u32);
+        let mut logits = Vec::from_iter(logits.into_iter().map(|logits| &mut logits[..ids.len()]));
+        Ok(Some(self.parts.cpu.select(&ids, &mut logits, batch.requests, false)))
+    }
+
+    /// Gives each slab of the open states to `scan`, which may answer only some, or decline.
+    fn scan_on_cpu(&mut self, scan: impl Fn(Batch<'_>, &Allowed) -> Result<Option<Vec<Option<Found>>>>) -> Result<()> {
+        let open = self.open()?;
+        for Slab { states, allowed } in slabs(self.ids.clone(), &open.requests, cpu::states_at_once(self.ids.len())) {
+            let found = match allowed.count {
+                0 => Some(vec![Some(Found::default()); states.len()]),
+                _ => scan(open.batch(states.clone()), &allowed)?,
+            };
+            found.into_iter().for_each(|found| self.accept(&open.places[states.clone()], found, allowed.count));
+        }
+        Ok(())
+    }
 }
 
 impl Job for Search<'_> {
     fn has_gpu(&self) -> bool {
-        self.part.working_gpu().is_some()
+        self.part.working_gpu().is_some() || self.part.screen.as_ref().is_some_and(Screen::is_on_gpu)
     }
 
     async fn on_gpu(&mut self) -> Result<bool> {
-        if let Some(gpu) = self.part.working_gpu() {
-            gpu.search(self).await?;
+        let gpu = self.part.working_gpu();
+        let states_at_once = gpu.and_then(|gpu| gpu.states_at_once(self.ids.len(), self.batch.requests));
+        if let Some(screen) = self.part.screen.as_ref().filter(|screen| screen.is_on_gpu()) {
+            self.screen(screen, states_at_once).await?;
         }
-        Ok(self.is_done())
+        if let Some(gpu) = self.part.working_gpu() {
+            self.scan_on_gpu(gpu, states_at_once).await?;
+        }
+        Ok(self.found.iter().all(Option::is_some))
     }
 
-    fn on_cpu(&mut self) {
-        if let Some(screen @ Screen { on_host: Some(building), .. }) = &self.part.screen
-            && building.is_usable()
-        {
-            return self.with_host_sketch(screen, building);
+    fn on_cpu(&mut self) -> Result<()> {
+        let (cpu, part, exact) = (&*self.parts.cpu, self.part, self.exact);
+        if let Some(screen) = part.screen.as_ref().filter(|screen| !screen.is_on_gpu()) {
+            // On the host, nothing in it waits.
+            pollster::block_on(self.screen(screen, None))?;
         }
-        let Plan::Scan { slabs, .. } = self.plan(cpu::states_at_once(self.ids.len()), None) else {
-            unreachable!("only a sketch is screened")
-        };
-        self.scan_slabs_on_cpu(slabs, self.pause);
+        // A screened part knows its rows' norms, so a kernel that rounds the states can bound the logits.
+        if let Some(screen) = &part.screen {
+            self.scan_on_cpu(|batch, allowed| {
+                let rescorer = screen.rescorer(batch, allowed);
+                if !rescorer.can_round() || batch.requests.iter().any(|request| Goal::of(request).is_none()) {
+                    return Ok(None);
+                }
+                Ok(Some(cpu.scan_rounded(&rescorer, exact)?.into_iter().map(|answer| answer.found).collect()))
+            })?;
+        }
+        self.scan_on_cpu(|Batch { hidden, requests }, allowed| {
+            Ok(Some(cpu.scan(&part.end, hidden, allowed, requests, exact)?.into_iter().map(Some).collect()))
+        })
     }
 }
 
 impl Parts {
     /// Each part's answers, in order. Parts that are all padding, which come last, give none.
-    pub(super) async fn search(
-        &self,
-        hidden: &[f32],
-        requests: &[Request<'_>],
-        exact: bool,
-    ) -> Result<Vec<std::vec::IntoIter<Found>>> {
-        let with_tokens = self.head.iter().filter(|part| !part.token_ids().is_empty());
-        let batch = Batch { hidden, requests };
-        let mut jobs: Vec<_> =
-            with_tokens.map(|part| Search::new(self, part, part.token_ids(), batch, exact)).collect();
+    pub(super) async fn search(&self, batch: Batch<'_>, exact: bool) -> Result<Vec<std::vec::IntoIter<Option<Found>>>> {
+        let with_tokens = self.head.iter().filter(|part| !part.end.token_ids().is_empty());
+        let mut jobs =
+            Vec::from_iter(with_tokens.map(|part| Search::new(self, part, part.end.token_ids(), batch, exact)));
         self.run(&mut jobs).await?;
-        for job in &mut jobs {
-            if let Some((gpu, screen)) = job.part.working_gpu().zip(job.part.screen.as_ref()) {
-                job.accept(Vec::new(), gpu.adapt(&self.cpu, screen).await?);
-            }
-        }
-        let states = Counters { states: requests.len() as u64, ..Default::default() };
+        let states = Counters { states: batch.requests.len() as u64, ..Default::default() };
         self.count(jobs.iter().map(|job| job.work).fold(states, Counters::beside));
-        let mut found: Vec<_> = jobs.into_iter().map(|job| job.found.into_iter()).collect();
+        let mut found = Vec::from_iter(jobs.into_iter().map(|job| job.found.into_iter()));
         found.resize_with(self.head.len(), Default::default);
         Ok(found)
     }

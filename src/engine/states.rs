@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 use std::ops::Deref;
 
-use crate::format::Format;
 use crate::lookup::Value;
+use kernels::format::Format;
 
 /// Hidden states in f32, f16 or bf16, which any call on host memory takes in place of `&[f32]`.
 ///

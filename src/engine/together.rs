@@ -1,6 +1,7 @@
 //! Running the parts of a call on their devices at the same time, with the CPU behind each GPU.
 
 use crate::error::Result;
+use crate::threads::MaybeSend;
 
 /// One part's share of a call.
 pub(super) trait Job: MaybeSend {
@@ -8,14 +9,8 @@ pub(super) trait Job: MaybeSend {
     fn has_gpu(&self) -> bool;
     /// Whether the GPU did it. If not, the CPU does. An error ends the call.
     async fn on_gpu(&mut self) -> Result<bool>;
-    fn on_cpu(&mut self);
+    fn on_cpu(&mut self) -> Result<()>;
 }
-
-/// A browser's GPU handles stay on their thread.
-#[cfg(not(target_family = "wasm"))]
-pub(super) use std::marker::Send as MaybeSend;
-#[cfg(target_family = "wasm")]
-pub(super) use std::marker::Sized as MaybeSend;
 
 /// Threads that wait for GPUs while the caller runs the CPU's part. They start at the first split call and stay: wgpu
 /// keeps a little memory for every thread that has ever used a device.
@@ -35,11 +30,11 @@ impl Waiters {
                 for (job, done) in &mut on_gpus {
                     scope.spawn(|_| *done = pollster::block_on(job.on_gpu()));
                 }
-                on_cpu.into_iter().for_each(Job::on_cpu);
-            });
+                on_cpu.into_iter().try_for_each(Job::on_cpu)
+            })?;
             for (job, done) in on_gpus {
                 if !done? {
-                    job.on_cpu();
+                    job.on_cpu()?;
                 }
             }
             return Ok(());
@@ -47,7 +42,7 @@ impl Waiters {
         _ = gpus;
         for job in jobs {
             if !(job.has_gpu() && job.on_gpu().await?) {
-                job.on_cpu();
+                job.on_cpu()?;
             }
         }
         Ok(())
@@ -97,8 +92,9 @@ mod tests {
             Ok(self.gpu == Some(true))
         }
 
-        fn on_cpu(&mut self) {
+        fn on_cpu(&mut self) -> crate::Result<()> {
             self.meet("cpu");
+            Ok(())
         }
     }
 

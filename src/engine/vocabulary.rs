@@ -1,11 +1,10 @@
 //! A loaded model, and its operations on host memory.
 
-use super::Precision;
 use super::loading::{Loaded, Loading};
+use super::options::Precision;
 use super::parts::Parts;
 use crate::error::{Error, Result, ensure, error};
 use crate::lookup::{Bags, Grid, Lookup, RowLayout, Value, check_ids};
-use crate::memory;
 use crate::model::Model;
 use crate::placement::{Placement, Tier};
 
@@ -24,7 +23,7 @@ impl Vocabulary {
     }
 
     /// Where the tables are, and why. With [`Device::Auto`](crate::Device::Auto) it can change from the CPU to a GPU,
-    /// when that has compiled its shaders or the app records a call.
+    /// when that has compiled its shaders.
     pub fn placement(&self) -> &Placement {
         &self.loading.current().placement
     }
@@ -45,7 +44,10 @@ impl Vocabulary {
         #[cfg(all(feature = "web", target_family = "wasm"))]
         {
             self.parts().links.destroy();
-            self.parts().head.iter().filter_map(|part| part.backend.gpu()).for_each(|gpu| gpu.destroy());
+            for part in &self.parts().head {
+                part.gpu.iter().for_each(|gpu| gpu.destroy());
+                part.screen.iter().for_each(|screen| screen.destroy());
+            }
         }
     }
 
@@ -80,7 +82,7 @@ impl Vocabulary {
         check_hidden(hidden, self.model().head()?.table().width())
     }
 
-    pub(super) fn check_lookup(&self, lookup: &Lookup) -> Result<()> {
+    pub(crate) fn check_lookup(&self, lookup: &Lookup) -> Result<()> {
         let embedding = self.model().embedding()?;
         let is_whole = embedding.table().rows() == embedding.all_rows();
         ensure!(
@@ -107,8 +109,8 @@ impl Vocabulary {
     pub async fn embed_async(&self, ids: &[u32], rows: &mut [f32]) -> Result<()> {
         check_output("rows", rows.len(), ids.len(), self.model().embedding()?.table().width())?;
         self.check_ids(ids)?;
-        self.gather(Bags::plain(ids), Grid::plain(ids.len(), self.model().width()), bytemuck::cast_slice_mut(rows))
-            .await
+        let grid = Grid::plain(ids.len(), self.model().width());
+        self.parts().gather(Bags::plain(ids), grid, bytemuck::cast_slice_mut(rows), self.deduplicate).await
     }
 
     /// Writes each token's vector to `out`, in any [`RowLayout`], as f32, f16 or bf16. Decoding, the embedding scale
@@ -128,11 +130,7 @@ impl Vocabulary {
     pub async fn embed_into_async<T: Value>(&self, lookup: &Lookup, layout: RowLayout, out: &mut [T]) -> Result<()> {
         self.check_lookup(lookup)?;
         let grid = layout.grid(("out", out.len()), T::FORMAT, lookup.tokens(), self.model().width())?;
-        self.gather(lookup.bags(), grid, bytemuck::cast_slice_mut(out)).await
-    }
-
-    async fn gather(&self, bags: Bags<'_>, grid: Grid, out: &mut [u8]) -> Result<()> {
-        memory::caught_async(self.parts().gather(bags, grid, out, self.deduplicate)).await
+        self.parts().gather(lookup.bags(), grid, bytemuck::cast_slice_mut(out), self.deduplicate).await
     }
 
     /// Writes the model's final logits, with its scale, bias and soft-cap, to `logits` as `[token][row]`.
@@ -154,7 +152,7 @@ impl Vocabulary {
         let head = self.model().head()?;
         let batch = self.check_hidden(hidden)?;
         check_output("logits", logits.len(), batch, head.table().rows())?;
-        memory::caught_async(self.parts().project(hidden, logits, self.precision == Precision::Exact)).await
+        self.parts().project(hidden, logits, self.precision == Precision::Exact).await
     }
 }
 

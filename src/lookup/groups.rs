@@ -1,9 +1,6 @@
 //! Sorting ids, so that each distinct one is dealt with once.
 
-use crate::memory;
-
-/// An id that belongs to no group.
-pub(crate) const SKIPPED: u32 = u32::MAX;
+use kernels::train::SKIPPED;
 
 pub(crate) struct Groups {
     /// The distinct ids, in order.
@@ -14,14 +11,14 @@ pub(crate) struct Groups {
 
 impl Groups {
     pub fn new(ids: &[u32]) -> Self {
-        let mut groups = Groups { ids: Vec::new(), slots: memory::filled(SKIPPED, ids.len()) };
-        for position in crate::order::order_of(memory::copied(ids)).into_iter().map(|position| position as usize) {
-            let id = ids[position];
-            if id != SKIPPED {
-                let new = (groups.ids.last() != Some(&id)).then_some(id);
-                memory::extend(&mut groups.ids, new);
-                groups.slots[position] = groups.ids.len() as u32 - 1;
+        let mut sorted = Vec::from_iter(ids.iter().copied().zip(0..));
+        sorted.sort_unstable();
+        let mut groups = Groups { ids: Vec::new(), slots: vec![SKIPPED; ids.len()] };
+        for (id, position) in sorted.into_iter().filter(|&(id, _)| id != SKIPPED) {
+            if groups.ids.last() != Some(&id) {
+                groups.ids.push(id);
             }
+            groups.slots[position] = groups.ids.len() as u32 - 1;
         }
         groups
     }

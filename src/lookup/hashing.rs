@@ -80,11 +80,7 @@ impl Hashing {
     /// # Errors
     /// If an id is past those of a quotient-remainder scheme.
     pub fn lookup(&self, ids: &[u64]) -> Result<Lookup> {
-        let (mut rows, kept) = (Vec::new(), memory::caught(|| Ok(memory::copied(ids)))?);
-        memory::caught(|| {
-            memory::reserve(&mut rows, ids.len().saturating_mul(self.ways()));
-            Ok(())
-        })?;
+        let mut rows = memory::with_capacity(ids.len().saturating_mul(self.ways()))?;
         for (position, &id) in ids.iter().enumerate() {
             match self.scheme {
                 Scheme::Hashes { count, seed } => {
@@ -96,7 +92,7 @@ impl Hashing {
                 }
             }
         }
-        Ok(Lookup { rows, hashed: Some((*self, kept)), padding: None })
+        Ok(Lookup { rows, hashed: Some((*self, memory::copied(ids)?)), padding: None })
     }
 
     /// The number of ids, if it has a limit.

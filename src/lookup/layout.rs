@@ -1,9 +1,9 @@
 //! Where the values of tokens lie in an array.
 
-use std::ops::Range;
+use kernels::gather::Grid;
 
 use crate::error::{Result, ensure};
-use crate::format::Format;
+use kernels::format::Format;
 
 /// How gathered rows, or their gradients, lie in an array. Offsets and strides count values, not bytes.
 ///
@@ -69,54 +69,5 @@ impl RowLayout {
         );
         ensure!(len as u128 >= end, Input, "`{name}` has {len} values, but at that offset and stride {end} are needed");
         Ok(grid)
-    }
-}
-
-/// A layout with its sizes. A *line* is a run of adjacent values: a token's, or if channel-first a channel's.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Grid {
-    pub channel_first: bool,
-    /// F32, F16 or BF16.
-    pub format: Format,
-    pub tokens: usize,
-    pub width: usize,
-    pub offset: usize,
-    pub stride: usize,
-}
-
-impl Grid {
-    pub fn packed(channel_first: bool, format: Format, tokens: usize, width: usize) -> Self {
-        Grid { channel_first, format, tokens, width, offset: 0, stride: if channel_first { tokens } else { width } }
-    }
-
-    /// `[token][width]` in f32.
-    pub fn plain(tokens: usize, width: usize) -> Self {
-        Grid::packed(false, Format::F32, tokens, width)
-    }
-
-    /// The lines, and the values in each.
-    pub fn lines(self) -> [usize; 2] {
-        if self.channel_first { [self.width, self.tokens] } else { [self.tokens, self.width] }
-    }
-
-    /// Where a line lies, in values.
-    pub fn line(self, line: usize) -> Range<usize> {
-        let start = self.offset + line * self.stride;
-        start..start + self.lines()[1]
-    }
-
-    /// The grid of some of its tokens.
-    pub fn part(self, tokens: Range<usize>) -> Self {
-        let step = if self.channel_first { 1 } else { self.stride };
-        Grid { tokens: tokens.len(), offset: self.offset + tokens.start * step, ..self }
-    }
-
-    /// The same values with no offset, and nothing between the lines.
-    pub fn without_gaps(self) -> Self {
-        Grid::packed(self.channel_first, self.format, self.tokens, self.width)
-    }
-
-    pub fn value_bytes(self) -> usize {
-        self.format.block_bytes()
     }
 }

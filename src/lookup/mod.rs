@@ -3,16 +3,13 @@
 mod groups;
 mod hashing;
 mod layout;
-mod training;
 mod value;
 
-use std::ops::Range;
-
-pub(crate) use groups::{Groups, SKIPPED};
+pub(crate) use groups::Groups;
 pub use hashing::Hashing;
-pub(crate) use layout::Grid;
+pub(crate) use kernels::gather::{Bags, Grid};
+pub(crate) use kernels::train::{SKIPPED, Step, Terms};
 pub use layout::RowLayout;
-pub(crate) use training::{Step, Terms};
 pub use value::Value;
 
 use crate::error::{Result, ensure, error};
@@ -78,7 +75,7 @@ impl Lookup {
     }
 
     /// Its rows, with [`SKIPPED`] for those of padding.
-    pub(crate) fn rows_with_gradient(&self) -> Vec<u32> {
+    pub(crate) fn rows_with_gradient(&self) -> Result<Vec<u32>> {
         let ways = self.bags().ways;
         let id = |at: usize| self.hashed.as_ref().map_or(self.rows[at].into(), |(_, ids)| ids[at / ways]);
         memory::collected(
@@ -91,26 +88,4 @@ impl Lookup {
 pub(crate) fn check_ids(ids: &[u32], what: &str, rows: usize) -> Result<()> {
     let Some(position) = ids.iter().position(|&id| id as usize >= rows) else { return Ok(()) };
     Err(error!(Input, "token id {} at position {position} is past the {what}'s {rows} rows", ids[position]))
-}
-
-/// A token's vector is the sum, in order, of `ways` rows; or if `multiplies`, the product of its two.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Bags<'a> {
-    pub ids: &'a [u32],
-    pub ways: usize,
-    pub multiplies: bool,
-}
-
-impl<'a> Bags<'a> {
-    pub fn plain(ids: &'a [u32]) -> Self {
-        Bags { ids, ways: 1, multiplies: false }
-    }
-
-    pub fn tokens(self) -> usize {
-        self.ids.len() / self.ways
-    }
-
-    pub fn part(self, tokens: Range<usize>) -> Self {
-        Bags { ids: &self.ids[tokens.start * self.ways..tokens.end * self.ways], ..self }
-    }
 }

@@ -1,6 +1,6 @@
 //! The types that rows can be written as, and hidden states given in.
 
-use crate::format::Format;
+use kernels::format::Format;
 
 /// `f32`, [`half::f16`] or [`half::bf16`]. Conversion rounds to nearest, and to even on a tie.
 pub trait Value: sealed::Sealed {}

@@ -110,7 +110,7 @@ impl Assembly<'_> {
             Some(Quirk::ScalesRows(part, factor)) => {
                 let factor = self.factor(factor, table.width(), false)?;
                 let factors = tensors::vector(self.source, &tensors::sibling(table.name().unwrap_or_default(), part))?;
-                Some(memory::collected(factors.iter().map(|each| each * factor)))
+                Some(memory::collected(factors.iter().map(|each| each * factor))?)
             }
             _ => return Ok(table),
         };
@@ -135,7 +135,7 @@ impl Assembly<'_> {
             Container::Gguf => head.with_suppressed(gguf::suppressed(self.source.settings())),
             Container::Safetensors | Container::Onnx => head,
         };
-        bias.map_or(Ok(head.clone()), |name| head.with_own_bias(tensors::vector(self.source, &name)?))
+        bias.map_or(Ok(head.clone()), |name| head.with_bias(tensors::vector(self.source, &name)?))
     }
 
     /// How many of the head's rows are no padding, where that is known.

@@ -223,7 +223,7 @@ pub(super) fn bias(source: &mut dyn Tensors, head: Option<&str>, rows: usize) ->
     };
     let mut names: Vec<_> = source.names().into_iter().filter(is_bias).map(String::from).collect();
     // Of `predictions.bias` and `predictions.decoder.bias`, the model adds the second.
-    crate::order::sort_by(&mut names, |name| u32::from(!name.ends_with("decoder.bias")));
+    names.sort_by_key(|name| !name.ends_with("decoder.bias"));
     // One in a shard that is missing must not pass for none.
     let has_rows = |shape: &[u64]| shape == [rows as u64] || shape == [1, rows as u64];
     names.into_iter().find(|name| source.describe(name).map_or(true, |tensor| has_rows(&tensor.shape)))

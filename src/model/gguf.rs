@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use super::header::{Container, Header, MAX_DIMENSIONS, MAX_TENSORS, Stop, Tensor};
 use super::settings::{Settings, float_value};
 use crate::error::{Result, ensure, error};
-use crate::format::Format;
+use kernels::format::Format;
 
 /// Real headers reach about 15 MB, nearly all of it the tokenizer.
 const MAX_HEADER: u64 = 256 << 20;

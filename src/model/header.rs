@@ -7,8 +7,8 @@ use std::task::{Context, Poll, Waker};
 use super::settings::Settings;
 use super::{gguf, onnx, safetensors};
 use crate::error::{Error, Result, ensure, error};
-use crate::format::Format;
 use crate::table::Plane;
+use kernels::format::Format;
 
 /// The most tensors in one file. The largest models have about 140,000 over all their files.
 pub(super) const MAX_TENSORS: u64 = 1 << 20;

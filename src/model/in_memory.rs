@@ -9,7 +9,6 @@ use super::settings::Settings;
 use super::tensors::Tensors;
 use super::{Model, onnx};
 use crate::error::{Result, error};
-use crate::memory;
 use crate::table::Plane;
 
 struct InMemory {
@@ -25,17 +24,14 @@ impl Model {
     /// # Errors
     /// If the bytes are damaged or past a limit, or hold no table that bookend knows.
     pub fn from_file_bytes(file: impl AsRef<[u8]> + Send + Sync + 'static, config: Option<&[u8]>) -> Result<Self> {
-        memory::caught(|| {
-            let bytes = Plane::lent(file);
-            let header = Header::parse_whole(&bytes)?;
-            let settings = match (header.container, config) {
-                (Container::Gguf, _) => header.check_shards(1).map(|()| header.metadata.clone())?,
-                (_, Some(config)) => Settings::from_config(config).map_err(|error| error.within("config.json"))?,
-                (_, None) => Settings::default(),
-            };
-            assemble(&mut InMemory { header, bytes, settings }, &Chosen::default(), true)
-                .map_err(crate::Error::blame_file)
-        })
+        let bytes = Plane::lent(file);
+        let header = Header::parse_whole(&bytes)?;
+        let settings = match (header.container, config) {
+            (Container::Gguf, _) => header.check_shards(1).map(|()| header.metadata.clone())?,
+            (_, Some(config)) => Settings::from_config(config).map_err(|error| error.within("config.json"))?,
+            (_, None) => Settings::default(),
+        };
+        assemble(&mut InMemory { header, bytes, settings }, &Chosen::default(), true).map_err(crate::Error::blame_file)
     }
 }
 

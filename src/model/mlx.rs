@@ -5,8 +5,8 @@ use super::scaled::scales;
 use super::settings::Settings;
 use super::tensors::{Tensors, module_of, sibling, two_dimensions};
 use crate::error::{Result, ensure, error};
-use crate::format::Format;
 use crate::table::{Layout, Plane, Table};
+use kernels::format::Format;
 
 const AFFINE: [(u64, Format); 6] =
     [(2, Format::MLX2), (3, Format::MLX3), (4, Format::MLX4), (5, Format::MLX5), (6, Format::MLX6), (8, Format::MLX8)];

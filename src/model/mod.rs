@@ -30,7 +30,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use crate::error::{Result, ensure, error};
-use crate::memory;
 use crate::table::{Embedding, Head, Table};
 
 /// A model's embedding, its head, or both. Clones share the tables.
@@ -121,21 +120,19 @@ impl Model {
     /// # Errors
     /// If the range is empty, or reaches past the rows of both tables. Where one is shorter, it gives what it has.
     pub fn slice(&self, ids: Range<usize>) -> Result<Self> {
-        memory::caught(|| {
-            let held = [self.embedding().map(Embedding::ids), self.head().map(Head::ids)];
-            let longest = held.into_iter().flatten().max_by_key(Range::len).unwrap_or_default();
-            let inside = !ids.is_empty() && longest.start <= ids.start && ids.end <= longest.end;
-            ensure!(inside, Input, "the slice {ids:?} is empty, or is not within the model's ids, {longest:?}");
-            let within = |name: &str, held: Range<usize>| {
-                let both = ids.start.max(held.start)..ids.end.min(held.end);
-                ensure!(!both.is_empty(), Input, "the slice {ids:?} has no row of the {name}, whose ids are {held:?}");
-                Ok(both)
-            };
-            Ok(Model {
-                embedding: self.embedding().and_then(|end| Ok(end.slice(within("embedding", end.ids())?))),
-                head: self.head().and_then(|end| Ok(end.slice(within("head", end.ids())?))),
-                ..self.clone()
-            })
+        let held = [self.embedding().map(Embedding::ids), self.head().map(Head::ids)];
+        let longest = held.into_iter().flatten().max_by_key(Range::len).unwrap_or_default();
+        let inside = !ids.is_empty() && longest.start <= ids.start && ids.end <= longest.end;
+        ensure!(inside, Input, "the slice {ids:?} is empty, or is not within the model's ids, {longest:?}");
+        let within = |name: &str, held: Range<usize>| {
+            let both = ids.start.max(held.start)..ids.end.min(held.end);
+            ensure!(!both.is_empty(), Input, "the slice {ids:?} has no row of the {name}, whose ids are {held:?}");
+            Ok(both)
+        };
+        Ok(Model {
+            embedding: self.embedding().and_then(|end| Ok(end.slice(within("embedding", end.ids())?))),
+            head: self.head().and_then(|end| Ok(end.slice(within("head", end.ids())?))),
+            ..self.clone()
         })
     }
 

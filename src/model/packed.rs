@@ -4,9 +4,9 @@
 use super::header::Tensor;
 use super::tensors::{Tensors, sibling, two_dimensions, vector};
 use crate::error::{Error, Result, ensure, error};
-use crate::format::Format;
 use crate::memory;
 use crate::table::{Layout, Plane, Table};
+use kernels::format::Format;
 
 pub(super) fn is_packed(name: &str) -> bool {
     name.ends_with(".weight_packed") || name.ends_with(".qweight")
@@ -38,7 +38,7 @@ fn integers<const N: usize>(source: &mut dyn Tensors, name: &str) -> Result<Opti
         tensor.type_name,
         8 * N
     );
-    Ok(Some(memory::copied(bytes.bytes().as_chunks().0)))
+    Ok(Some(memory::copied(bytes.bytes().as_chunks().0)?))
 }
 
 struct Packing {
@@ -88,7 +88,7 @@ impl Packing {
     fn zeros(&self, source: &mut dyn Tensors, name: &str) -> Result<Vec<f32>> {
         let name = sibling(name, if self.is_transposed { "qzeros" } else { "weight_zero_point" });
         let Some(words) = integers(source, &name)? else {
-            return Ok(memory::filled((1 << (self.bits - 1)) as f32, self.rows * self.groups));
+            return Ok(memory::filled((1 << (self.bits - 1)) as f32, self.rows * self.groups)?);
         };
         let in_word = 32 / self.bits;
         let size = [self.rows.div_ceil(in_word), self.groups];
@@ -107,7 +107,7 @@ impl Packing {
             let word = u32::from_le_bytes(words[self.place([row / in_word, group], size)]);
             ((word >> (row % in_word * self.bits)).wrapping_add(lost) % (1 << self.bits)) as f32
         };
-        Ok(memory::collected((0..self.rows * self.groups).map(zero)))
+        Ok(memory::collected((0..self.rows * self.groups).map(zero))?)
     }
 
     fn check_order(&self, source: &mut dyn Tensors, name: &str) -> Result<()> {
@@ -145,16 +145,16 @@ pub(super) fn table(source: &mut dyn Tensors, name: &str, tensor: &Tensor, mut c
         let (stored, words) = (source.fetch_small(name)?.1, layout.row_bytes() / 4);
         let word =
             |at: usize| stored.bytes().as_chunks::<4>().0[packing.place([at / words, at % words], [rows, words])];
-        codes = Plane::lent(memory::collected((0..rows * words).map(word)).into_flattened());
+        codes = Plane::lent(memory::collected((0..rows * words).map(word))?.into_flattened());
         stored.release(0..stored.bytes().len());
     }
     let stored = vector(source, &sibling(name, if is_transposed { "scales" } else { "weight_scale" }))?;
     ensure!(stored.len() == rows * groups, Model, "it has {} scales; expected {rows} x {groups}", stored.len());
     let factors = memory::collected(
         (0..rows * groups).map(|at| stored[packing.place([at / groups, at % groups], [rows, groups])]),
-    );
+    )?;
     let offsets =
-        memory::collected(packing.zeros(source, name)?.iter().zip(&factors).map(|(zero, factor)| -zero * factor));
+        memory::collected(packing.zeros(source, name)?.iter().zip(&factors).map(|(zero, factor)| -zero * factor))?;
     let (factors, offsets) = (Table::from_f32(factors, rows, groups)?, Table::from_f32(offsets, rows, groups)?);
     Table::over(codes, layout)?.with_scales(factors, Some(offsets), [1, width / groups])
 }

@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 use super::header::{Container, Header, MAX_DIMENSIONS, MAX_TENSORS, Stop, Tensor};
 use super::settings::Settings;
 use crate::error::{Result, ensure, error};
-use crate::format::Format;
+use kernels::format::Format;
 
 /// The format's own limit.
 const MAX_HEADER: u64 = 100_000_000;

@@ -3,9 +3,9 @@
 use super::packed;
 use super::tensors::{Tensors, format_of, sibling, vector};
 use crate::error::{Result, ensure, error};
-use crate::format::Format;
 use crate::memory;
 use crate::table::{Layout, Plane, Table};
+use kernels::format::Format;
 
 /// The blocks of FP8 checkpoints whose config does not give them.
 const FP8_BLOCK: [u64; 2] = [128, 128];
@@ -32,7 +32,8 @@ pub(super) fn scales(source: &mut dyn Tensors, name: &str) -> Result<Table> {
             _ => return Err(error!(Model, "its shape is {:?}; scales have at most two dimensions", tensor.shape)),
         };
         if ["U8", "F8_E8M0"].contains(&tensor.type_name.as_str()) {
-            let powers = memory::collected(bytes.bytes().iter().flat_map(|&exponent| power_as_bf16(exponent)));
+            let powers =
+                memory::collected(bytes.bytes().iter().map(|&exponent| power_as_bf16(exponent)))?.into_flattened();
             return Table::over(Plane::lent(powers), Layout::new(Format::BF16, rows, columns)?);
         }
         Table::over(bytes, Layout::new(format_of(&tensor)?, rows, columns)?)
@@ -77,7 +78,7 @@ fn block_of(source: &dyn Tensors, table: &Table, factors: &Table) -> Result<[usi
 pub(super) fn int8(source: &mut dyn Tensors, name: &str, table: Table) -> Result<Table> {
     let [largest, zeros] = ["SCB", "weight_zero_point"].map(|part| sibling(name, part));
     if source.has(&largest) {
-        let factors = memory::collected(vector(source, &largest)?.iter().map(|largest| largest / 127.0));
+        let factors = memory::collected(vector(source, &largest)?.iter().map(|largest| largest / 127.0))?;
         let (count, block) = (factors.len(), [1, table.width()]);
         return table.with_scales(Table::from_f32(factors, count, 1)?, None, block);
     }
@@ -88,7 +89,7 @@ pub(super) fn int8(source: &mut dyn Tensors, name: &str, table: Table) -> Result
     let mut offsets = None;
     if source.has(&zeros) {
         let (zeros, scales) = (vector(source, &zeros)?, vector(source, found)?);
-        let products = memory::collected(zeros.iter().zip(scales).map(|(zero, scale)| -zero * scale));
+        let products = memory::collected(zeros.iter().zip(scales).map(|(zero, scale)| -zero * scale))?;
         offsets = Some(Table::from_f32(products, size[0], size[1])?);
     }
     table.with_scales(factors, offsets, block)

@@ -6,9 +6,9 @@ use super::header::{Container, Tensor};
 use super::settings::Settings;
 use super::{mlx, onnx, packed, scaled};
 use crate::error::{Result, ensure, error};
-use crate::format::Format;
 use crate::memory;
 use crate::table::{Layout, Plane, Table};
+use kernels::format::Format;
 
 /// A checkpoint, however it is stored.
 pub(super) trait Tensors {
@@ -51,9 +51,7 @@ pub(super) fn sibling(name: &str, part: &str) -> String {
 pub(super) fn listing(source: &dyn Tensors) -> String {
     const SHOWN: usize = 6;
     let mut names = source.names();
-    crate::order::sort_by(&mut names, |name| {
-        u32::from(!["emb", "head", "wte", "output"].iter().any(|part| name.contains(part)))
-    });
+    names.sort_by_key(|name| u32::from(!["emb", "head", "wte", "output"].iter().any(|part| name.contains(part))));
     let shown: Vec<_> = names.iter().take(SHOWN).map(|name| format!("{name:?}")).collect();
     match names.len() {
         0 => "There are no tensors".into(),
@@ -140,7 +138,7 @@ pub(super) fn vector(source: &mut dyn Tensors, name: &str) -> Result<Vec<f32>> {
         let count = bytes.bytes().len() / format.block_bytes() * format.block_weights();
         let claimed = tensor.shape.iter().fold(1u64, |product, &size| product.saturating_mul(size));
         ensure!(claimed == count as u64, Model, "its shape is {:?}, but its bytes hold {count} values", tensor.shape);
-        let mut values = memory::filled(0.0, count);
+        let mut values = memory::filled(0.0, count)?;
         format.decode_reference(bytes.bytes(), &mut values);
         Ok(values)
     })

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use super::{Race, Tier};
 use crate::device::DeviceInfo;
-use crate::screen::{LEARNT_DIRECTIONS, Shape};
 use crate::table::{Embedding, Head, Scales, Table};
+use kernels::sketch::{LEARNT_DIRECTIONS, Shape};
 
 /// A GPU that a plan may use.
 #[derive(Clone, Debug)]

@@ -222,7 +222,7 @@ fn a_forced_placement_that_cannot_be_had_is_an_error() {
 fn screened(mut tables: Tables) -> Tables {
     let head = tables.head.as_mut().unwrap();
     head.sketch_bytes =
-        crate::screen::Shape { bits: 2, width: head.row_bytes as usize / 2, has_bias: false }.row_bytes(12);
+        kernels::sketch::Shape { bits: 2, width: head.row_bytes as usize / 2, has_bias: false }.row_bytes(12);
     Tables { sketch_bits: Some(2), ..tables }
 }
 

@@ -4,24 +4,19 @@
 //! one is kept, which the bounds mostly say at once. If it is not, the draw repeats among the tokens that outrank it, as
 //! in [`select`](super::select).
 
-use super::request::{Entry, Found, Request, Want};
-use super::select::{columns, exp};
-use super::{Filters, Goal, Scores, noise};
-use crate::memory;
-use crate::order;
-use crate::simd::{LANES, Simd, vectorised};
+use kernels::Isa;
+use kernels::select::{self, Draw, WEIGHTLESS, exp};
 
-/// Bounds are looked at in runs of this many, without a branch inside, so that the loops vectorise.
-const RUN: usize = 32;
+use super::goal::Goal;
+use super::request::{Entry, Found, Request, Want};
+use super::select::{Scores, columns};
+use super::settings::Filters;
+
 /// Scoring this many tokens costs about as much as another pass over the bounds.
 const FEW: usize = 16;
 pub(crate) const EXACT_COST: usize = 3;
 /// A mass decides only if it is this share clear of top-p's edge. That covers the rounding of the full scan's sums.
 const CLEARANCE: f64 = 1e-5;
-/// A token this many temperatures below the best adds nothing to a mass.
-const WEIGHTLESS: f32 = 40.0;
-/// A bound this many temperatures above the best outweighs all tokens, and sums of such weights still fit an f32.
-const OVERWHELMING: f32 = 80.0;
 /// The buckets for each temperature, when the tail's bounds are counted.
 const BUCKETS_EACH: f32 = 4.0;
 const BUCKETS: usize = (WEIGHTLESS * BUCKETS_EACH) as usize + 1;
@@ -38,8 +33,8 @@ pub(crate) enum Stop {
 type Narrow<'a> = &'a dyn Fn(&[u32]) -> [Vec<f32>; 2];
 
 /// Some tokens, in order of id. One whose bounds differ is *open*.
-pub(crate) struct Brackets<'a, S> {
-    pub s: S,
+pub(crate) struct Brackets<'a> {
+    pub isa: Isa,
     pub request: &'a Request<'a>,
     pub ids: &'a [u32],
     pub lower: &'a mut [f32],
@@ -71,7 +66,7 @@ pub(crate) fn seeds_for(request: &Request<'_>, goal: Goal) -> usize {
     }
 }
 
-impl<S: Simd> Brackets<'_, S> {
+impl Brackets<'_> {
     /// What [`Scores::find`] gives for the exact scores. `seeds` are the positions of likely tokens.
     pub fn find(&mut self, goal: Goal, seeds: Vec<usize>) -> Result<Found, Stop> {
         self.settle(seeds)?;
@@ -80,10 +75,10 @@ impl<S: Simd> Brackets<'_, S> {
             return Ok(self.find_among(self.reaching(f32::INFINITY)));
         }
         if self.request.want == Want::Draw && !self.request.filters.is_greedy() {
-            return Ok(Found { entries: memory::collected(self.draw()?), ..Default::default() });
+            return Ok(Found { entries: Vec::from_iter(self.draw()?), ..Default::default() });
         }
         let needed = self.settle_all(|this| {
-            let best = Scores { ids: this.ids, scores: this.lower }.top(this.s, goal.kept.unwrap_or(1));
+            let best = Scores { ids: this.ids, scores: this.lower }.top(this.isa, goal.kept.unwrap_or(1));
             this.reaching(goal.threshold(columns(&best).1))
         })?;
         let mut found = self.find_among(needed);
@@ -107,8 +102,8 @@ impl<S: Simd> Brackets<'_, S> {
 
     /// None of `positions` is open.
     fn find_among(&self, positions: Vec<usize>) -> Found {
-        let (ids, scores) = columns(&memory::collected(positions.into_iter().map(|at| self.at_most(at))));
-        Scores { ids: &ids, scores: &scores }.find(self.s, self.request)
+        let (ids, scores) = columns(&Vec::from_iter(positions.into_iter().map(|at| self.at_most(at))));
+        Scores { ids: &ids, scores: &scores }.find(self.isa, self.request)
     }
 
     /// Scores the open ones of some positions.
@@ -121,7 +116,7 @@ impl<S: Simd> Brackets<'_, S> {
     /// The same, unless many have no lower bound yet. Then it only narrows those, and says that it has not settled them.
     fn try_to_settle(&mut self, positions: Vec<usize>) -> Result<bool, Stop> {
         let is_wide = |&at: &usize| self.lower[at] == f32::NEG_INFINITY && self.upper[at].is_finite();
-        let wide = memory::collected(positions.iter().copied().filter(is_wide));
+        let wide = Vec::from_iter(positions.iter().copied().filter(is_wide));
         match self.narrow.filter(|_| wide.len() > 2 * FEW) {
             // The budget ends this, even if some get no lower bound.
             Some(narrow) => self.close_in(wide, 1, narrow).map(|()| false),
@@ -133,7 +128,7 @@ impl<S: Simd> Brackets<'_, S> {
     fn settle_all(&mut self, needed: impl Fn(&Self) -> Vec<usize>) -> Result<Vec<usize>, Stop> {
         loop {
             let positions = needed(self);
-            if self.try_to_settle(memory::copied(&positions))? {
+            if self.try_to_settle(positions.clone())? {
                 return Ok(positions);
             }
         }
@@ -145,9 +140,9 @@ impl<S: Simd> Brackets<'_, S> {
             return Ok(());
         }
         self.budget = self.budget.checked_sub(cost * positions.len()).ok_or(Stop::Undecided)?;
-        order::sort_by(&mut positions, |&at| at as u32);
-        let [lower, upper] = bounds_of(&memory::collected(positions.iter().map(|&at| self.ids[at])));
-        memory::extend(&mut self.scored, positions.iter().copied());
+        positions.sort_unstable();
+        let [lower, upper] = bounds_of(&Vec::from_iter(positions.iter().map(|&at| self.ids[at])));
+        self.scored.extend(&positions);
         for (at, (&least, &most)) in positions.into_iter().zip(lower.iter().zip(upper.iter().chain(&lower))) {
             let (before, overlaps) = (self.upper[at], least <= self.upper[at] && self.lower[at] <= most);
             if before.is_finite() && !overlaps {
@@ -158,25 +153,15 @@ impl<S: Simd> Brackets<'_, S> {
         Ok(())
     }
 
-    /// The positions whose upper bound is NaN or reaches the threshold, but for tokens that cannot be had.
     fn reaching(&self, threshold: f32) -> Vec<usize> {
-        let (threshold, mut found) = (threshold.max(f32::MIN), Vec::new());
-        vectorised!(self.s, {
-            for (run, bounds) in self.upper.chunks(RUN).enumerate() {
-                if !bounds.iter().fold(true, |all, &bound| all & (bound < threshold)) {
-                    let reaches = |&at: &usize| bounds[at] >= threshold || bounds[at].is_nan();
-                    memory::extend(&mut found, (0..bounds.len()).filter(reaches).map(|at| run * RUN + at));
-                }
-            }
-        });
-        found
+        select::reaching(self.isa, self.upper, threshold)
     }
 
     /// The `count` open ones of some positions that have the largest keys.
     fn likeliest(&self, positions: &[usize], count: usize, key: impl Fn(usize) -> f32) -> Vec<usize> {
-        let open = memory::collected(positions.iter().filter(|&&at| self.is_open(at)).map(|&at| at as u32));
-        let keys = memory::collected(open.iter().map(|&at| key(at as usize)));
-        memory::collected(Scores { ids: &open, scores: &keys }.top(self.s, count).iter().map(|entry| entry.id as usize))
+        let open = Vec::from_iter(positions.iter().filter(|&&at| self.is_open(at)).map(|&at| at as u32));
+        let keys = Vec::from_iter(open.iter().map(|&at| key(at as usize)));
+        Vec::from_iter(Scores { ids: &open, scores: &keys }.top(self.isa, count).iter().map(|entry| entry.id as usize))
     }
 
     fn draw(&mut self) -> Result<Option<Entry>, Stop> {
@@ -210,7 +195,7 @@ impl<S: Simd> Brackets<'_, S> {
             self.settle(self.likeliest(&rivals, FEW, |at| self.noisy(self.at_most(at))))?;
             rivals = self.rivals(least, lead(self));
         }
-        if !self.try_to_settle(memory::copied(&rivals))? {
+        if !self.try_to_settle(rivals.clone())? {
             rivals = self.settle_all(|this| this.rivals(least, lead(this)))?;
         }
         Ok(leader(self, &rivals).map(|(_, entry)| entry))
@@ -218,18 +203,8 @@ impl<S: Simd> Brackets<'_, S> {
 
     /// The positions whose upper bound reaches `least`, and with its noise reaches `lead`.
     fn rivals(&self, least: f32, lead: f32) -> Vec<usize> {
-        let (temperature, noise, mut found) = (self.request.filters.temperature, self.request.noise, Vec::new());
-        vectorised!(self.s, {
-            let can_win = |bound: f32, noise: f32| (bound >= least) & (bound + temperature * noise >= lead);
-            for (run, (bounds, ids)) in self.upper.chunks(RUN).zip(self.ids.chunks(RUN)).enumerate() {
-                let may_win = |(&bound, &id): (&f32, &u32)| can_win(bound, noise::at_most(noise.bits(id)));
-                if bounds.iter().zip(ids).fold(false, |any, each| any | may_win(each)) {
-                    let wins = |&at: &usize| may_win((&bounds[at], &ids[at])) && can_win(bounds[at], noise.at(ids[at]));
-                    memory::extend(&mut found, (0..ids.len()).filter(wins).map(|at| run * RUN + at));
-                }
-            }
-        });
-        found
+        let draw = Draw { floor: least, temperature: self.request.filters.temperature, noise: self.request.noise };
+        select::rivals(self.isa, self.ids, self.upper, draw, lead)
     }
 
     fn is_kept(&mut self, drawn: Entry) -> Result<bool, Stop> {
@@ -259,13 +234,12 @@ impl<S: Simd> Brackets<'_, S> {
     fn verdict(&self, drawn: Entry, ahead: &[usize]) -> Verdict {
         let filters = self.request.filters;
         let top_k = if filters.top_k == 0 { usize::MAX } else { filters.top_k };
-        let surely =
-            memory::collected(ahead.iter().map(|&at| self.at_least(at)).filter(|own| own.rank(&drawn).is_lt()));
+        let surely = Vec::from_iter(ahead.iter().map(|&at| self.at_least(at)).filter(|own| own.rank(&drawn).is_lt()));
         let puts_out_of_reach = |score: f32| drawn.score < score - filters.reach();
         if surely.len() >= top_k || surely.iter().any(|entry| puts_out_of_reach(entry.score)) {
             return Verdict::Dropped;
         }
-        let far_ahead = memory::collected(ahead.iter().copied().filter(|&at| puts_out_of_reach(self.upper[at])));
+        let far_ahead = Vec::from_iter(ahead.iter().copied().filter(|&at| puts_out_of_reach(self.upper[at])));
         if !far_ahead.is_empty() {
             return Verdict::Needs(far_ahead);
         }
@@ -274,7 +248,7 @@ impl<S: Simd> Brackets<'_, S> {
             false => Verdict::Kept,
         };
         match by_mass {
-            Verdict::Kept if ahead.len() >= top_k => Verdict::Needs(memory::copied(ahead)),
+            Verdict::Kept if ahead.len() >= top_k => Verdict::Needs(ahead.to_vec()),
             verdict => verdict,
         }
     }
@@ -285,17 +259,17 @@ impl<S: Simd> Brackets<'_, S> {
         let best = surely.iter().copied().fold(drawn.score, f32::max);
         let within_top_k = |bounds: &[f32]| {
             let is_on = (1..bounds.len()).contains(&top_k);
-            is_on.then(|| columns(&Scores { ids: self.ids, scores: bounds }.top(self.s, top_k)).1)
+            is_on.then(|| columns(&Scores { ids: self.ids, scores: bounds }.top(self.isa, top_k)).1)
         };
         let least_kept = within_top_k(self.lower);
         let least_edge = f64::from(top_p) * self.mass(least_kept.as_deref().unwrap_or(self.lower), best);
-        let most_ahead = self.mass(&memory::collected(ahead.iter().map(|&at| self.upper[at])), best);
+        let most_ahead = self.mass(&Vec::from_iter(ahead.iter().map(|&at| self.upper[at])), best);
         if most_ahead * (1.0 + CLEARANCE) < least_edge {
             return Verdict::Kept;
         }
         let least_ahead = self.mass(surely, best) / (1.0 + CLEARANCE);
         if surely.is_empty() || least_ahead <= least_edge {
-            return Verdict::Needs(memory::copied(ahead));
+            return Verdict::Needs(ahead.to_vec());
         }
         if least_ahead >= f64::from(top_p) * self.mass(within_top_k(self.upper).as_deref().unwrap_or(self.upper), best)
         {
@@ -321,23 +295,7 @@ impl<S: Simd> Brackets<'_, S> {
 
     /// The sum of `exp((score - best) / temperature)`.
     fn mass(&self, scores: &[f32], best: f32) -> f64 {
-        let (s, sharpness, mut total) = (self.s, 1.0 / self.request.filters.spread(), 0.0);
-        vectorised!(s, {
-            for run in scores.chunks(RUN) {
-                if run.iter().fold(false, |any, &score| any | ((score - best) * sharpness > -WEIGHTLESS)) {
-                    let mut weights = [0.0; RUN];
-                    for (weight, &score) in weights.iter_mut().zip(run) {
-                        *weight = exp(((score - best) * sharpness).min(OVERWHELMING));
-                    }
-                    let mut sums = s.splat(0.0);
-                    for weights in weights.as_chunks::<LANES>().0 {
-                        sums = s.add(sums, s.load(weights));
-                    }
-                    total += f64::from(s.sum(sums));
-                }
-            }
-        });
-        total
+        select::mass_of_bounds(self.isa, scores, best, self.request.filters.spread())
     }
 
     /// A threshold below which the upper bounds of the open tokens have a mass of at most `room`.
@@ -364,7 +322,6 @@ mod tests {
 
     use super::*;
     use crate::bench::random::Random;
-    use crate::simd::Baseline;
     use crate::{Sampler, Sampling};
 
     /// The answer from bounds that are up to `margin` above the scores, and below them too if `is_two_sided`; that of
@@ -381,10 +338,10 @@ mod tests {
         let below = if is_two_sided { margin } else { f32::INFINITY };
         let mut lower = Vec::from_iter(scores.iter().map(|score| score - below));
         let (goal, is_narrowed) = (Goal::of(request).unwrap(), request.noise.0[0].is_multiple_of(2));
-        let seeds = Scores { ids: &ids, scores: &upper }.top(Baseline, seeds_for(request, goal));
+        let seeds = Scores { ids: &ids, scores: &upper }.top(Isa::Baseline, seeds_for(request, goal));
         let narrow = |ids: &[u32]| [-0.1, 0.1].map(|by| ids.iter().map(|&id| scores[id as usize] + by).collect());
         let mut brackets = Brackets {
-            s: Baseline,
+            isa: Isa::Baseline,
             request,
             ids: &ids,
             lower: &mut lower,
@@ -395,7 +352,7 @@ mod tests {
             scored: Vec::new(),
         };
         let found = brackets.find(goal, seeds.iter().map(|seed| seed.id as usize).collect());
-        (found, Scores { ids: &ids, scores }.find(Baseline, request), brackets.scored.len())
+        (found, Scores { ids: &ids, scores }.find(Isa::Baseline, request), brackets.scored.len())
     }
 
     /// Holds 300 draws to the exact ones. Gives how many were undecided, and the mean number of scores for one.

@@ -1,7 +1,6 @@
 //! Which scores a request depends on.
 
 use super::{Filters, Request, Want};
-use crate::order;
 
 /// The most tokens that the shaders find a threshold for. A draw with a larger top-k goes by mass.
 const MOST_KEPT: usize = 256;
@@ -70,7 +69,7 @@ impl Goal {
     /// `shaders/screen/rescore.wgsl` is the twin.
     pub fn threshold(self, mut scores: Vec<f32>) -> f32 {
         scores.retain(|score| score.is_finite());
-        order::sort_by(&mut scores, |&score| order::descending(score));
+        scores.sort_unstable_by(|a, b| b.total_cmp(a));
         let by_rank = self.kept.and_then(|kept| scores.get(kept - 1).copied());
         let by_reach = self.reach.zip(scores.first()).map(|(reach, best)| best - reach);
         by_rank.into_iter().chain(by_reach).fold(f32::NEG_INFINITY, f32::max)

@@ -8,7 +8,6 @@
 
 mod brackets;
 mod goal;
-mod noise;
 mod partial;
 pub(crate) mod plan;
 mod request;
@@ -18,9 +17,9 @@ mod settings;
 
 pub(crate) use brackets::{Brackets, EXACT_COST, Stop, seeds_for};
 pub(crate) use goal::Goal;
-pub(crate) use noise::{Noise, mix};
+pub(crate) use kernels::select::{Noise, mix};
 pub use partial::{Candidate, Drawn, Partial, Query};
-pub(crate) use request::{Adjustment, Allowed, Found, Request, Want};
+pub(crate) use request::{Adjustment, Allowed, Batch, Found, Request, Want};
 pub use sampler::Sampler;
 pub(crate) use select::Scores;
 pub(crate) use settings::Filters;

@@ -9,9 +9,7 @@ use super::select::{Scores, columns};
 use super::settings::Filters;
 use super::{Noise, Sampler};
 use crate::error::{Result, ensure, error};
-use crate::memory;
-use crate::order;
-use crate::simd::{Isa, with_simd};
+use kernels::Isa;
 
 /// A token, and how likely a sampler is to draw it.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -114,34 +112,28 @@ impl Partial {
     /// If there are none, their rows overlap or leave a gap, or they differ in query, settings, step or model.
     /// The mask and the tokens that the penalties count are among the settings.
     pub fn merge(partials: impl IntoIterator<Item = Partial>) -> Result<Partial> {
-        memory::caught(|| {
-            let mut partials: Vec<_> = partials.into_iter().collect();
-            order::sort_by(&mut partials, |partial| u32::try_from(partial.ids.start).unwrap_or(u32::MAX));
-            let mut rest = partials.into_iter();
-            let mut merged = rest.next().ok_or_else(|| error!(Input, "there are no partial results to merge"))?;
-            for Partial { ids, asked, found } in rest {
-                let earlier = merged.ids.clone();
-                ensure!(
-                    earlier.end == ids.start,
-                    Input,
-                    "the partial results of ids {earlier:?} and {ids:?} do not meet"
-                );
-                ensure!(
-                    asked.adjustments == merged.asked.adjustments,
-                    Input,
-                    "the partial results of ids {earlier:?} and {ids:?} differ in bias, penalties, counted tokens or mask"
-                );
-                ensure!(
-                    asked == merged.asked,
-                    Input,
-                    "the partial results of ids {earlier:?} and {ids:?} differ in query, settings, step or model"
-                );
-                merged.ids.end = ids.end;
-                memory::extend(&mut merged.found.entries, found.entries);
-                merged.found.normaliser = merged.found.normaliser.join(found.normaliser, asked.filters.spread());
-            }
-            Ok(merged)
-        })
+        let mut partials: Vec<_> = partials.into_iter().collect();
+        partials.sort_by_key(|partial| partial.ids.start);
+        let mut rest = partials.into_iter();
+        let mut merged = rest.next().ok_or_else(|| error!(Input, "there are no partial results to merge"))?;
+        for Partial { ids, asked, found } in rest {
+            let earlier = merged.ids.clone();
+            ensure!(earlier.end == ids.start, Input, "the partial results of ids {earlier:?} and {ids:?} do not meet");
+            ensure!(
+                asked.adjustments == merged.asked.adjustments,
+                Input,
+                "the partial results of ids {earlier:?} and {ids:?} differ in bias, penalties, counted tokens or mask"
+            );
+            ensure!(
+                asked == merged.asked,
+                Input,
+                "the partial results of ids {earlier:?} and {ids:?} differ in query, settings, step or model"
+            );
+            merged.ids.end = ids.end;
+            merged.found.entries.extend(found.entries);
+            merged.found.normaliser = merged.found.normaliser.join(found.normaliser, asked.filters.spread());
+        }
+        Ok(merged)
     }
 
     pub(super) fn check_is_draw(&self, filters: Filters, noise: Noise) -> Result<()> {
@@ -173,7 +165,7 @@ impl Partial {
     }
 
     pub(crate) fn token(&self) -> Result<u32> {
-        memory::caught(|| self.drawn().map(|entry| entry.id))
+        self.drawn().map(|entry| entry.id)
     }
 
     /// This result's token, among the candidates of another for the same state.
@@ -186,7 +178,7 @@ impl Partial {
     fn drawn(&self) -> Result<Entry> {
         let (ids, scores) = columns(self.entries()?);
         let (field, Asked { filters, noise, .. }) = (Scores { ids: &ids, scores: &scores }, &self.asked);
-        let drawn = with_simd!(Isa::best(), s => field.best(s).map(|best| field.draw(s, best, *filters, *noise)));
+        let drawn = field.best(Isa::best()).map(|best| field.draw(Isa::best(), best, *filters, *noise));
         drawn.ok_or_else(|| error!(Input, "the result holds no token"))
     }
 
@@ -195,25 +187,22 @@ impl Partial {
     /// # Errors
     /// If the results lack some rows, are for another query, or hold no token that can be had.
     pub fn candidates(&self) -> Result<Vec<Candidate>> {
-        memory::caught(|| {
-            let Asked { query, filters, .. } = self.asked;
-            let Query::Candidates(count) = query else {
-                return Err(error!(Input, "the result is for {query:?}, not for candidates"));
-            };
-            let (mut entries, mut normaliser) = (memory::copied(self.entries()?), self.found.normaliser);
-            if filters.top_k > 0 || filters.are_relative() {
-                normaliser = keep(&mut entries, filters);
-            }
-            keep_best(&mut entries, count);
-            order::sort_by(&mut entries, |entry| entry.id);
-            order::sort_by(&mut entries, |entry| order::descending(entry.score));
-            let log_prob = |score| normaliser.log_prob(score, filters.spread());
-            Ok(memory::collected(entries.iter().map(|&Entry { id, score }| Candidate {
-                id,
-                logit: score,
-                log_prob: log_prob(score),
-            })))
-        })
+        let Asked { query, filters, .. } = self.asked;
+        let Query::Candidates(count) = query else {
+            return Err(error!(Input, "the result is for {query:?}, not for candidates"));
+        };
+        let (mut entries, mut normaliser) = (self.entries()?.to_vec(), self.found.normaliser);
+        if filters.top_k > 0 || filters.are_relative() {
+            normaliser = keep(&mut entries, filters);
+        }
+        keep_best(&mut entries, count);
+        entries.sort_unstable_by(Entry::rank);
+        let log_prob = |score| normaliser.log_prob(score, filters.spread());
+        Ok(Vec::from_iter(entries.iter().map(|&Entry { id, score }| Candidate {
+            id,
+            logit: score,
+            log_prob: log_prob(score),
+        })))
     }
 
     /// The log-probability that was asked for, from the merged results of all ranks. It is minus infinity for a token

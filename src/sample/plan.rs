@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::{Allowed, Filters, Goal, Query, Request, Want};
-use crate::ranges::cut;
+use kernels::ranges::cut;
 
 /// The most states in one pass over a sketch. A larger batch is bound by arithmetic, of which a sketch saves little.
 pub(crate) const MOST_SCREENED: usize = 16;
@@ -20,74 +20,43 @@ pub(crate) fn want(query: Query, filters: Filters, is_whole: bool) -> Want {
     }
 }
 
-/// A part of the head, on the device that is to answer.
-pub(crate) struct Scope {
-    /// Its ids, less the padding. Not empty.
-    pub ids: Range<usize>,
-    /// The size of their rows.
-    pub bytes: u64,
-    /// The most states in one full scan.
-    pub states_at_once: usize,
-    pub sketch: Option<SketchScope>,
-}
-
-/// What the sketch on a device can serve.
-#[derive(Clone, Copy)]
-pub(crate) struct SketchScope {
-    /// The most bytes of a row.
-    pub row_bytes: u64,
-    /// The most states in one pass.
-    pub states: usize,
-    pub rescores_in_shaders: bool,
-}
-
-/// Why a sketch is passed over for requests that it could serve. It should still see their states.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Pause {
-    /// It is being built, or the full scan is being timed.
-    NotYet,
-    /// It has not paid of late.
-    Rest,
-}
-
-pub(crate) enum Plan {
-    /// One pass over the sketch's rows of these tokens serves all the requests, each of which has a [`Goal`].
-    Screen(Allowed),
-    Scan {
-        slabs: Vec<Slab>,
-        pause: Option<Pause>,
-    },
-}
-
 /// States that read the table together: every row, or with a mask the listed ones, which may be none.
 pub(crate) struct Slab {
     pub states: Range<usize>,
     pub allowed: Allowed,
 }
 
-impl Scope {
-    /// `pause` is asked only if the sketch could serve the requests.
-    pub fn plan(&self, requests: &[Request<'_>], pause: impl FnOnce() -> Option<Pause>) -> Plan {
-        let screenable = self.screenable(requests);
-        let pause = screenable.as_ref().and_then(|_| pause());
-        if let Some(allowed) = screenable.filter(|_| pause.is_none()) {
-            return Plan::Screen(allowed);
-        }
-        let slab =
-            |states: Range<usize>| Slab { allowed: Allowed::new(self.ids.clone(), &requests[states.clone()]), states };
-        Plan::Scan { slabs: cut(0..requests.len(), self.states_at_once).map(slab).collect(), pause }
-    }
+/// The full scans of `ids` that answer some requests.
+pub(crate) fn slabs(ids: Range<usize>, requests: &[Request<'_>], states_at_once: usize) -> impl Iterator<Item = Slab> {
+    let slab =
+        move |states: Range<usize>| Slab { allowed: Allowed::new(ids.clone(), &requests[states.clone()]), states };
+    cut(0..requests.len(), states_at_once).map(slab)
+}
 
-    /// `None` unless the sketch can serve them all, for fewer bytes than their full scan.
-    fn screenable(&self, requests: &[Request<'_>]) -> Option<Allowed> {
-        let sketch = self.sketch.filter(|sketch| (1..=sketch.states.min(MOST_SCREENED)).contains(&requests.len()))?;
-        let suits = |goal: Goal| goal.suits_shaders() || !sketch.rescores_in_shaders;
-        if !requests.iter().all(|request| Goal::of(request).is_some_and(suits)) {
+/// What a sketch on some device can serve.
+pub(crate) struct SketchScope {
+    /// The head's, less the padding. Not empty.
+    pub ids: Range<usize>,
+    /// The size of their rows in the table.
+    pub table_bytes: u64,
+    /// The most bytes of a row in the sketch.
+    pub row_bytes: u64,
+    /// The most states in one pass.
+    pub states: usize,
+    pub rescores_in_shaders: bool,
+}
+
+impl SketchScope {
+    /// The tokens of one pass over the sketch, if that can serve all the requests for fewer bytes than their full scan.
+    pub fn serves(&self, requests: &[Request<'_>]) -> Option<Allowed> {
+        let suits = |goal: Goal| goal.suits_shaders() || !self.rescores_in_shaders;
+        let fits = (1..=self.states.min(MOST_SCREENED)).contains(&requests.len());
+        if !fits || !requests.iter().all(|request| Goal::of(request).is_some_and(suits)) {
             return None;
         }
         let allowed = Allowed::new(self.ids.clone(), requests);
-        let bytes = (u128::from(self.bytes) * allowed.count as u128 / self.ids.len() as u128) as u64;
-        (allowed.rows_of_words_in_use() as u64 * sketch.row_bytes < bytes).then_some(allowed)
+        let bytes = (u128::from(self.table_bytes) * allowed.count as u128 / self.ids.len() as u128) as u64;
+        (allowed.rows_of_words_in_use() as u64 * self.row_bytes < bytes).then_some(allowed)
     }
 }
 
@@ -96,56 +65,48 @@ mod tests {
     use super::*;
     use crate::{Sampler, Sampling};
 
-    /// 640 rows of 100 bytes.
-    fn scope(sketch_row_bytes: Option<u64>) -> Scope {
-        let sketch =
-            sketch_row_bytes.map(|row_bytes| SketchScope { row_bytes, states: 99, rescores_in_shaders: false });
-        Scope { ids: 64..704, bytes: 64_000, states_at_once: 2, sketch }
+    const IDS: Range<usize> = 64..704;
+
+    /// For rows of 100 bytes.
+    fn scope(row_bytes: u64) -> SketchScope {
+        SketchScope { ids: IDS, table_bytes: 64_000, row_bytes, states: 99, rescores_in_shaders: false }
     }
 
-    fn sampler(sampling: Sampling, mask: Option<&[u32]>) -> Sampler {
-        let mut sampler = Sampler::new(sampling).unwrap();
+    fn greedy(mask: Option<&[u32]>) -> Sampler {
+        let mut sampler = Sampler::new(Sampling::greedy()).unwrap();
         sampler.set_mask(mask).unwrap();
         sampler
     }
 
-    fn planned(scope: &Scope, samplers: &[Sampler], rests: Option<bool>) -> Plan {
-        let requests: Vec<_> = samplers.iter().map(|each| each.request(Want::Draw, [704; 2], 0).unwrap()).collect();
-        scope.plan(&requests, || rests.expect("the sketch could not serve them").then_some(Pause::Rest))
-    }
-
-    /// The states and the rows of each slab, and whether the sketch rests.
-    fn scan(plan: Plan) -> (Vec<(Range<usize>, usize)>, bool) {
-        let Plan::Scan { slabs, pause } = plan else { panic!("it is screened") };
-        (slabs.into_iter().map(|slab| (slab.states, slab.allowed.count)).collect(), pause.is_some())
+    fn draws(samplers: &[Sampler]) -> Vec<Request<'_>> {
+        samplers.iter().map(|each| each.request(Want::Draw, [704; 2], 0).unwrap()).collect()
     }
 
     #[test]
     fn a_scan_goes_in_slabs_that_each_read_the_union_of_their_masks() {
         let masks: [Option<&[u32]>; 5] =
             [Some(&[0, 0, 0b11]), Some(&[0, 0, 0b110]), None, Some(&[0, 0, 1]), Some(&[1])];
-        let samplers = masks.map(|mask| sampler(Sampling::greedy(), mask));
-        assert_eq!(scan(planned(&scope(None), &samplers, None)), (vec![(0..2, 3), (2..4, 640), (4..5, 0)], false));
+        let found =
+            Vec::from_iter(slabs(IDS, &draws(&masks.map(greedy)), 2).map(|slab| (slab.states, slab.allowed.count)));
+        assert_eq!(found, [(0..2, 3), (2..4, 640), (4..5, 0)]);
     }
 
     #[test]
     fn the_sketch_serves_up_to_sixteen_states_while_it_reads_less_than_their_scan() {
-        let greedy = vec![sampler(Sampling::greedy(), None); 17];
-        assert!(matches!(planned(&scope(Some(99)), &greedy[..16], Some(false)), Plan::Screen(_)));
-        assert!(!scan(planned(&scope(Some(100)), &greedy[..16], None)).1);
-        assert!(!scan(planned(&scope(Some(1)), &greedy, None)).1);
-        assert_eq!(scan(planned(&scope(Some(24)), &greedy[..1], Some(true))), (vec![(0..1, 640)], true));
+        let samplers = vec![greedy(None); 17];
+        assert!(scope(99).serves(&draws(&samplers[..16])).is_some());
+        assert!(scope(100).serves(&draws(&samplers[..16])).is_none());
+        assert!(scope(1).serves(&draws(&samplers)).is_none());
     }
 
     #[test]
     fn a_sparse_mask_or_a_need_for_every_score_takes_the_scan() {
         // One row in each of 20 words costs 32 rows of the sketch for each.
-        let sparse = [sampler(Sampling::greedy(), Some(&[1; 22]))];
-        assert_eq!(scan(planned(&scope(Some(4)), &sparse, None)).0, [(0..1, 20)]);
-        assert!(matches!(planned(&scope(Some(3)), &sparse, Some(false)), Plan::Screen(_)));
+        let sparse = [greedy(Some(&[1; 22]))];
+        assert_eq!([4, 3].map(|bytes| scope(bytes).serves(&draws(&sparse)).is_some()), [false, true]);
         let plain = Sampler::default();
         let mixed = [Want::Draw, Want::Score(70)].map(|want| plain.request(want, [704; 2], 0).unwrap());
-        assert_eq!(scan(scope(Some(1)).plan(&mixed, || None)).0, [(0..2, 640)]);
+        assert!(scope(1).serves(&mixed).is_none());
     }
 
     #[test]

@@ -1,6 +1,5 @@
 //! What a device is asked to find among the scores of a range of rows, and its answer.
 
-use crate::memory;
 use std::cmp::Ordering;
 use std::ops::Range;
 
@@ -23,6 +22,13 @@ pub(crate) struct Request<'a> {
     pub unseen: usize,
     /// The share that the tokens which are left out of the normaliser may add to it.
     pub slack: f32,
+}
+
+/// Some states, one after another, and a request for each.
+#[derive(Clone, Copy)]
+pub(crate) struct Batch<'a> {
+    pub hidden: &'a [f32],
+    pub requests: &'a [Request<'a>],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -123,7 +129,7 @@ impl Allowed {
     pub fn new(ids: Range<usize>, requests: &[Request<'_>]) -> Self {
         let all = Allowed::all(ids.clone());
         let Some(masks) = requests.iter().map(|request| request.mask).collect::<Option<Vec<_>>>() else { return all };
-        let mut words = memory::filled(0, ids.len().div_ceil(32));
+        let mut words = vec![0; ids.len().div_ceil(32)];
         for mask in masks {
             let word = |at: usize| u64::from(mask.get(ids.start / 32 + at).copied().unwrap_or(0));
             for (at, union) in words.iter_mut().enumerate() {
@@ -146,7 +152,7 @@ impl Allowed {
     /// Replaces `ids` with the allowed ones, in order.
     pub fn list(&self, ids: &mut Vec<u32>) {
         ids.clear();
-        memory::reserve(ids, self.count);
+        ids.reserve(self.count);
         let Some(mask) = &self.mask else { return ids.extend(self.ids.start as u32..self.ids.end as u32) };
         for (first, mut word) in (self.ids.start as u32..).step_by(32).zip(mask.iter().copied()) {
             while word != 0 {

@@ -7,7 +7,6 @@ use super::settings::Filters;
 use super::{Noise, Partial, Sampling, mix};
 use crate::error::{Result, ensure, error};
 use crate::memory;
-use crate::order;
 
 /// The settings and the state of one sequence: its step, its mask, and the tokens that the penalties count.
 ///
@@ -65,7 +64,7 @@ impl Sampler {
     /// If no bit is set.
     pub fn set_mask(&mut self, mask: Option<&[u32]>) -> Result<()> {
         ensure!(mask.is_none_or(|mask| mask.iter().any(|&word| word != 0)), Input, "the mask allows no token");
-        self.mask = memory::caught(|| Ok(mask.map(memory::copied)))?;
+        self.mask = mask.map(memory::copied).transpose()?;
         Ok(())
     }
 
@@ -129,8 +128,8 @@ impl Sampler {
 
     /// So that observing this many tokens cannot abort.
     #[cfg(any(feature = "capi", test))]
-    pub(crate) fn make_room(&mut self, tokens: usize) {
-        memory::reserve(&mut self.history, tokens);
+    pub(crate) fn make_room(&mut self, tokens: usize) -> Result<()> {
+        memory::reserve(&mut self.history, tokens)
     }
 
     /// For a model's head. `unseen` more tokens have come on a GPU.
@@ -138,11 +137,8 @@ impl Sampler {
         let mut request = self.request(want, [head.all_rows(), head.tokens()], unseen)?;
         if let banned @ [_, ..] = head.suppressed() {
             request.adjustments.retain(|adjustment| banned.binary_search(&adjustment.id).is_err());
-            memory::extend(
-                &mut request.adjustments,
-                banned.iter().map(|&id| Adjustment { id, bias: f32::NEG_INFINITY, count: 0 }),
-            );
-            order::sort_by(&mut request.adjustments, |adjustment| adjustment.id);
+            request.adjustments.extend(banned.iter().map(|&id| Adjustment { id, bias: f32::NEG_INFINITY, count: 0 }));
+            request.adjustments.sort_by_key(|adjustment| adjustment.id);
         }
         Ok(request)
     }
@@ -180,8 +176,8 @@ impl Sampler {
             counts.iter().map(|(&id, &count)| Adjustment { id, bias: bias.get(&id).copied().unwrap_or(0.0), count });
         let only_biased = bias.iter().filter(|(id, _)| !counts.contains_key(id));
         let mut adjustments =
-            memory::collected(counted.chain(only_biased.map(|(&id, &bias)| Adjustment { id, bias, count: 0 })));
-        order::sort_by(&mut adjustments, |adjustment| adjustment.id);
+            Vec::from_iter(counted.chain(only_biased.map(|(&id, &bias)| Adjustment { id, bias, count: 0 })));
+        adjustments.sort_by_key(|adjustment| adjustment.id);
         let (filters, penalties, mask) = (*filters, *penalties, self.mask.as_deref());
         Ok(Request { want, filters, noise: self.noise(), mask, penalties, adjustments, unseen, slack: 0.0 })
     }

@@ -1,54 +1,48 @@
 //! The leading directions of a sample of vectors. A list of directions is their values, one direction after another.
 
-use crate::sample::Noise;
-use crate::simd::{GROUP, LANES, Simd, vectorised};
+use kernels::Isa;
+use kernels::select::Noise;
+use kernels::sketch::{Basis, Shape, TABLE_DIRECTIONS};
+use kernels::vectors::{NORMS, add_times, dot, length, take_out};
 
+use crate::table::{Head, Table};
+
+/// The most rows, and the most weights, that a table's directions are found from.
+const SAMPLED_ROWS: usize = 512;
+const SAMPLED_WEIGHTS: usize = 1 << 20;
+/// Rough directions do nearly as well as exact ones.
+const ITERATIONS: usize = 6;
 /// What is left of a vector below this share of its length is rounding error.
 const NEGLIGIBLE: f32 = 1e-4;
 
-pub(super) fn dot<S: Simd>(s: S, a: &[f32], b: &[f32]) -> f32 {
-    vectorised!(s, {
-        let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<GROUP>(), b.as_chunks::<GROUP>());
-        let mut sums = [s.splat(0.0); GROUP / LANES];
-        for (a, b) in a.iter().zip(b) {
-            for ((sum, a), b) in sums.iter_mut().zip(a.as_chunks().0).zip(b.as_chunks().0) {
-                *sum = s.mul_add(s.load(a), s.load(b), *sum);
-            }
-        }
-        s.sum(s.add(s.add(sums[0], sums[1]), s.add(sums[2], sums[3])))
-            + a_rest.iter().zip(b_rest).map(|(a, b)| a * b).sum::<f32>()
-    })
+/// The rows of a table that its directions are found from.
+pub(crate) fn sampled_rows(table: &Table) -> impl Iterator<Item = usize> + use<> {
+    (0..table.rows()).step_by(table.rows().div_ceil(SAMPLED_ROWS.min(SAMPLED_WEIGHTS / table.width())))
 }
 
-pub(crate) fn length<S: Simd>(s: S, vector: &[f32]) -> f32 {
-    dot(s, vector, vector).sqrt()
-}
-
-fn add_times<S: Simd>(s: S, vector: &mut [f32], other: &[f32], factor: f32) {
-    vectorised!(s, vector.iter_mut().zip(other).for_each(|(value, other)| *value += other * factor));
-}
-
-/// Takes the directions out of a vector, and gives how much of each it had.
-pub(super) fn take_out<S: Simd>(s: S, vector: &mut [f32], directions: &[f32]) -> Vec<f32> {
-    let directions = directions.chunks_exact(vector.len());
-    let take = |direction: &[f32]| {
-        let amount = dot(s, vector, direction);
-        add_times(s, vector, direction, -amount);
-        amount
-    };
-    directions.map(take).collect()
+/// The basis of a head's sketch. `table` is the head's, or just its [`sampled_rows`].
+pub(crate) fn basis_of(isa: Isa, head: &Head, table: &Table, bits: usize) -> Basis {
+    let rows = table.view(0..table.rows());
+    let mut leading = Leading::new(TABLE_DIRECTIONS, table.width());
+    for row in sampled_rows(table) {
+        let mut weights = vec![0.0; table.width()];
+        rows.read(isa, row, &mut weights);
+        leading.add(isa, weights, &[]);
+    }
+    (0..ITERATIONS).for_each(|_| leading.step(isa, &[]));
+    Basis::new(Shape { bits, width: table.width(), has_bias: head.bias().is_some() }, leading.directions)
 }
 
 /// Makes a vector a unit that is orthogonal to some lists of directions, unless next to nothing is left of it.
-fn orthonormal<S: Simd>(s: S, mut vector: Vec<f32>, others: &[&[f32]]) -> Option<Vec<f32>> {
-    let before = length(s, &vector);
+fn orthonormal(isa: Isa, mut vector: Vec<f32>, others: &[&[f32]]) -> Option<Vec<f32>> {
+    let before = length(isa, &vector);
     // The second time takes out the rounding errors of the first.
     for directions in others.iter().chain(others) {
-        take_out(s, &mut vector, directions);
+        take_out(isa, &mut vector, directions);
     }
-    let after = length(s, &vector);
+    let after = length(isa, &vector);
     vector.iter_mut().for_each(|value| *value /= after);
-    (super::NORMS.contains(&before) && after > NEGLIGIBLE * before).then_some(vector)
+    (NORMS.contains(&before) && after > NEGLIGIBLE * before).then_some(vector)
 }
 
 /// A power iteration for the orthonormal directions along which some samples lie most. Each sample counts alike, however
@@ -67,22 +61,22 @@ impl Leading {
         Leading { samples: Vec::new(), directions }
     }
 
-    pub fn add<S: Simd>(&mut self, s: S, sample: Vec<f32>, fixed: &[f32]) {
-        self.samples.extend(orthonormal(s, sample, &[fixed]));
+    pub fn add(&mut self, isa: Isa, sample: Vec<f32>, fixed: &[f32]) {
+        self.samples.extend(orthonormal(isa, sample, &[fixed]));
     }
 
     /// Leaves no more directions than the samples span.
-    pub fn step<S: Simd>(&mut self, s: S, fixed: &[f32]) {
+    pub fn step(&mut self, isa: Isa, fixed: &[f32]) {
         let earlier = std::mem::take(&mut self.directions);
         let Some(width) = self.samples.first().map(Vec::len) else { return };
         let mut images = vec![vec![0.0; width]; (earlier.len() / width).min(self.samples.len())];
         for sample in &self.samples {
             for (image, direction) in images.iter_mut().zip(earlier.chunks_exact(width)) {
-                add_times(s, image, sample, dot(s, sample, direction));
+                add_times(isa, image, sample, dot(isa, sample, direction));
             }
         }
         for image in images {
-            self.directions.extend(orthonormal(s, image, &[fixed, &self.directions]).unwrap_or_default());
+            self.directions.extend(orthonormal(isa, image, &[fixed, &self.directions]).unwrap_or_default());
         }
     }
 }

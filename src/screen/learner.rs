@@ -4,47 +4,32 @@
 
 use std::collections::VecDeque;
 
-use super::directions::{Leading, length, take_out};
-use super::{Basis, LEARNT_DIRECTIONS};
-use crate::simd::Simd;
+use kernels::Isa;
+use kernels::sketch::{Basis, LEARNT_DIRECTIONS};
+use kernels::vectors::{length, take_out};
+
+use super::directions::Leading;
 
 /// The latest states that are kept to learn from.
 const MEMORY: usize = 64;
 /// After how many states to consider learning. From then on, it is after each [`LATER_REVIEWS`] more.
 const REVIEWS: [u64; 5] = [1, 8, 32, 128, 512];
 const LATER_REVIEWS: u64 = 2048;
-/// Learning reads the table once. For each slice of that, it must have been able to save this much rescoring since the
-/// last review; the time until the next is three times as long, and a rescored row costs more than a scanned one.
-const WORTH_A_SLICE: f64 = 0.06;
+/// Learning reads the table once, in about a third of a full scan's time for each direction and one more scan. For each
+/// such third, it must have been able to save this much rescoring since the last review; the time until the next is three
+/// times as long, and a rescored row costs more than a scanned one.
+const WORTH_A_THIRD: f64 = 0.06;
 /// This cost, over this many states or more, brings a review forward: the states have changed.
 const ALARM: (f64, u64) = (8.0, 32);
 /// The rows that need rescoring go with about this power of what the directions leave of a state.
 const STEEPNESS: f32 = 5.0;
 /// New directions must leave no more than this share of what the old ones do, of states that they did not see.
 const LEAST_GAIN: f32 = 0.97;
-/// The steps of a study on its older states, and then on all.
+/// The steps of the power iteration on the older states, and then on all.
 const STEPS: [usize; 2] = [3, 2];
-/// The states times the steps that one call may take. A study of many states goes on over several calls.
-const STEPS_AT_ONCE: usize = 48;
-
-/// The calls that share the reading of the table for this many directions, so that each adds under half a full scan.
-pub(crate) fn lesson_slices(directions: usize) -> usize {
-    directions + 3
-}
-
-/// A review in progress.
-struct Study {
-    leading: Leading,
-    /// The latest states, which the directions are first judged by and then learn from too.
-    unseen: Vec<Vec<f32>>,
-    /// The logarithm of the share that would pay for the learning.
-    gain: f32,
-    states: usize,
-    steps: usize,
-}
 
 #[derive(Default)]
-pub(crate) struct Learner {
+pub(super) struct Learner {
     states: VecDeque<Vec<f32>>,
     seen: u64,
     reviewed_at: u64,
@@ -52,7 +37,6 @@ pub(crate) struct Learner {
     spent: f64,
     /// Reviews in a row that found nothing better. Each doubles the alarm's cost.
     fruitless: i32,
-    study: Option<Study>,
 }
 
 impl Learner {
@@ -66,68 +50,57 @@ impl Learner {
     }
 
     /// Gives new directions, if it is time and they are better than the current ones.
-    pub fn review<S: Simd>(&mut self, s: S, basis: &Basis, current: &[f32]) -> Option<Vec<f32>> {
-        let mut study = self.study.take().or_else(|| self.begin_study(s, basis))?;
-        for _ in 0..(STEPS_AT_ONCE / study.states).max(1) {
-            study.leading.step(s, &basis.directions);
-            study.steps += 1;
-            if study.steps == STEPS[0] && !study.take_unseen(s, basis, current) || study.leading.directions.is_empty() {
-                self.fruitless = (self.fruitless + 1).min(16);
-                return None;
-            }
-            if study.steps == STEPS[0] + STEPS[1] {
-                self.fruitless = 0;
-                return Some(study.leading.directions);
-            }
-        }
-        self.study = Some(study);
-        None
-    }
-
-    fn begin_study<S: Simd>(&mut self, s: S, basis: &Basis) -> Option<Study> {
+    pub fn review(&mut self, isa: Isa, basis: &Basis, current: &[f32]) -> Option<Vec<f32>> {
         let next = REVIEWS.into_iter().find(|&at| at > self.reviewed_at).unwrap_or(self.reviewed_at + LATER_REVIEWS);
         let alarmed = self.spent >= ALARM.0 * 2f64.powi(self.fruitless) && self.seen >= self.reviewed_at + ALARM.1;
         if self.seen < next && !alarmed {
             return None;
         }
         self.reviewed_at = self.seen;
-        let states = self.states.len();
-        let to_save =
-            WORTH_A_SLICE * lesson_slices(states.min(LEARNT_DIRECTIONS)) as f64 / std::mem::take(&mut self.spent);
+        let thirds = self.states.len().min(LEARNT_DIRECTIONS) + 3;
+        let to_save = WORTH_A_THIRD * thirds as f64 / std::mem::take(&mut self.spent);
         if to_save >= 1.0 {
             return None;
         }
         let gain = ((1.0 - to_save as f32).ln() / STEEPNESS).min(LEAST_GAIN.ln());
-        let (mut leading, older) = (Leading::new(LEARNT_DIRECTIONS, basis.shape.width), states - states / 4);
-        self.states.range(..older).for_each(|state| leading.add(s, state.clone(), &basis.directions));
-        Some(Study { leading, unseen: self.states.range(older..).cloned().collect(), gain, states, steps: 0 })
+        let new = self.better_directions(isa, basis, current, gain);
+        self.fruitless = if new.is_some() { 0 } else { (self.fruitless + 1).min(16) };
+        new
     }
-}
 
-impl Study {
-    /// Says whether its directions do better than the `current` ones on the unseen states, which then join the rest.
-    fn take_unseen<S: Simd>(&mut self, s: S, basis: &Basis, current: &[f32]) -> bool {
+    /// Directions from the older states must beat the `current` ones on the latest, by `gain` in the logarithm of what they
+    /// leave. Then the latest join the rest.
+    fn better_directions(&self, isa: Isa, basis: &Basis, current: &[f32], gain: f32) -> Option<Vec<f32>> {
+        let (fixed, older) = (&basis.directions, self.states.len() - self.states.len() / 4);
+        let mut leading = Leading::new(LEARNT_DIRECTIONS, basis.shape.width);
+        self.states.range(..older).for_each(|state| leading.add(isa, state.clone(), fixed));
+        (0..STEPS[0]).for_each(|_| leading.step(isa, fixed));
+
+        let latest = self.states.range(older..);
         // The mean logarithm of what directions leave of them. One that cannot be screened has none.
         let left = |directions: &[f32]| {
-            let logs = self.unseen.iter().cloned().map(|mut state| {
-                let norm = length(s, &state);
-                take_out(s, &mut state, &basis.directions);
-                take_out(s, &mut state, directions);
-                (length(s, &state) / norm + f32::EPSILON).ln()
+            let logs = latest.clone().cloned().map(|mut state| {
+                let norm = length(isa, &state);
+                take_out(isa, &mut state, fixed);
+                take_out(isa, &mut state, directions);
+                (length(isa, &state) / norm + f32::EPSILON).ln()
             });
-            logs.filter(|log| log.is_finite()).sum::<f32>() / self.unseen.len() as f32
+            logs.filter(|log| log.is_finite()).sum::<f32>() / latest.len() as f32
         };
-        let is_better = self.unseen.is_empty() || left(&self.leading.directions) < left(current) + self.gain;
-        self.unseen.drain(..).for_each(|state| self.leading.add(s, state, &basis.directions));
-        is_better
+        if latest.len() > 0 && left(&leading.directions) >= left(current) + gain {
+            return None;
+        }
+        latest.for_each(|state| leading.add(isa, state.clone(), fixed));
+        (0..STEPS[1]).for_each(|_| leading.step(isa, fixed));
+        Some(leading.directions).filter(|directions| !directions.is_empty())
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::super::directions::basis_of;
     use super::*;
     use crate::bench::random::{self, Random};
-    use crate::simd::Baseline;
     use crate::{Format, Head};
 
     const WIDTH: usize = 256;
@@ -138,7 +111,7 @@ mod tests {
     impl Student {
         fn new() -> Self {
             let head = Head::new(random::table(Format::F32, 64, WIDTH, 1).unwrap());
-            Student(Learner::default(), Basis::new(Baseline, &head, head.table(), 2), Vec::new(), Random::new(2))
+            Student(Learner::default(), basis_of(Isa::Baseline, &head, head.table(), 2), Vec::new(), Random::new(2))
         }
 
         /// Shows it states of noise over an offset in one column, and gives the counts at which it reviewed and learnt.
@@ -148,7 +121,7 @@ mod tests {
                 let mut state = random.normals(WIDTH);
                 state[column] += offset;
                 learner.observe(&state, share);
-                let learnt = learner.review(Baseline, basis, directions).map(|new| *directions = new).is_some();
+                let learnt = learner.review(Isa::Baseline, basis, directions).map(|new| *directions = new).is_some();
                 events[0].extend((learner.reviewed_at == learner.seen).then_some(learner.seen));
                 events[1].extend(learnt.then_some(learner.seen));
             }
@@ -168,11 +141,10 @@ mod tests {
         let mut student = Student::new();
         assert_eq!(student.study(128, 0.0, (0, 100.0))[1], [0u64; 0]);
         // The alarm needs 32 states. Each review that finds nothing then doubles its cost, from 8 to 64 full scans.
-        assert_eq!(student.study(250, 1.0, (0, 100.0)), [vec![160, 192, 224, 256, 320], vec![164]]);
+        assert_eq!(student.study(250, 1.0, (0, 100.0)), [vec![160, 192, 224, 256, 320], vec![160]]);
         let mut student = Student::new();
         student.study(128, 0.0, (0, 100.0));
-        assert_eq!(student.study(64, 0.125, (0, 100.0)), [vec![192], Vec::new()]);
-        // A study of 64 states takes a step in each of five calls.
-        assert_eq!(student.study(36, 1.0, (9, 100.0)), [vec![224], vec![196, 228]]);
+        assert_eq!(student.study(64, 0.125, (0, 100.0)), [vec![192], vec![192]]);
+        assert_eq!(student.study(36, 1.0, (9, 100.0)), [vec![224], vec![224]]);
     }
 }

@@ -7,11 +7,12 @@ use std::sync::{Mutex, PoisonError};
 use super::fresh::Fresh;
 use super::{Layout, Table};
 use crate::error::{Error, Result, error};
-use crate::format::{Encoder, Format, Scaling};
 use crate::memory;
 use crate::progress::Reporter;
-use crate::simd::{Isa, Simd, largest, vectorised, with_simd};
 use crate::threads::Threads;
+use kernels::Isa;
+use kernels::format::{Encoder, Format, Scaling};
+use kernels::vectors::largest;
 
 /// The source bytes in a chunk.
 const CHUNK_BYTES: usize = 4 << 20;
@@ -60,7 +61,7 @@ impl Table {
         let (encoder, layout) = self.check_compression(format)?;
         let mut bytes = Fresh::new(layout)?;
         let scaled_rows = if matches!(encoder.scaling(), Scaling::Row(_)) { layout.rows } else { 0 };
-        let mut row_scales = memory::caught(|| Ok(memory::filled(1.0, scaled_rows)))?;
+        let mut row_scales = memory::filled(1.0, scaled_rows)?;
         let task = format!("compressing {} to {format}", self.name().unwrap_or("a table"));
         let mut pass = |scale| {
             let job = Job { source: self, encoder, layout, scale, peak: AtomicU32::new(0) };
@@ -116,10 +117,10 @@ impl Job<'_> {
         let queue = Mutex::new(bytes.chunks_mut(chunk * self.layout.row_bytes()).zip(scales).enumerate());
         let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
         let (done, failure) = (Mutex::new(0), Mutex::new(None));
-        threads.on_each(threads.count().min(WORKERS).min(rows.div_ceil(chunk)), &|| {
+        threads.run(threads.count().min(WORKERS).min(rows.div_ceil(chunk)), &|| {
             while let Some((index, (bytes, scales))) = next() {
                 let range = index * chunk..rows.min((index + 1) * chunk);
-                let outcome = with_simd!(Isa::best(), s => self.chunk(s, range.clone(), bytes, scales));
+                let outcome = self.chunk(Isa::best(), range.clone(), bytes, scales);
                 // Reading a page maps its neighbours too, which may be in chunks that are done.
                 self.source.release(range.start.saturating_sub(chunk / 2)..rows.min(range.end + chunk / 2));
                 let reported = outcome.and_then(|()| {
@@ -140,13 +141,13 @@ impl Job<'_> {
         failure.map_or(Ok(f32::from_bits(self.peak.load(Ordering::Relaxed))), |(_, error)| Err(error))
     }
 
-    fn chunk<S: Simd>(&self, s: S, range: Range<usize>, bytes: &mut [u8], scales: &mut [f32]) -> Result<()> {
+    fn chunk(&self, isa: Isa, range: Range<usize>, bytes: &mut [u8], scales: &mut [f32]) -> Result<()> {
         let (rows, format) = (self.source.view(range.clone()), self.layout.format);
         let (mut weights, mut halves) = (vec![0.0; self.layout.width], Vec::new());
         let mut peak = f32::from_bits(self.peak.load(Ordering::Relaxed));
         for (row, bytes) in bytes.chunks_exact_mut(self.layout.row_bytes()).enumerate() {
-            rows.read(s, row, &mut weights);
-            let row_peak = vectorised!(s, largest(&weights));
+            rows.read(isa, row, &mut weights);
+            let row_peak = largest(isa, &weights);
             if row_peak.is_nan() || row_peak >= self.encoder.overflow() {
                 let column =
                     weights.iter().position(|weight| weight.abs().to_bits() == row_peak.to_bits()).unwrap_or(0);
@@ -165,7 +166,7 @@ impl Job<'_> {
                 }
                 _ => self.scale,
             };
-            self.encoder.encode(s, &weights, scale, bytes, &mut halves);
+            self.encoder.encode(isa, &weights, scale, bytes, &mut halves);
         }
         self.peak.fetch_max(peak.to_bits(), Ordering::Relaxed);
         Ok(())

@@ -3,9 +3,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use kernels::gather::Source;
+
 use super::Table;
 use crate::error::{Result, ensure};
-use crate::memory;
 
 /// The input end of a model: an id gives `scale * row`.
 #[derive(Clone, Debug)]
@@ -51,6 +52,11 @@ impl Embedding {
         self.all_rows
     }
 
+    /// Its rows, for the CPU to gather from.
+    pub(crate) fn source(&self) -> Source<'_> {
+        Source::new(self.table.view(0..self.table.rows()), self.first_id, self.scale)
+    }
+
     /// The part for some of its ids.
     pub(crate) fn slice(&self, ids: Range<usize>) -> Self {
         let table = self.table.slice(ids.start - self.first_id..ids.end - self.first_id);
@@ -78,7 +84,8 @@ impl Embedding {
 pub struct Head {
     table: Table,
     scale: f32,
-    bias: Option<Bias>,
+    /// Slices share it, so it comes with the id of its first value.
+    bias: Option<(Arc<[f32]>, usize)>,
     soft_cap: Option<f32>,
     first_id: usize,
     /// The rows of the whole table, of which this may be a slice.
@@ -86,13 +93,6 @@ pub struct Head {
     tokens: usize,
     /// Ids that are never sampled, sorted.
     suppressed: Arc<[u32]>,
-}
-
-/// The caller's values or our own vector of them, as making one kind from the other would be an allocation that cannot fail.
-#[derive(Clone, Debug)]
-enum Bias {
-    Given(Arc<[f32]>),
-    Own(Arc<Vec<f32>>),
 }
 
 impl Head {
@@ -124,17 +124,10 @@ impl Head {
     /// # Errors
     /// If there is not one value for each row.
     pub fn with_bias(self, bias: impl Into<Arc<[f32]>>) -> Result<Self> {
-        Head { bias: Some(Bias::Given(bias.into())), ..self }.with_whole_bias()
-    }
-
-    pub(crate) fn with_own_bias(self, bias: Vec<f32>) -> Result<Self> {
-        Head { bias: Some(Bias::Own(Arc::new(bias))), ..self }.with_whole_bias()
-    }
-
-    fn with_whole_bias(self) -> Result<Self> {
-        let (values, rows) = (self.bias().map_or(0, <[f32]>::len), self.table.rows());
+        let bias = bias.into();
+        let (values, rows) = (bias.len(), self.table.rows());
         ensure!(values == rows, Input, "the bias has {values} values, but the head has {rows} rows");
-        Ok(self)
+        Ok(Head { bias: Some((bias, self.first_id)), ..self })
     }
 
     /// Says that only the ids below `tokens` are tokens. The rows past that are padding: `project` still gives their
@@ -155,7 +148,7 @@ impl Head {
     /// Bans ids from every sampler. Those past the rows are left out.
     pub(crate) fn with_suppressed(self, ids: impl Iterator<Item = u32>) -> Self {
         let mut ids: Vec<_> = ids.filter(|&id| (id as usize) < self.all_rows).collect();
-        crate::order::sort_by(&mut ids, |&id| id);
+        ids.sort_unstable();
         ids.dedup();
         Head { suppressed: ids.into(), ..self }
     }
@@ -190,14 +183,23 @@ impl Head {
         self.first_id..self.first_id + self.table.rows()
     }
 
+    /// Its ids that are no padding.
+    pub(crate) fn token_ids(&self) -> Range<usize> {
+        self.first_id..self.ids().end.min(self.tokens)
+    }
+
+    /// The bytes of this many of its rows.
+    pub(crate) fn bytes_of_rows(&self, rows: usize) -> u64 {
+        (u128::from(self.table.size()) * rows as u128 / self.table.rows() as u128) as u64
+    }
+
     /// The part for some of its ids.
     pub(crate) fn slice(&self, ids: Range<usize>) -> Self {
         if ids == self.ids() {
             return self.clone();
         }
         let rows = ids.start - self.first_id..ids.end - self.first_id;
-        let bias = self.bias().map(|bias| Bias::Own(Arc::new(memory::copied(&bias[rows.clone()]))));
-        Head { table: self.table.slice(rows), bias, first_id: ids.start, suppressed: self.suppressed.clone(), ..*self }
+        Head { table: self.table.slice(rows), first_id: ids.start, ..self.clone() }
     }
 
     /// The factor on every dot product.
@@ -216,10 +218,8 @@ impl Head {
 
     /// The term added for each row.
     pub fn bias(&self) -> Option<&[f32]> {
-        self.bias.as_ref().map(|bias| match bias {
-            Bias::Given(values) => &values[..],
-            Bias::Own(values) => &values[..],
-        })
+        let (values, first_id) = self.bias.as_ref()?;
+        Some(&values[self.first_id - first_id..][..self.table.rows()])
     }
 
     /// The bound that logits approach.

@@ -12,7 +12,6 @@ mod remote;
 #[cfg(all(feature = "web", target_family = "wasm"))]
 mod remote_passes;
 mod repacked;
-mod rows;
 #[cfg(not(target_family = "wasm"))]
 mod save;
 mod scales;
@@ -23,61 +22,19 @@ use std::sync::Arc;
 
 pub use ends::{Embedding, Head};
 pub(crate) use fresh::Fresh;
+pub(crate) use kernels::rows::{Layout, MAX_ROWS, Rows};
 #[cfg(all(feature = "gpu", not(target_family = "wasm")))]
 pub(crate) use pages::{Pages, page_size};
 pub(crate) use plane::Plane;
 #[cfg(all(feature = "web", target_family = "wasm"))]
 pub(crate) use remote::{Pending, Source};
 use repacked::Repacked;
-pub(crate) use rows::Rows;
 #[cfg(not(target_family = "wasm"))]
 pub(crate) use save::save;
 pub(crate) use scales::Scales;
 
 use crate::error::{Result, ensure};
-use crate::format::Format;
-
-/// The most rows in a table. Ids and row numbers are 32 bits on every device.
-pub(crate) const MAX_ROWS: u64 = (1 << 31) - 1;
-/// The widest table. Past this, f32 sums could no longer keep the promised accuracy.
-pub(crate) const MAX_WIDTH: u64 = 1 << 16;
-
-/// The shape and format of a table, wherever its bytes are.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Layout {
-    pub format: Format,
-    pub rows: usize,
-    pub width: usize,
-}
-
-impl Layout {
-    pub fn new(format: Format, rows: u64, width: u64) -> Result<Self> {
-        ensure!(rows > 0 && width > 0, Input, "a table of {rows} x {width} is empty");
-        ensure!(rows <= MAX_ROWS, Unsupported, "{rows} rows are past the limit of {MAX_ROWS}");
-        ensure!(width <= MAX_WIDTH, Unsupported, "a width of {width} is past the limit of {MAX_WIDTH}");
-        let block = format.block_weights() as u64;
-        ensure!(
-            width.is_multiple_of(block),
-            Input,
-            "{format} needs a width that is a multiple of {block}, not {width}"
-        );
-        Ok(Layout { format, rows: rows as usize, width: width as usize })
-    }
-
-    pub fn row_bytes(self) -> usize {
-        self.format.bytes_of(self.width)
-    }
-
-    pub fn bytes(self) -> u64 {
-        self.rows as u64 * self.row_bytes() as u64
-    }
-}
-
-impl fmt::Display for Layout {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} x {} in {}", self.rows, self.width, self.format)
-    }
-}
+use kernels::format::Format;
 
 /// `rows` x `width` weights in one [`Format`], row after row. Clones share the bytes.
 #[derive(Clone)]
@@ -215,14 +172,10 @@ impl Table {
 
     pub(crate) fn view(&self, rows: Range<usize>) -> Rows<'_> {
         let row_bytes = self.layout.row_bytes();
-        Rows {
-            layout: Layout { rows: rows.len(), ..self.layout },
-            row_bytes,
-            bytes: &self.weights.bytes()[rows.start * row_bytes..rows.end * row_bytes],
-            scales: self.scales.as_deref().map(|scales| scales.view(self.first_scaled + rows.start)),
-            list: None,
-            repacked: self.repacked.as_ref().map(|repacked| repacked.view(rows.start)),
-        }
+        let bytes = &self.weights.bytes()[rows.start * row_bytes..rows.end * row_bytes];
+        let scales = self.scales.as_deref().map(|scales| scales.view(self.first_scaled + rows.start));
+        let repacked = self.repacked.as_ref().map(|repacked| repacked.view(rows.start));
+        Rows::new(Layout { rows: rows.len(), ..self.layout }, bytes, scales, repacked)
     }
 }
 

@@ -6,7 +6,7 @@ use std::pin::Pin;
 use super::plane::Memory;
 use super::{Plane, Table};
 use crate::error::{Result, ensure};
-use crate::ranges::cut;
+use kernels::ranges::cut;
 
 /// The weights that are in memory at once: at most 8 MiB.
 const STEP_WEIGHTS: usize = 2 << 20;

@@ -3,8 +3,9 @@
 use super::remote::{Origin, Source};
 use super::{Fresh, Layout, Plane, Table};
 use crate::error::Result;
-use crate::format::{Format, Scaling};
-use crate::simd::{Isa, Simd, largest, vectorised, with_simd};
+use kernels::Isa;
+use kernels::format::{Format, Scaling};
+use kernels::vectors::largest;
 
 impl Table {
     /// The table that [`Table::compress`] would give, whose rows are compressed when they are fetched. SFP's scale
@@ -38,10 +39,8 @@ impl Table {
         for rows in self.steps(0..self.rows()) {
             let step = self.fetch(rows).await?;
             for row in 0..step.rows() {
-                peak = peak.max(with_simd!(Isa::best(), s => {
-                    step.view(row..row + 1).read(s, 0, &mut weights);
-                    vectorised!(s, largest(&weights))
-                }));
+                step.view(row..row + 1).read(Isa::best(), 0, &mut weights);
+                peak = peak.max(largest(Isa::best(), &weights));
             }
         }
         Ok(peak)

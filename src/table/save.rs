@@ -4,8 +4,8 @@ use std::path::Path;
 
 use super::{Layout, Table};
 use crate::error::{Result, ensure};
-use crate::format::Format;
 use crate::replace::replace;
+use kernels::format::Format;
 
 impl Table {
     /// Saves an F32, F16 or BF16 table as a safetensors file of one tensor. Named `model.embed_tokens.weight`, it opens

@@ -5,10 +5,9 @@ use std::sync::Arc;
 
 use super::Table;
 use crate::error::{Result, ensure};
-use crate::format::Format;
-use crate::memory;
-use crate::simd::portable::f16_to_f32;
-use crate::simd::{GROUP, Simd, vectorised};
+use kernels::GROUP;
+use kernels::format::Format;
+use kernels::rows::ScalesView;
 
 /// A factor, and perhaps an offset, for each block of weights.
 pub(crate) struct Scales {
@@ -83,16 +82,16 @@ impl Table {
             let length = weights.iter().map(|&weight| f64::from(weight).powi(2)).sum::<f64>().sqrt();
             (1.0 / length.max(1e-12)) as f32
         };
-        self.is_on_host().then(|| memory::collected((0..self.rows()).map(of_row)))
-    }
-
-    pub(crate) fn scales(&self) -> Option<&Scales> {
-        self.scales.as_deref()
+        self.is_on_host().then(|| (0..self.rows()).map(of_row).collect())
     }
 
     /// Whether it has scales that are more than a factor on each whole row.
     pub(crate) fn scales_along_rows(&self) -> bool {
         self.scales.as_ref().is_some_and(|scales| scales.view(0).along_rows)
+    }
+
+    pub(crate) fn scales(&self) -> Option<&Scales> {
+        self.scales.as_deref()
     }
 }
 
@@ -135,86 +134,5 @@ impl PartialEq for Scales {
         };
         std::ptr::eq(self, other)
             || (self.block == other.block && self.factors.equals(&other.factors) && same_offsets())
-    }
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct ScalesView<'a> {
-    factors: (Format, &'a [u8]),
-    offsets: Option<(Format, &'a [u8])>,
-    pub block: [usize; 2],
-    /// Blocks along a row.
-    blocks: usize,
-    first_row: usize,
-    pub along_rows: bool,
-}
-
-impl<'a> ScalesView<'a> {
-    pub fn after(self, rows: usize) -> Self {
-        Self { first_row: self.first_row + rows, ..self }
-    }
-
-    #[inline(always)]
-    fn first_entry(&self, row: usize) -> usize {
-        (self.first_row + row) / self.block[0] * self.blocks
-    }
-
-    #[inline(always)]
-    fn entry(&self, index: usize) -> (f32, f32) {
-        #[inline(always)]
-        fn value((format, bytes): (Format, &[u8]), index: usize) -> f32 {
-            match format {
-                Format::F32 => f32::from_le_bytes(bytes.as_chunks().0[index]),
-                Format::F16 => f16_to_f32(bytes.as_chunks().0[index]),
-                _ => f32::from_bits(u32::from(u16::from_le_bytes(bytes.as_chunks().0[index])) << 16),
-            }
-        }
-        // Adding minus zero changes nothing, not even a zero's sign.
-        (value(self.factors, index), if let Some(offsets) = self.offsets { value(offsets, index) } else { -0.0 })
-    }
-
-    /// The factor and the offset of a row's block of columns.
-    pub fn at(&self, row: usize, block: usize) -> (f32, f32) {
-        self.entry(self.first_entry(row) + block)
-    }
-
-    /// The factors, for a `kind` of 0, or the offsets, of each of some rows, as they are stored.
-    #[inline(always)]
-    pub fn stored<const N: usize>(&self, kind: usize, rows: [usize; N]) -> Option<(Format, [&'a [u8]; N])> {
-        let (format, bytes) = [Some(self.factors), self.offsets][kind]?;
-        let (len, mut stored) = (self.blocks * format.block_bytes(), [&[][..]; N]);
-        for (stored, row) in stored.iter_mut().zip(rows) {
-            let entry = if self.block[0] == 1 { self.first_row + row } else { (self.first_row + row) / self.block[0] };
-            *stored = &bytes[entry * len..][..len];
-        }
-        Some((format, stored))
-    }
-
-    #[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
-    #[inline(always)]
-    pub fn by_row(&self, row: usize) -> Option<([&'a [u8]; 2], usize)> {
-        match self.offsets {
-            Some((_, offsets)) if self.block[0] == 1 => Some(([self.factors.1, offsets], self.first_row + row)),
-            _ => None,
-        }
-    }
-
-    /// Scales part of a row, which starts at `column`.
-    pub fn apply<S: Simd>(&self, s: S, row: usize, column: usize, weights: &mut [f32]) {
-        vectorised!(s, {
-            let (mut rest, mut index) = (weights, self.first_entry(row) + column / self.block[1]);
-            let mut len = self.block[1] - column % self.block[1];
-            while !rest.is_empty() {
-                let ((block, later), (factor, offset)) = (rest.split_at_mut(len.min(rest.len())), self.entry(index));
-                let (vectors, tail) = block.as_chunks_mut();
-                for vector in vectors {
-                    *vector = s.lanes(s.add(s.mul(s.load(vector), s.splat(factor)), s.splat(offset)));
-                }
-                for weight in tail {
-                    *weight = *weight * factor + offset;
-                }
-                (rest, index, len) = (later, index + 1, self.block[1]);
-            }
-        });
     }
 }

@@ -1,40 +1,25 @@
-//! A lock for wasm. A page's own thread may not sleep, and wasm's standard library is built for one thread.
-#![allow(unsafe_code)]
+//! Locks. bookend's stay consistent after a panic, so none counts as poisoned.
 
-use std::cell::UnsafeCell;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-/// Set once a worker has trapped. It may hold a lock or a task for ever, so whoever waits gives up.
-pub(super) static HAS_FAILED: AtomicBool = AtomicBool::new(false);
+#[cfg(target_family = "wasm")]
+pub(crate) use super::spin::Lock;
 
-pub(super) fn spin_until(mut is_done: impl FnMut() -> bool) {
-    while !is_done() {
-        // A panic would allocate.
-        if HAS_FAILED.load(Ordering::Relaxed) {
-            std::process::abort();
-        }
-    }
+pub(crate) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// It spins, so it is for short work. Panics abort on wasm, so none can leave it held and go on.
-pub(crate) struct Lock<T> {
-    is_held: AtomicBool,
-    value: UnsafeCell<T>,
-}
+/// A lock that the tasks of [`Threads::share`](super::Threads::share) may take, on web workers too.
+#[cfg(not(target_family = "wasm"))]
+pub(crate) struct Lock<T>(Mutex<T>);
 
-// SAFETY: `with` lets one thread at a time reach the value.
-unsafe impl<T: Send> Sync for Lock<T> {}
-
+#[cfg(not(target_family = "wasm"))]
 impl<T> Lock<T> {
-    pub const fn new(value: T) -> Self {
-        Lock { is_held: AtomicBool::new(false), value: UnsafeCell::new(value) }
+    pub fn new(value: T) -> Self {
+        Lock(value.into())
     }
 
     pub fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
-        spin_until(|| !self.is_held.swap(true, Ordering::Acquire));
-        // SAFETY: this thread has just taken the flag, and nothing else touches the value until it is cleared.
-        let result = work(unsafe { &mut *self.value.get() });
-        self.is_held.store(false, Ordering::Release);
-        result
+        work(&mut locked(&self.0))
     }
 }

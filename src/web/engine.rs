@@ -1,12 +1,14 @@
 //! Engines, and loading models on to them.
 
+use std::sync::Arc;
+
 use js_sys::Promise;
 use wasm_bindgen::prelude::*;
 
 use super::files::RemoteModel;
 use super::types::{EngineInfo, TableSettings};
 use super::vocabulary::RawVocabulary;
-use super::{parsed, promise, written};
+use super::{parsed, promise, workers, written};
 use crate::error::{Result, error};
 use crate::interop;
 use crate::{Device, DeviceInfo, Engine, Format, Model, Options, Precision, Tier};
@@ -18,7 +20,14 @@ pub struct RawEngine(pub(super) Engine);
 impl RawEngine {
     #[wasm_bindgen(js_name = onCpu)]
     pub fn on_cpu(threads: usize) -> Result<RawEngine> {
-        Engine::on_cpu(Options::default().threads(threads).device(Device::Cpu)).map(RawEngine)
+        let options = Options::default().device(Device::Cpu);
+        let options = match threads {
+            2.. if workers::CAN_SHARE => {
+                options.lent_threads(threads, Arc::new(|most, work| workers::run(most - 1, work)))
+            }
+            _ => options.threads(threads.min(1)),
+        };
+        Engine::on_cpu(options).map(RawEngine)
     }
 
     /// On the device that web/src/lease.ts is lending. wgpu takes that for one that it has opened itself, and gives it no

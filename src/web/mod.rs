@@ -9,6 +9,7 @@ mod page;
 mod sampler;
 mod types;
 mod vocabulary;
+mod workers;
 
 use std::pin::Pin;
 

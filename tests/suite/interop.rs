@@ -158,16 +158,18 @@ fn after_a_lost_device_the_cpu_answers_and_says_so() {
     for during_calls in [false, true] {
         let Some(app) = counting_app() else { return };
         let (expected, mut logits) = (project(&app.vocab, &[1.0; WIDTH]), [0.0; ROWS]);
+        let both = std::sync::Barrier::new(2);
         std::thread::scope(|scope| {
             if during_calls {
                 scope.spawn(|| {
-                    std::thread::sleep(std::time::Duration::from_millis(20));
+                    both.wait();
                     app.device.destroy();
                 });
+                both.wait();
             } else {
                 app.device.destroy();
             }
-            for _ in (0..100_000).take_while(|_| app.vocab.fault().is_none()) {
+            while app.vocab.fault().is_none() {
                 logits.fill(0.0);
                 app.vocab.project(&[1.0; WIDTH], &mut logits).unwrap();
                 assert_eq!(logits[..], expected);

@@ -1,10 +1,8 @@
 //! Sampling through the public API, and finding the token count.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
-use bookend::{Device, Engine, ErrorKind, Format, Loader, Model, Options, Partial, Query, Sampler, Sampling, Table};
+use bookend::{ErrorKind, Loader, Model, Partial, Query, Sampler, Sampling, Table};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -149,29 +147,6 @@ fn partial_results_that_do_not_belong_together_are_refused() {
     assert_mentions(whole.candidates().unwrap_err(), &["not for candidates"]);
     sampler.accept(&whole).unwrap();
     assert_mentions(sampler.accept(&whole).unwrap_err(), &["another step"]);
-}
-
-#[test]
-fn the_apps_own_pool_does_the_work() {
-    /// Notes whether a thread of that pool has asked for the bytes.
-    struct Watched(Vec<u8>, Arc<AtomicBool>);
-    impl AsRef<[u8]> for Watched {
-        fn as_ref(&self) -> &[u8] {
-            self.1.fetch_or(std::thread::current().name() == Some("app"), Ordering::SeqCst);
-            // On a busy machine, the caller could otherwise finish every call before a helper gets a core.
-            std::thread::sleep(std::time::Duration::from_millis(1));
-            &self.0
-        }
-    }
-    let seen = Arc::new(AtomicBool::new(false));
-    let table = Table::from_bytes(Watched(vec![0; 4 << 20], seen.clone()), Format::F32, 4096, 256).unwrap();
-    let pool = rayon::ThreadPoolBuilder::new().num_threads(3).thread_name(|_| "app".into()).build().unwrap();
-    let engine = Engine::new(Options::default().device(Device::Cpu).thread_pool(Arc::new(pool))).unwrap();
-    let vocab = engine.load(&tied(table)).unwrap();
-    for _ in (0..1000).take_while(|_| !seen.load(Ordering::SeqCst)) {
-        vocab.sample(&[1.0; 256], &mut Sampler::default()).unwrap();
-    }
-    assert!(seen.load(Ordering::SeqCst));
 }
 
 fn tokens_beside(files: &[(&str, Vec<u8>)]) -> (usize, usize) {

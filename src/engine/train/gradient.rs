@@ -1,11 +1,14 @@
 //! The backward pass of a gather.
 
-use crate::engine::Engine;
+use kernels::Isa;
+use kernels::vectors::largest;
+
+use crate::engine::setup::Engine;
 use crate::error::{Result, ensure};
-use crate::format::Format;
 use crate::lookup::{Grid, Groups, Lookup, RowLayout, Terms, check_ids};
 use crate::memory;
 use crate::table::Layout;
+use kernels::format::Format;
 
 /// The gradient of the rows that a gather used.
 #[derive(Clone, Debug, PartialEq)]
@@ -56,7 +59,7 @@ impl SparseGradient {
         );
         check_ids(&self.ids, "table", table.rows)?;
         for (id, row) in self.ids.iter().zip(self.rows.chunks_exact(self.width)) {
-            ensure!(crate::simd::largest(row).is_finite(), Input, "the gradient of row {id} is not finite");
+            ensure!(largest(Isa::best(), row).is_finite(), Input, "the gradient of row {id} is not finite");
         }
         Ok(())
     }
@@ -85,17 +88,18 @@ impl<'a> Backward<'a> {
         Ok(self)
     }
 
-    pub async fn sparse(&self, engine: &Engine) -> SparseGradient {
-        let (Groups { ids, slots }, width) = (Groups::new(&self.lookup.rows_with_gradient()), self.grid.width);
-        let mut rows = memory::filled(0.0, ids.len() * width);
-        self.add(engine, &slots, &mut memory::collected(rows.chunks_exact_mut(width))).await;
-        SparseGradient { ids, rows, width }
+    pub async fn sparse(&self, engine: &Engine) -> Result<SparseGradient> {
+        let (Groups { ids, slots }, width) = (Groups::new(&self.lookup.rows_with_gradient()?), self.grid.width);
+        let mut rows = memory::filled(0.0, ids.len() * width)?;
+        self.add(engine, &slots, &mut memory::collected(rows.chunks_exact_mut(width))?).await;
+        Ok(SparseGradient { ids, rows, width })
     }
 
     /// `dense` has the table's shape.
-    pub async fn dense(&self, engine: &Engine, dense: &mut [f32]) {
-        let Groups { ids, slots } = Groups::new(&self.lookup.rows_with_gradient());
-        self.add(engine, &slots, &mut rows_of(dense, self.grid.width, &ids)).await;
+    pub async fn dense(&self, engine: &Engine, dense: &mut [f32]) -> Result<()> {
+        let Groups { ids, slots } = Groups::new(&self.lookup.rows_with_gradient()?);
+        self.add(engine, &slots, &mut rows_of(dense, self.grid.width, &ids)?).await;
+        Ok(())
     }
 
     async fn add(&self, engine: &Engine, slots: &[u32], sums: &mut [&mut [f32]]) {
@@ -112,9 +116,11 @@ impl<'a> Backward<'a> {
 }
 
 /// The rows of some distinct ids, which are in order.
-pub(super) fn rows_of<'a>(table: &'a mut [f32], width: usize, ids: &[u32]) -> Vec<&'a mut [f32]> {
+pub(super) fn rows_of<'a>(table: &'a mut [f32], width: usize, ids: &[u32]) -> Result<Vec<&'a mut [f32]>> {
     let (mut rows, mut next) = (table.chunks_exact_mut(width), 0);
-    memory::collected(ids.iter().filter_map(|&id| rows.nth((id - std::mem::replace(&mut next, id + 1)) as usize)))
+    let mut found = memory::with_capacity(ids.len())?;
+    found.extend(ids.iter().filter_map(|&id| rows.nth((id - std::mem::replace(&mut next, id + 1)) as usize)));
+    Ok(found)
 }
 
 impl Engine {
@@ -156,10 +162,7 @@ impl Engine {
         layout: RowLayout,
         shape: [usize; 2],
     ) -> Result<SparseGradient> {
-        memory::caught_async(async {
-            Ok(Backward::new(lookup, gradients, layout, shape)?.without_table()?.sparse(self).await)
-        })
-        .await
+        Backward::new(lookup, gradients, layout, shape)?.without_table()?.sparse(self).await
     }
 
     /// The same, added into `dense`, which is `[rows][width]`. No other row of it is touched.
@@ -190,12 +193,8 @@ impl Engine {
         shape: [usize; 2],
         dense: &mut [f32],
     ) -> Result<()> {
-        memory::caught_async(async {
-            let backward = Backward::new(lookup, gradients, layout, shape)?.without_table()?;
-            RowLayout::TOKEN_FIRST.grid(("dense", dense.len()), Format::F32, shape[0], shape[1])?;
-            backward.dense(self, dense).await;
-            Ok(())
-        })
-        .await
+        let backward = Backward::new(lookup, gradients, layout, shape)?.without_table()?;
+        RowLayout::TOKEN_FIRST.grid(("dense", dense.len()), Format::F32, shape[0], shape[1])?;
+        backward.dense(self, dense).await
     }
 }

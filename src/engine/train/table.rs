@@ -1,18 +1,19 @@
 //! A table that learns.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 
-use super::gradient::{Backward, rows_of};
-use super::{Optimizer, SparseGradient};
-use crate::cpu::Source;
+use super::gradient::{Backward, SparseGradient, rows_of};
+use super::optimizer::Optimizer;
 use crate::device::DeviceInfo;
-use crate::engine::Engine;
-use crate::engine::backend::TrainableOnGpu;
+use crate::engine::setup::Engine;
 use crate::error::{Result, error};
-use crate::format::Format;
+use crate::gpu::serve::TrainableOnGpu;
 use crate::lookup::{Bags, Grid, Lookup, RowLayout, Step, Value};
 use crate::memory;
 use crate::table::{Embedding, Layout, Table};
+use kernels::format::Format;
+use kernels::gather::Source;
 
 /// An f32 table that an optimiser changes, from [`Engine::trainable`].
 ///
@@ -66,22 +67,19 @@ impl Engine {
     /// # Errors
     /// As for `Engine::trainable`.
     pub async fn trainable_async(&self, table: &Table) -> Result<TrainableTable> {
-        memory::caught_async(async {
-            // This refuses a table that lacks its scales.
-            let (source, layout) = (Embedding::new(table.clone()), Layout { format: Format::F32, ..table.layout() });
-            crate::Model::from_tables(Some(source.clone()), None)?;
-            self.check_trainable(layout)?;
-            let (mut weights, ids) = (zeros(layout)?, memory::collected(0..layout.rows as u32));
-            let (grid, out) = (Grid::plain(layout.rows, layout.width), bytemuck::cast_slice_mut(&mut weights));
-            self.cpu.gather(Source::of(&source), Bags::plain(&ids), grid, out);
-            let made = |store| TrainableTable { engine: self.clone(), layout, store, adam_steps: 0 };
-            if let Some(gpu) = self.training_gpu() {
-                let table = Table::from_f32(weights, layout.rows, layout.width)?;
-                return Ok(made(Store::Gpu(gpu.trainable(table, self.options.gpu_budget).await?)));
-            }
-            Ok(made(Store::Host { weights, moments: HashMap::new() }))
-        })
-        .await
+        // This refuses a table that lacks its scales.
+        let (source, layout) = (Embedding::new(table.clone()), Layout { format: Format::F32, ..table.layout() });
+        crate::Model::from_tables(Some(source.clone()), None)?;
+        self.check_trainable(layout)?;
+        let (mut weights, ids) = (zeros(layout)?, memory::collected(0..layout.rows as u32)?);
+        let (grid, out) = (Grid::plain(layout.rows, layout.width), bytemuck::cast_slice_mut(&mut weights));
+        self.cpu.gather(source.source(), Bags::plain(&ids), grid, out);
+        let made = |store| TrainableTable { engine: self.clone(), layout, store, adam_steps: 0 };
+        if let Some(gpu) = self.training_gpu() {
+            let table = Table::from_f32(weights, layout.rows, layout.width)?;
+            return Ok(made(Store::Gpu(gpu.trainable(table, self.options.gpu_budget).await?)));
+        }
+        Ok(made(Store::Host { weights, moments: HashMap::new() }))
     }
 
     fn check_trainable(&self, layout: Layout) -> Result<()> {
@@ -175,12 +173,9 @@ impl TrainableTable {
     /// # Errors
     /// As for `TrainableTable::embed_into`.
     pub async fn embed_into_async<T: Value>(&self, lookup: &Lookup, layout: RowLayout, out: &mut [T]) -> Result<()> {
-        memory::caught_async(async {
-            let grid = layout.grid(("out", out.len()), T::FORMAT, lookup.tokens(), self.width())?;
-            lookup.check(self.rows())?;
-            self.gather(lookup.bags(), grid, bytemuck::cast_slice_mut(out)).await
-        })
-        .await
+        let grid = layout.grid(("out", out.len()), T::FORMAT, lookup.tokens(), self.width())?;
+        lookup.check(self.rows())?;
+        self.gather(lookup.bags(), grid, bytemuck::cast_slice_mut(out)).await
     }
 
     /// Sums gradients where a caller cannot block.
@@ -193,14 +188,11 @@ impl TrainableTable {
         gradients: &[f32],
         layout: RowLayout,
     ) -> Result<SparseGradient> {
-        memory::caught_async(async {
-            let mut backward = Backward::new(lookup, gradients, layout, [self.rows(), self.width()])?;
-            if lookup.bags().multiplies {
-                backward.factors = Some(self.plain_rows(lookup.rows()).await?);
-            }
-            Ok(backward.sparse(&self.engine).await)
-        })
-        .await
+        let mut backward = Backward::new(lookup, gradients, layout, [self.rows(), self.width()])?;
+        if lookup.bags().multiplies {
+            backward.factors = Some(self.plain_rows(lookup.rows()).await?);
+        }
+        backward.sparse(&self.engine).await
     }
 
     /// Takes a step where a caller cannot block. On a GPU, a future that is dropped half way leaves the table failed.
@@ -208,19 +200,16 @@ impl TrainableTable {
     /// # Errors
     /// As for `TrainableTable::step`.
     pub async fn step_async(&mut self, gradient: &SparseGradient, optimizer: Optimizer) -> Result<()> {
-        memory::caught_async(async {
-            let step = optimizer.step(self.adam_steps)?;
-            gradient.check(self.layout)?;
-            match &mut self.store {
-                Store::Host { weights, moments } => {
-                    step_on_host(&self.engine, step, gradient, (weights, self.layout.width), moments)
-                }
-                Store::Gpu(table) => table.step(step, gradient.ids(), gradient.rows()).await?,
+        let step = optimizer.step(self.adam_steps)?;
+        gradient.check(self.layout)?;
+        match &mut self.store {
+            Store::Host { weights, moments } => {
+                step_on_host(&self.engine, step, gradient, (weights, self.layout.width), moments)?
             }
-            self.adam_steps += u64::from(step.adam.is_some());
-            Ok(())
-        })
-        .await
+            Store::Gpu(table) => table.step(step, gradient.ids(), gradient.rows()).await?,
+        }
+        self.adam_steps += u64::from(step.adam.is_some());
+        Ok(())
     }
 
     /// Copies the weights where a caller cannot block.
@@ -228,14 +217,7 @@ impl TrainableTable {
     /// # Errors
     /// As for `TrainableTable::freeze`.
     pub async fn freeze_async(&self) -> Result<Table> {
-        memory::caught_async(async {
-            Table::from_f32(
-                self.plain_rows(&memory::collected(0..self.rows() as u32)).await?,
-                self.rows(),
-                self.width(),
-            )
-        })
-        .await
+        Table::from_f32(self.plain_rows(&memory::collected(0..self.rows() as u32)?).await?, self.rows(), self.width())
     }
 
     async fn plain_rows(&self, ids: &[u32]) -> Result<Vec<f32>> {
@@ -262,16 +244,20 @@ fn step_on_host(
     gradient: &SparseGradient,
     (weights, width): (&mut [f32], usize),
     moments: &mut HashMap<u32, Vec<f32>>,
-) {
+) -> Result<()> {
     let ids = gradient.ids();
     // Every allocation comes before the first change. A moment of zero is the same as none.
     if step.adam.is_some() {
-        moments.try_reserve(ids.len()).unwrap_or_else(|_| memory::refuse(ids.len() * size_of::<(u32, Vec<f32>)>()));
-        ids.iter().for_each(|&id| _ = moments.entry(id).or_insert_with(|| memory::filled(0.0, 2 * width)));
+        moments.try_reserve(ids.len()).map_err(|_| memory::lacking(ids.len() * size_of::<(u32, Vec<f32>)>()))?;
+        for &id in ids {
+            if let Entry::Vacant(entry) = moments.entry(id) {
+                entry.insert(memory::filled(0.0, 2 * width)?);
+            }
+        }
     }
-    let (mut taken, mut rows) = (memory::filled(Vec::new(), ids.len()), Vec::new());
-    let weights = rows_of(weights, width, ids);
-    memory::reserve(&mut rows, ids.len());
+    let (mut taken, mut rows) = (memory::filled(Vec::new(), ids.len())?, Vec::new());
+    let weights = rows_of(weights, width, ids)?;
+    memory::reserve(&mut rows, ids.len())?;
     let mut swap = |taken: &mut [Vec<f32>]| {
         for (id, taken) in ids.iter().zip(taken).filter(|_| step.adam.is_some()) {
             moments.entry(*id).and_modify(|kept| std::mem::swap(kept, taken));
@@ -281,6 +267,7 @@ fn step_on_host(
     rows.extend(weights.into_iter().zip(&mut taken).map(|(row, moments)| [row, &mut moments[..]]));
     engine.cpu.update(step, &mut rows, gradient.rows(), width);
     swap(&mut taken);
+    Ok(())
 }
 
 impl std::fmt::Debug for TrainableTable {

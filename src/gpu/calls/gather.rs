@@ -5,7 +5,7 @@ use crate::error::Result;
 use crate::gpu::ops::gather::{Destination, Gather, check_stages};
 use crate::gpu::runtime::{Gpu, Profile, Recording};
 use crate::lookup::{Bags, Grid};
-use crate::ranges::cut;
+use kernels::ranges::cut;
 
 impl Gather {
     /// Its output is the rows, as `grid` would have them with no offset or stride.

@@ -11,9 +11,9 @@ use crate::gpu::ops::project::{GpuHead, Taken};
 use crate::gpu::ops::selection::{Answers, read_results};
 use crate::gpu::ops::stage::Hidden;
 use crate::gpu::runtime::{Gpu, Recording};
-use crate::ranges::cut;
 use crate::sample::{Allowed, Found, Request};
 use crate::table::Head;
+use kernels::ranges::cut;
 
 /// The share of a projection that one round trip does.
 pub(crate) struct Submission {

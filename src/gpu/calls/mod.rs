@@ -3,10 +3,8 @@
 mod gather;
 mod head;
 pub(crate) mod proof;
-mod screen;
 mod train;
 
-pub(crate) use screen::ScreenCall;
 pub(crate) use train::{GpuTrainable, add_terms};
 
 /// The most results of one round trip: 32 MiB.

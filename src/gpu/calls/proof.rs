@@ -4,19 +4,18 @@
 
 use std::ops::Range;
 
-use super::ScreenCall;
 use crate::error::{Result, ensure, error};
-use crate::gpu::memory::{GpuLearnt, GpuSketch, KnownRows};
+use crate::gpu::memory::KnownRows;
 use crate::gpu::ops::gather::Gather;
 use crate::gpu::ops::project::{GpuHead, Taken};
-use crate::gpu::ops::screen;
 use crate::gpu::ops::selection::read_results;
 use crate::gpu::ops::stage::Hidden;
 use crate::gpu::runtime::{Gpu, Recording};
 use crate::lookup::{Bags, Grid};
 use crate::sample::{Allowed, Entry, Found, Request, Sampler, Sampling, Want, mix};
-use crate::simd::{Isa, largest, with_simd};
 use crate::table::Head;
+use kernels::Isa;
+use kernels::vectors::largest;
 
 /// The states that differ. A larger batch repeats them.
 const STATES: usize = 3;
@@ -29,7 +28,7 @@ const TOLERANCE: f64 = 2e-5;
 const ROUNDED_TOLERANCE: f64 = 1e-3;
 /// Below this a GPU may flush a product to zero, and above its inverse a sum may overflow.
 const TINY: f64 = 1e-33;
-const TOP_K: usize = 8;
+pub(crate) const TOP_K: usize = 8;
 
 type Judge = Box<dyn FnOnce(&[u8]) -> Result<()> + Send>;
 
@@ -39,7 +38,7 @@ pub(crate) struct Trial {
 }
 
 impl Trial {
-    fn new(recording: Recording, judge: impl FnOnce(&[u8]) -> Result<()> + Send + 'static) -> Self {
+    pub fn new(recording: Recording, judge: impl FnOnce(&[u8]) -> Result<()> + Send + 'static) -> Self {
         Trial { recording, judge: Box::new(judge) }
     }
 
@@ -59,7 +58,7 @@ impl Trial {
 
 fn weights(known: &KnownRows, row: usize) -> Vec<f32> {
     let mut weights = vec![0.0; known.table.width()];
-    with_simd!(Isa::best(), s => known.table.view(0..known.table.rows()).read(s, row - known.first, &mut weights));
+    known.table.view(0..known.table.rows()).read(Isa::best(), row - known.first, &mut weights);
     weights
 }
 
@@ -72,7 +71,7 @@ pub(crate) fn gather_trial(gpu: &Gpu, gather: &Gather, known: &[KnownRows], scal
     Trial::new(gather.recording(gpu.profile(), Bags::plain(&ids), grid), move |bytes| {
         let found: Vec<f32> = bytemuck::pod_collect_to_vec(bytes);
         for ((id, expected), found) in ids.iter().zip(expected).zip(found.chunks(grid.width)) {
-            let slack = TOLERANCE * f64::from(largest(&expected) * scale.abs()) + TINY;
+            let slack = TOLERANCE * f64::from(largest(Isa::best(), &expected) * scale.abs()) + TINY;
             let is_off = |&(&found, &weight): &(&f32, &f32)| {
                 slack < 1.0 / TINY && !Known { value: f64::from(weight * scale), slack }.admits(found)
             };
@@ -86,9 +85,9 @@ pub(crate) fn gather_trial(gpu: &Gpu, gather: &Gather, known: &[KnownRows], scal
 
 /// A number, and how far from it an answer may be.
 #[derive(Clone, Copy)]
-struct Known {
-    value: f64,
-    slack: f64,
+pub(crate) struct Known {
+    pub value: f64,
+    pub slack: f64,
 }
 
 impl Known {
@@ -101,9 +100,9 @@ impl Known {
 pub(crate) struct KnownLogits {
     first_id: usize,
     /// The first run, less any padding.
-    sampled: Range<usize>,
-    head_rows: [usize; 2],
-    states: [Vec<f32>; STATES],
+    pub sampled: Range<usize>,
+    pub head_rows: [usize; 2],
+    pub states: [Vec<f32>; STATES],
     runs: Vec<Run>,
 }
 
@@ -134,7 +133,7 @@ impl KnownLogits {
         }
     }
 
-    fn batch(&self, batch: usize) -> Vec<f32> {
+    pub fn batch(&self, batch: usize) -> Vec<f32> {
         self.states.iter().cycle().take(batch).flatten().copied().collect()
     }
 
@@ -163,7 +162,7 @@ impl KnownLogits {
     }
 
     /// A sampler of the best few, and the scores that it should see for a state.
-    fn question(&self, state: usize, step: u64, is_masked: bool) -> Result<(Sampler, Scores)> {
+    pub fn question(&self, state: usize, step: u64, is_masked: bool) -> Result<(Sampler, Scores)> {
         let biased = self.sampled.end - 1;
         let mut sampler = Sampler::new(Sampling::default().top_k(TOP_K).bias(biased as u32, 1.0).seed(state as u64))?;
         sampler.set_step(step);
@@ -208,50 +207,9 @@ impl KnownLogits {
         Ok(trials)
     }
 
-    /// The bounds of the first rows, for one state and for a batch, and if the GPU has the head, their best few by
-    /// screening.
-    pub fn screen_trials(
-        &self,
-        gpu: &Gpu,
-        sketch: &GpuSketch,
-        learnt: &GpuLearnt,
-        head: Option<&GpuHead>,
-    ) -> Result<Vec<Trial>> {
-        let allowed = Allowed::all(self.sampled.clone());
-        let call = ScreenCall { sketch, learnt, hidden: &self.states[0], allowed: &allowed };
-        let mut trials = vec![self.bounds_trial(gpu, call)];
-        if screen::states_at_once(gpu.profile(), allowed.ids.len(), sketch.shape.width) >= 2 {
-            trials.push(self.bounds_trial(gpu, ScreenCall { hidden: &self.batch(2), ..call }));
-        }
-        let (sampler, scores) = self.question(0, 0, false)?;
-        let head_rows = self.head_rows;
-        let requests = [sampler.request(Want::Top(TOP_K), head_rows, 0)?];
-        if let Some(head) = head.filter(|head| head.states_at_once(self.sampled.len(), &requests).is_some()) {
-            trials.push(Trial::new(call.answer_recording(head, &requests), move |bytes| {
-                let requests = [sampler.request(Want::Top(TOP_K), head_rows, 0)?];
-                scores.judge_best(&read_results(bytes, &requests)[0].found.entries, TOP_K)
-            }));
-        }
-        Ok(trials)
-    }
-
-    fn bounds_trial(&self, gpu: &Gpu, call: ScreenCall<'_>) -> Trial {
-        let (ids, logits) = (self.sampled.clone(), self.runs[0].logits.clone());
-        Trial::new(call.bounds_recording(gpu), move |bytes| {
-            let pairs: Vec<[f32; 2]> = bytemuck::pod_collect_to_vec(bytes);
-            for (state, pairs) in pairs.chunks(ids.len()).enumerate() {
-                for (id, (&[guess, bound], known)) in ids.clone().zip(pairs.iter().zip(&logits)) {
-                    let Some(Known { value, slack }) = known.map(|known| known[state]) else { continue };
-                    let holds = f64::from(bound) + slack >= value && f64::from(bound) + slack >= f64::from(guess);
-                    ensure!(
-                        holds,
-                        Device,
-                        "the logit of token {id} is {value}, but its guess is {guess} and its bound {bound}"
-                    );
-                }
-            }
-            Ok(())
-        })
+    /// Each state's, for the first rows.
+    pub fn first_logits(&self) -> &[Option<[Known; STATES]>] {
+        &self.runs[0].logits
     }
 }
 
@@ -281,7 +239,7 @@ fn logits_of(
 }
 
 /// The scores of the allowed tokens. `None` if one is not known, and then any answer stands.
-struct Scores(Option<Vec<(u32, Known)>>);
+pub(crate) struct Scores(Option<Vec<(u32, Known)>>);
 
 impl Scores {
     fn judge(&self, found: &Found, request: &Request<'_>) -> Result<()> {
@@ -313,7 +271,7 @@ impl Scores {
     }
 
     /// There must be `count` entries, each with its right score, and among the best [`TOP_K`].
-    fn judge_best(&self, entries: &[Entry], count: usize) -> Result<()> {
+    pub fn judge_best(&self, entries: &[Entry], count: usize) -> Result<()> {
         let Some(scores) = &self.0 else { return Ok(()) };
         let (found, expected) = (entries.len(), count.min(scores.len()));
         let are_distinct = entries.is_sorted_by(|first, second| first.id < second.id);

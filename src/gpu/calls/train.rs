@@ -8,8 +8,8 @@ use crate::gpu::ops::gather::{Gather, staged_tokens};
 use crate::gpu::ops::train::{self, Update};
 use crate::gpu::runtime::{Buffer, Gpu, MAX_WORKGROUPS};
 use crate::lookup::{Bags, Groups, Step, Terms};
-use crate::ranges::cut;
 use crate::table::{Embedding, Table};
+use kernels::ranges::cut;
 
 /// Adds each term to its row of `sums`. If it fails, it has changed none.
 pub(crate) async fn add_terms(gpu: &Gpu, terms: Terms<'_>, sums: &mut [&mut [f32]]) -> Result<()> {

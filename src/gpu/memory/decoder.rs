@@ -3,9 +3,9 @@
 use super::planes::SCALE_BYTES;
 use super::resident::WORD;
 use crate::error::{Result, ensure};
-use crate::format::{CodeSpan, Format};
 use crate::gpu::runtime::{Profile, Program};
 use crate::table::{Layout, Scales, Table};
+use kernels::format::{CodeSpan, Format};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Decoder {

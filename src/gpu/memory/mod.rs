@@ -10,17 +10,15 @@ pub(crate) mod rules;
 #[cfg(not(target_family = "wasm"))]
 mod share;
 mod side;
-mod sketch;
 
 pub(crate) use decoder::Decoder;
 #[cfg(test)]
 pub(crate) use decoder::{ScaleEntry, ScaleLayout};
-pub(crate) use resident::{KnownRows, Piece, Resident};
+pub(crate) use resident::{KnownRows, Piece, Resident, UPLOAD_STEP};
 pub use row_cache::RowCacheStats;
 pub(crate) use row_cache::{Fetched, RowCache};
 #[cfg(not(target_family = "wasm"))]
 pub(crate) use share::share;
-pub(crate) use sketch::{GpuLearnt, GpuSketch};
 
 /// A table that the GPU and the CPU both read from one place.
 pub(crate) struct Shared {

@@ -4,14 +4,14 @@ use std::ops::Range;
 
 use super::{Decoder, planes, side};
 use crate::error::{Error, Result};
-use crate::format::Format;
 use crate::gpu::runtime::{Binding, Buffer, Gpu};
 use crate::progress::Reporter;
-use crate::ranges::{cut, cut_evenly};
 use crate::table::{Layout, Table};
+use kernels::format::Format;
+use kernels::ranges::{cut, cut_evenly};
 
 /// The most bytes of an upload that wait in staging memory.
-pub(super) const UPLOAD_STEP: usize = 16 << 20;
+pub(crate) const UPLOAD_STEP: usize = 16 << 20;
 /// Shaders read a table in words of this many bytes.
 pub(super) const WORD: usize = 16;
 /// The rows at the start of a table that its answers are known for: more than one block of the sampler's.

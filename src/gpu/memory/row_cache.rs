@@ -54,9 +54,6 @@ struct State {
 }
 
 impl RowCache {
-    /// The npm package puts whole tables on a GPU, or none. Saying so keeps the cache out of its wasm.
-    pub const IS_BUILT: bool = !cfg!(all(feature = "web", target_family = "wasm"));
-
     pub async fn new(
         gpu: &Gpu,
         embedding: &Embedding,

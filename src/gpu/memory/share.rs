@@ -9,8 +9,8 @@ use super::{Decoder, Refusal, Resident, Shared, side};
 use crate::error::Result;
 use crate::gpu::runtime::quirks::Sharing;
 use crate::gpu::runtime::{BINDING_ALIGNMENT, Gpu};
-use crate::ranges::cut_evenly;
 use crate::table::Table;
+use kernels::ranges::cut_evenly;
 
 /// The largest buffer. Some drivers take offsets as signed.
 const LARGEST_BUFFER: u64 = 1 << 31;

@@ -6,8 +6,8 @@ use super::decoder::{ScaleEntry, ScaleLayout};
 use super::resident::{Piece, UPLOAD_STEP};
 use crate::error::Result;
 use crate::gpu::runtime::{Buffer, Gpu};
-use crate::ranges::cut;
 use crate::table::Table;
+use kernels::ranges::cut;
 
 /// Room for the scales of some rows, or the codebook itself, or nothing.
 pub(super) fn create(gpu: &Gpu, table: &Table, rows: Range<usize>) -> Option<Buffer> {

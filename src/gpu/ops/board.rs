@@ -9,6 +9,6 @@ pub(crate) const SCREENED_WORDS: usize = BOARD_WORDS + 256;
 /// The flag of a state on which a row passed its bound.
 pub(crate) const VIOLATED: u32 = 1;
 
-pub(super) fn binding(recording: &mut Recording, words: usize) -> (u32, Binding) {
+pub(crate) fn binding(recording: &mut Recording, words: usize) -> (u32, Binding) {
     (13, recording.scratch(Scratch::Board, 4 * words))
 }

@@ -2,8 +2,8 @@
 
 use super::kernel::Kernel;
 use crate::device::DeviceKind;
-use crate::format::Format;
 use crate::gpu::runtime::Abilities;
+use kernels::format::Format;
 
 /// Sums of a workgroup that fit its memory.
 const MOST_SUMS: usize = 4096;

@@ -2,9 +2,9 @@
 
 use super::kernel::Kernel;
 use crate::device::DeviceKind;
-use crate::format::Format;
 use crate::gpu::memory::Decoder;
 use crate::gpu::runtime::{Profile, Vendor};
+use kernels::format::Format;
 
 const THREADS: usize = 64;
 
@@ -62,12 +62,12 @@ fn rows(vendor: Vendor, decoder: Decoder, tokens: usize) -> usize {
 }
 
 /// AMD converts a byte in one instruction at the full rate. Apple's and NVIDIA's conversions run at a quarter of it.
-pub(super) fn widens_by_halves(profile: Profile) -> bool {
+pub(crate) fn widens_by_halves(profile: Profile) -> bool {
     matches!(profile.vendor, Vendor::Apple | Vendor::Nvidia) && profile.abilities.native_half
 }
 
 /// Whether a sketch is scanned with packed byte products. Most GPUs behind a browser have an instruction for them.
-pub(super) fn scans_bytes(profile: Profile) -> bool {
+pub(crate) fn scans_bytes(profile: Profile) -> bool {
     profile.abilities.fast_bytes || profile.vendor == Vendor::Unknown
 }
 

@@ -4,12 +4,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::error::{Result, ensure};
-use crate::format::Format;
 use crate::gpu::memory::{Decoder, Fetched, Resident};
 use crate::gpu::runtime::{MAX_WORKGROUPS, Place, Profile, Program, Recording, Scratch, THREADS, parameters};
 use crate::lookup::{Bags, Grid, Groups, STAGED_VALUES};
-use crate::ranges::cut;
 use crate::table::Embedding;
+use kernels::format::Format;
+use kernels::ranges::cut;
 
 /// The side of a tile of `shaders/gather/channels_first.wgsl`, and the columns that its dispatches start at a multiple of.
 const TILE: usize = 32;

@@ -3,10 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use super::selection::BLOCK_ROWS;
-use crate::format::Format;
 use crate::gpu::memory::Decoder;
 use crate::gpu::runtime::matrices::Matrices;
 use crate::gpu::runtime::{Abilities, Program};
+use kernels::format::Format;
 
 /// The kernels are the same from this many tokens on.
 pub(crate) const LARGEST_CLASS: usize = 64;
@@ -75,7 +75,7 @@ pub(crate) enum Kernel {
 
 /// The form in which a kernel takes its states.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Form {
+pub(crate) enum Form {
     Floats,
     /// Floats in the order of a format's codes, and their sums.
     ForCodes,
@@ -94,7 +94,7 @@ impl Form {
 }
 
 /// The file for the slot `widen`.
-pub(super) fn widening(halves: bool) -> &'static str {
+pub(crate) fn widening(halves: bool) -> &'static str {
     if halves { "lib/widen_halves" } else { "lib/widen_ints" }
 }
 
@@ -138,7 +138,7 @@ impl Kernel {
         Some(Kernel::Stream { lanes, teams: most.min(BLOCK_ROWS / rows), rows, tokens, subgroups, bytes, halves })
     }
 
-    pub(super) fn form(self, format: Format) -> Form {
+    pub(crate) fn form(self, format: Format) -> Form {
         match self {
             Kernel::Stream { bytes: true, .. } | Kernel::Tiled { bytes: true, .. } => Form::Bytes,
             Kernel::Stream { .. } if format.code_span().is_some() => Form::ForCodes,

@@ -7,12 +7,12 @@ use super::kernel::{Kernel, Kernels};
 use super::stage::{Hidden, Stage};
 use crate::gpu::memory::{Decoder, Resident};
 use crate::gpu::runtime::{Binding, Buffer, MAX_WORKGROUPS, Place, Profile, Program, Recording, parameters};
-use crate::ranges::cut;
+use kernels::ranges::cut;
 
 /// The most bytes of states that are staged at once.
 const STAGED_BYTES: usize = 8 << 20;
 /// The most tokens that are staged at once. The table is read once for each tile of them anyway.
-pub(super) const SLAB_TOKENS: usize = 256;
+pub(crate) const SLAB_TOKENS: usize = 256;
 /// The most host memory that one submission reads: a tenth of a second over a card's bus.
 const SHARED_BYTES: usize = 1 << 30;
 
@@ -57,9 +57,9 @@ pub(crate) struct Taken<'a> {
 /// The rows that a mask allows, as a list on the GPU.
 pub(crate) struct RowList {
     /// Each word of the mask, and the number of bits set before it.
-    pub(super) words: Vec<[u32; 2]>,
-    pub(super) len: usize,
-    pub(super) binding: Binding,
+    pub(crate) words: Vec<[u32; 2]>,
+    pub(crate) len: usize,
+    pub(crate) binding: Binding,
 }
 
 impl RowList {
@@ -71,7 +71,7 @@ impl RowList {
 }
 
 /// What one piece of the table has of the taken rows.
-pub(super) struct Share {
+pub(crate) struct Share {
     pub piece: usize,
     pub positions: Range<usize>,
     /// The position that the shader's `first_row` counts from.
@@ -83,7 +83,7 @@ impl Taken<'_> {
         Taken { positions: rows, list: None }
     }
 
-    pub(super) fn shares(&self, table: &Resident) -> Vec<Share> {
+    pub(crate) fn shares(&self, table: &Resident) -> Vec<Share> {
         let position = |row: usize| self.list.map_or(row, |list| list.position(row));
         let shares = table.pieces.iter().enumerate().map(|(index, piece)| Share {
             piece: index,
@@ -95,13 +95,13 @@ impl Taken<'_> {
     }
 
     /// That of `shaders/project/take_listed.wgsl`, if there is a list.
-    pub(super) fn binding(&self) -> Option<(u32, Binding)> {
+    pub(crate) fn binding(&self) -> Option<(u32, Binding)> {
         self.list.map(|list| (6, list.binding.clone()))
     }
 }
 
 /// A kernel's program, from the file that has its entry point.
-pub(super) fn taking(entry: &'static str, decoder: Decoder, kernel: Kernel, is_listed: bool) -> Program {
+pub(crate) fn taking(entry: &'static str, decoder: Decoder, kernel: Kernel, is_listed: bool) -> Program {
     let take = if is_listed { "project/take_listed" } else { "project/take_all" };
     let stays_in_bounds = decoder.has_whole_spans() && !matches!(kernel, Kernel::Matrices(_));
     kernel.sizing(decoder.reading(Program::new(entry)), decoder).choose("take", take).staying_in_bounds(stays_in_bounds)
@@ -156,7 +156,7 @@ impl GpuHead {
     }
 
     /// The same for tokens that have been staged.
-    pub(super) fn record_slab(
+    pub(crate) fn record_slab(
         &self,
         recording: &mut Recording,
         staged: &Binding,
@@ -193,7 +193,7 @@ impl GpuHead {
 
     /// The bindings of `shaders/lib/table.wgsl` and `project/finish.wgsl`. It fills in what `projection` says of the
     /// piece and the head.
-    pub(super) fn bindings(
+    pub(crate) fn bindings(
         &self,
         recording: &mut Recording,
         piece: usize,

@@ -10,7 +10,7 @@ use crate::sample::{Allowed, Entry, Found, Normaliser, Request, Want, keep_best}
 
 /// The most tokens that a workgroup ranks. As in `shaders/sample/blocks.wgsl`.
 pub(crate) const BLOCK_ROWS: usize = 128;
-pub(super) const ENTRY_WORDS: usize = 4;
+pub(crate) const ENTRY_WORDS: usize = 4;
 /// As in `shaders/sample/pick.wgsl`.
 const COPIED_BLOCKS: usize = 32;
 /// As in `shaders/sample/results.wgsl`.
@@ -128,7 +128,7 @@ impl Needs {
 }
 
 /// The entries that each block needs room for.
-pub(super) fn block_entries(requests: &[Request<'_>], ids: usize) -> usize {
+pub(crate) fn block_entries(requests: &[Request<'_>], ids: usize) -> usize {
     requests.iter().map(|request| Needs::of(request, ids).depth()).fold(1, usize::max)
 }
 
@@ -137,7 +137,7 @@ fn wants_all(request: &Request<'_>) -> bool {
 }
 
 /// The words from one result to the next.
-pub(super) fn result_stride(requests: &[Request<'_>], blocks: usize) -> usize {
+pub(crate) fn result_stride(requests: &[Request<'_>], blocks: usize) -> usize {
     let entries = |request: &Request<'_>| match request.want {
         _ if wants_all(request) => blocks * BLOCK_ROWS,
         Want::Top(count) => count.min(blocks * BLOCK_ROWS),
@@ -179,7 +179,7 @@ pub(crate) fn read_results(bytes: &[u8], requests: &[Request<'_>]) -> Vec<Picked
         if let Want::Top(wanted @ 1..) = request.want {
             keep_best(&mut entries, wanted);
         }
-        crate::order::sort_by(&mut entries, |entry| entry.id);
+        entries.sort_by_key(|entry| entry.id);
         let (best, mass) = (f32::from_bits(best), f32::from_bits(mass).into());
         let normaliser = if mass > 0.0 { Normaliser { best, mass } } else { Normaliser::default() };
         Picked { found: Found { entries, normaliser }, screened: Tally::new([rescored, doubts]) }
@@ -196,7 +196,7 @@ pub(crate) fn count_program() -> Program {
 }
 
 /// Requests to a range of ids.
-pub(super) struct Asked<'a> {
+pub(crate) struct Asked<'a> {
     pub ids: Range<usize>,
     pub requests: &'a [Request<'a>],
     /// The blocks that each state's tokens are ranked in.
@@ -207,7 +207,7 @@ pub(super) struct Asked<'a> {
 }
 
 /// Requests that are in a recording, between the ranking of their blocks and the pick.
-pub(super) struct Selecting {
+pub(crate) struct Selecting {
     selection: (u32, Binding),
     pub requests: (u32, Binding),
     arrays: (u32, Binding),

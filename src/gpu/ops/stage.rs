@@ -43,7 +43,7 @@ impl Hidden {
     }
 
     /// The bindings of `shaders/lib/states.wgsl` for some of the states.
-    pub(super) fn bindings(
+    pub(crate) fn bindings(
         &self,
         recording: &mut Recording,
         states: Range<usize>,
@@ -58,7 +58,7 @@ impl Hidden {
 }
 
 impl Staging {
-    pub(super) fn for_kernel(decoder: Decoder, kernel: Kernel) -> Staging {
+    pub(crate) fn for_kernel(decoder: Decoder, kernel: Kernel) -> Staging {
         let (span_stride, quad_stride) = match kernel {
             Kernel::Stream { .. } => (1, decoder.spans()),
             Kernel::Tiled { .. } | Kernel::Matrices(_) => (decoder.span_quads(), 1),
@@ -68,7 +68,7 @@ impl Staging {
 }
 
 /// Gives a program what `shaders/project/staged.wgsl` needs, and the file for a kernel's form.
-pub(super) fn staging(program: Program, decoder: Decoder, kernel: Kernel) -> Program {
+pub(crate) fn staging(program: Program, decoder: Decoder, kernel: Kernel) -> Program {
     let form = kernel.form(decoder.format);
     let file = match form {
         Form::Floats => "project/stage_floats",
@@ -83,12 +83,12 @@ pub(crate) fn program(decoder: Decoder, kernel: Kernel) -> Program {
 }
 
 /// Room for this many staged states.
-pub(super) fn staged(recording: &mut Recording, decoder: Decoder, states: usize) -> Binding {
+pub(crate) fn staged(recording: &mut Recording, decoder: Decoder, states: usize) -> Binding {
     recording.scratch(Scratch::StagedStates, states * decoder.most_slots() * 16)
 }
 
 /// Some states, on their way to a kernel.
-pub(super) struct Stage<'a> {
+pub(crate) struct Stage<'a> {
     pub hidden: &'a Hidden,
     pub states: Range<usize>,
     pub decoder: Decoder,

@@ -94,7 +94,7 @@ fn record_gradients(recording: &mut Recording, terms: Terms<'_>) -> Binding {
 /// Binding 4 of `shaders/train/sum_rows.wgsl`.
 fn entry_list(Groups { ids, slots }: &Groups) -> Vec<u32> {
     let mut entries: Vec<_> = (0..slots.len() as u32).filter(|&entry| slots[entry as usize] != SKIPPED).collect();
-    crate::order::sort_by(&mut entries, |&entry| slots[entry as usize]);
+    entries.sort_by_key(|&entry| slots[entry as usize]);
     let start = |slot| (ids.len() + 1 + entries.partition_point(|&entry| slots[entry as usize] < slot)) as u32;
     (0..=ids.len() as u32).map(start).chain(entries.iter().copied()).collect()
 }

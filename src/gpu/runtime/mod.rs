@@ -4,7 +4,6 @@
 //! recording by itself, reads its output back and checks its seal.
 
 mod buffer;
-mod courier;
 mod device;
 pub(crate) mod matrices;
 mod parameters;
@@ -12,6 +11,7 @@ mod pipelines;
 mod profile;
 mod program;
 pub(crate) mod quirks;
+mod readbacks;
 mod recording;
 mod round_trip;
 mod timer;
@@ -21,13 +21,13 @@ mod watch;
 mod workspace;
 
 pub(crate) use buffer::Buffer;
-pub(crate) use courier::Courier;
 pub(crate) use device::Gpu;
 #[cfg(test)]
 pub(crate) use parameters::Layout;
 pub(crate) use parameters::parameters;
 pub(crate) use profile::{Abilities, BINDING_ALIGNMENT, MAX_WORKGROUPS, Profile, THREADS, Vendor};
 pub(crate) use program::Program;
+pub(crate) use readbacks::Readbacks;
 pub(crate) use recording::{Binding, Place, Recording, Scratch, Window};
 pub(crate) use timer::Timer;
 #[cfg(test)]

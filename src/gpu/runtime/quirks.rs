@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use web_time::Instant;
+
 use super::{Gpu, Program};
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -15,7 +17,8 @@ pub(crate) struct Quirks {
     pub misreads: Option<[&'static str; 2]>,
     /// No compilation ends until this is false again.
     pub compiler_hangs: bool,
-    /// What each round trip takes, on top of its own time.
+    /// What each round trip adds to the [clock](Gpu::now).
+    #[cfg(test)]
     pub trip_delay: Option<Duration>,
     /// Submissions succeed, and run no dispatch.
     pub runs_nothing: bool,
@@ -49,6 +52,14 @@ impl Gpu {
         #[cfg(test)]
         let source = self.watching(program, source);
         source
+    }
+
+    /// The clock that times this device.
+    pub fn now(&self) -> Instant {
+        let now = Instant::now();
+        #[cfg(test)]
+        let now = now + self.quirks().trip_delay.unwrap_or_default() * self.trips() as u32;
+        now
     }
 
     #[cfg(not(test))]

@@ -42,7 +42,6 @@ impl Gpu {
         stamps: Option<&'a wgpu::QuerySet>,
     ) -> Pending<'a, (Trip, Arrived)> {
         Box::pin(async move {
-            self.quirks().trip_delay.into_iter().for_each(std::thread::sleep);
             for program in recording.programs().filter(|program| !self.has_compiled(program)) {
                 self.compile(program).await?;
             }

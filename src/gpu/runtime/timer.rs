@@ -3,7 +3,6 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use web_time::Instant;
 use wgpu::BufferUsages;
 
 use super::{Gpu, Recording};
@@ -65,9 +64,9 @@ impl<'a> Timer<'a> {
 
     /// The recording is one pass.
     pub async fn time(&self, recording: Recording) -> Result<f64> {
-        let (stamps, start) = (self.stamps.as_ref().filter(|_| self.has_stamps()), Instant::now());
+        let (stamps, start) = (self.stamps.as_ref().filter(|_| self.has_stamps()), self.gpu.now());
         self.gpu.timed_trip(recording, stamps, |_| ()).await?;
-        let wall_ms = start.elapsed().as_secs_f64() * 1e3;
+        let wall_ms = (self.gpu.now() - start).as_secs_f64() * 1e3;
         let Some(stamps) = stamps else { return Ok(wall_ms) };
         let pair = self.read(stamps).await?;
         let tick_ms = f64::from(self.gpu.queue.get_timestamp_period()) / 1e6;

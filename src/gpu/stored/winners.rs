@@ -2,11 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::format::Format;
 use crate::gpu::memory::Decoder;
 use crate::gpu::ops::defaults;
 use crate::gpu::ops::kernel::{Kernel, Kernels, class_of};
 use crate::gpu::runtime::Profile;
+use kernels::format::Format;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Winner<K = Kernel> {

@@ -8,14 +8,13 @@ use super::folder::Folder;
 #[cfg(feature = "hub")]
 use super::hub;
 use crate::error::{Error, ErrorKind, Result, error};
-use crate::format::Format;
-use crate::memory;
 use crate::model::assemble::{assemble, shape};
 use crate::model::find::Chosen;
 use crate::model::{Model, tensors};
 use crate::progress::{Progress, Reporter};
 use crate::table::{Embedding, Head, Table};
 use crate::threads::Wanted;
+use kernels::format::Format;
 
 /// Opens checkpoints, with options. [`Model::open`] says what a checkpoint may be.
 ///
@@ -171,9 +170,7 @@ impl Loader {
     }
 
     fn with_checkpoint<T>(&self, model: &Path, read: impl Fn(&mut Checkpoint) -> Result<T>) -> Result<T> {
-        let read = |store: Box<dyn Store>, named: Option<String>| {
-            memory::caught(|| read(&mut Checkpoint::open(store, named)?))
-        };
+        let read = |store: Box<dyn Store>, named: Option<String>| read(&mut Checkpoint::open(store, named)?);
         let outcome = match std::fs::metadata(model) {
             Ok(found) => Folder::around(model, found.is_dir()).and_then(|(store, named)| read(store, named)),
             Err(cause) if cause.kind() != std::io::ErrorKind::NotFound => Err(Error::from_cause(ErrorKind::Io, cause)),

@@ -10,13 +10,13 @@ use std::rc::Rc;
 use super::Store;
 use super::checkpoint::Checkpoint;
 use crate::error::{Error, Result, ensure, error};
-use crate::format::Format;
 use crate::model::Model;
 use crate::model::assemble::assemble;
 use crate::model::find::Chosen;
 use crate::model::header::Header;
 use crate::model::onnx;
 use crate::table::Plane;
+use kernels::format::Format;
 
 /// The first read of a header. Each later one adds half as much again as there is.
 const FIRST_READ: u64 = 64 << 10;

@@ -8,11 +8,11 @@ use half::{bf16, f16};
 use super::graph::{Graph, Operand};
 use super::proto::Node;
 use crate::error::{Result, ensure, error};
-use crate::format::Format;
 use crate::memory;
 use crate::model::tensors::{self, Tensors};
-use crate::simd::GROUP;
 use crate::table::{Layout, Plane, Table};
+use kernels::GROUP;
+use kernels::format::Format;
 
 /// The most bytes of a table that becomes f32. On wasm, both ends' must fit with room to spare.
 const MOST_EXPANDED: u64 = if cfg!(target_family = "wasm") { 1 << 30 } else { isize::MAX as u64 };
@@ -141,7 +141,11 @@ impl Blocks {
                 (codes.at(row * stride + column) - zeros[entry]) * scales[entry]
             };
             warnings.push(format!("tensor {name:?} is held as f32, as {why}"));
-            return Table::from_f32(memory::collected((0..rows * width).map(weight)), as_floats.rows, as_floats.width);
+            return Table::from_f32(
+                memory::collected((0..as_floats.rows * as_floats.width).map(|index| weight(index as u64)))?,
+                as_floats.rows,
+                as_floats.width,
+            );
         }
         let format = match bits {
             2 => Format::MLX2,
@@ -155,11 +159,12 @@ impl Blocks {
             let (_, bytes) = source.fetch_small(name)?;
             let codes = Codes::new(&bytes, bits, type_name);
             let unpadded = codes.bytes.chunks((stride * bits / 8) as usize).flat_map(|row| &row[..layout.row_bytes()]);
-            let copy = memory::collected(unpadded.map(|byte| byte ^ codes.flip));
+            let mut copy = memory::with_capacity(layout.rows * layout.row_bytes())?;
+            copy.extend(unpadded.map(|byte| byte ^ codes.flip));
             bytes.release(0..codes.bytes.len());
             Plane::lent(copy)
         };
-        let offsets = memory::collected(zeros.iter().zip(&scales).map(|(zero, scale)| -zero * scale));
+        let offsets = memory::collected(zeros.iter().zip(&scales).map(|(zero, scale)| -zero * scale))?;
         let [factors, offsets] = narrowest([&scales, &offsets], [rows, self.in_a_row()]);
         Table::over(bytes, layout)?.with_scales(factors?, Some(offsets?), [1, block.min(width) as usize])
     }
@@ -170,7 +175,7 @@ impl Blocks {
         ensure!(scales as u64 == count, Model, "it has {count} blocks, but {:?} has {scales} scales", self.scales);
         let Some(name) = &self.zeros else {
             let middle = f32::from(1u8 << (self.bits - 1));
-            return Ok(memory::filled(if codes_type == "U4" { 0.0 } else { middle }, scales));
+            return memory::filled(if codes_type == "U4" { 0.0 } else { middle }, scales);
         };
         let (stored, bytes) = source.fetch_small(name)?;
         // Bytes start anew with each row, and nibbles do not.
@@ -179,7 +184,9 @@ impl Blocks {
             tensors::vector(source, name)?
         } else if stored.type_name == codes_type && bytes.len() == (self.rows * stride * self.bits).div_ceil(8) {
             let codes = Codes::new(&bytes, self.bits, codes_type);
-            memory::collected((0..count).map(|index| codes.at(index / blocks * stride + index % blocks)))
+            memory::collected(
+                (0..scales).map(|index| index as u64).map(|index| codes.at(index / blocks * stride + index % blocks)),
+            )?
         } else {
             Vec::new()
         };
@@ -199,7 +206,7 @@ fn narrowest(both: [&[f32]; 2], [rows, blocks]: [u64; 2]) -> [Result<Table>; 2] 
         (Format::F32, f32::to_bits)
     };
     both.map(|values| {
-        let mut bytes = memory::filled(0, format.bytes_of(values.len()));
+        let mut bytes = memory::filled(0, format.bytes_of(values.len()))?;
         for (bytes, &value) in bytes.chunks_mut(format.block_bytes()).zip(values) {
             bytes.copy_from_slice(&bits(value).to_le_bytes()[..bytes.len()]);
         }

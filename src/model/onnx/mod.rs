@@ -18,7 +18,6 @@ use super::assemble::listed_tokens;
 use super::find::Chosen;
 use super::tensors::{self, Tensors};
 use crate::error::{Error, ErrorKind, Result, ensure, error};
-use crate::memory;
 use crate::table::{Embedding, Head, Table};
 
 /// Some steps as one: `scale * value + bias`, and perhaps a soft-cap on that.
@@ -53,7 +52,7 @@ impl Finishing {
             }
         }
         let scaled = |(values, unit): (Vec<f32>, f64)| {
-            memory::collected(values.iter().map(|&value| (f64::from(value) * (scale / unit)) as f32))
+            values.iter().map(|&value| (f64::from(value) * (scale / unit)) as f32).collect()
         };
         Ok(Finishing { scale: scale as f32, bias: bias.map(scaled), cap: cap.map(|cap| cap as f32) })
     }
@@ -98,7 +97,7 @@ pub(super) fn assemble(
             let tied = embedding.iter().map(Embedding::table).find(|other| other.is(&table) || other.equals(&table));
             let head = Head::new(tied.cloned().unwrap_or(table)).with_scale(scale)?.with_soft_cap(cap)?;
             let named = chosen.bias.as_ref().map(|name| tensors::vector(source, name)).transpose()?;
-            Ok(named.or(bias).map_or(Ok(head.clone()), |bias| head.with_own_bias(bias))?)
+            Ok(named.or(bias).map_or(Ok(head.clone()), |bias| head.with_bias(bias))?)
         }
         Err(lack) => Err(lack),
     };

@@ -10,9 +10,9 @@ use super::fields::{Field, Reader, damaged};
 use super::graph::Graph;
 use super::proto::{self, Node};
 use crate::error::{Result, ensure, error};
-use crate::format::Format;
 use crate::model::header::{Container, Elsewhere, Header, MAX_DIMENSIONS, MAX_TENSORS, Tensor};
 use crate::table::Plane;
+use kernels::format::Format;
 
 /// A constant or a list of numbers of more bytes is passed over, and an `If` is walked through.
 const MOST_DECODED: u64 = 8 << 20;

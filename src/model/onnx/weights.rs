@@ -54,16 +54,16 @@ fn floats(source: &mut dyn Tensors, operand: &Operand) -> Result<Table> {
     }
     let (_, stored) = source.fetch_small(&operand.name)?;
     let bytes = match format.block_bytes() {
-        2 => transposed::<2>(stored.bytes(), layout),
-        _ => transposed::<4>(stored.bytes(), layout),
+        2 => transposed::<2>(stored.bytes(), layout)?,
+        _ => transposed::<4>(stored.bytes(), layout)?,
     };
     stored.release(0..bytes.len());
     Table::over(Plane::lent(bytes), layout)
 }
 
 /// From `[column][row]`, for weights of `N` bytes.
-fn transposed<const N: usize>(stored: &[u8], Layout { rows, width, .. }: Layout) -> Vec<u8> {
-    let mut bytes = memory::filled(0, stored.len());
+fn transposed<const N: usize>(stored: &[u8], Layout { rows, width, .. }: Layout) -> Result<Vec<u8>> {
+    let mut bytes = memory::filled(0, stored.len())?;
     let (from, to) = (stored.as_chunks::<N>().0, bytes.as_chunks_mut::<N>().0);
     for first in (0..rows).step_by(BAND) {
         for column in 0..width {
@@ -72,5 +72,5 @@ fn transposed<const N: usize>(stored: &[u8], Layout { rows, width, .. }: Layout)
             }
         }
     }
-    bytes
+    Ok(bytes)
 }

@@ -1,0 +1,11 @@
+//! Borrowed views of a table's rows, which is what every kernel reads.
+
+mod layout;
+mod repacked;
+mod scales;
+mod view;
+
+pub use layout::{Layout, MAX_ROWS, MAX_WIDTH};
+pub use repacked::{RepackedView, repack};
+pub use scales::ScalesView;
+pub use view::Rows;

@@ -1,0 +1,172 @@
+//! Answering requests from bounds on the logits, by scoring exactly the few rows that could matter.
+//! `shaders/screen/rescore.wgsl` does the same on a GPU.
+
+use std::ops::Range;
+
+use kernels::ranges::take;
+use kernels::select::{Margin, forbid};
+use kernels::sketch::{BLOCK, Bounds};
+
+use super::device::{Cpu, Scratch, at_least};
+use super::sample::{adjust, distinct};
+use crate::error::Result;
+use crate::sample::{Allowed, Brackets, EXACT_COST, Found, Goal, Request, Scores, Stop, seeds_for};
+use crate::table::Head;
+use crate::threads::Grain;
+
+/// Weights in the smallest task of bounding, and in the largest.
+const TASK_WEIGHTS: [usize; 2] = [1 << 20, 1 << 25];
+
+/// What came of rescoring for a state.
+#[derive(Clone, Default)]
+pub(crate) struct Rescored {
+    /// `None` if it needs the full scan: too many rows were left, or one passed its bound.
+    pub found: Option<Found>,
+    pub rows: usize,
+    pub violated: bool,
+}
+
+/// Some states' requests to a head, of which `allowed` has all the ids. Each has a [`Goal`].
+#[derive(Clone, Copy)]
+pub(crate) struct Rescorer<'a> {
+    pub head: &'a Head,
+    /// Of each of its rows. With none, no row is multiplied by a rounded state.
+    pub norms: &'a [f32],
+    pub allowed: &'a Allowed,
+    pub hidden: &'a [f32],
+    pub requests: &'a [Request<'a>],
+}
+
+/// One state's tokens, with bounds on their scores.
+pub(super) struct Bounded<'a> {
+    pub ids: &'a [u32],
+    /// Lower bounds if `is_two_sided`, and otherwise mere guesses.
+    pub lower: &'a mut [f32],
+    pub upper: &'a mut [f32],
+    pub is_two_sided: bool,
+    /// As for [`Brackets`].
+    pub budget: usize,
+}
+
+impl<'a> Rescorer<'a> {
+    /// Only one, if all are the same.
+    pub fn distinct_states(&self) -> &'a [f32] {
+        distinct(self.hidden, self.head.table().width())
+    }
+
+    pub fn can_round(&self) -> bool {
+        !self.norms.is_empty() && self.head.table().format().may_round()
+    }
+
+    pub(super) fn state(&self, state: usize) -> &'a [f32] {
+        let width = self.head.table().width();
+        &self.hidden[state * width..][..width]
+    }
+
+    /// Scores as few rows as it can, on `cpu`.
+    pub(super) fn answer(&self, cpu: &Cpu, state: usize, bounded: Bounded<'_>) -> Rescored {
+        let Bounded { ids, lower, upper, is_two_sided, budget } = bounded;
+        let (request, isa) = (&self.requests[state], cpu.isa);
+        let Some(goal) = Goal::of(request) else { return Rescored::default() };
+        let score = |ids: &[u32]| {
+            let mut scores = vec![0.0; ids.len()];
+            cpu.project_listed(self.head, Some(ids), self.state(state), &mut [&mut scores], true);
+            adjust(ids, &mut scores, request, true);
+            scores
+        };
+        let narrow = |ids: &[u32]| self.narrow(cpu, state, ids);
+        let narrow = (!is_two_sided && self.can_round()).then_some(&narrow as _);
+        let seeds = Scores { ids, scores: lower }.top(isa, seeds_for(request, goal).min(budget / (2 * EXACT_COST)));
+        let seeds = Vec::from_iter(seeds.iter().map(|seed| ids.partition_point(|&id| id < seed.id)));
+        if !is_two_sided {
+            lower.fill(f32::NEG_INFINITY);
+        }
+        let mut brackets =
+            Brackets { isa, request, ids, lower, upper, score: &score, narrow, budget, scored: Vec::new() };
+        let found = brackets.find(goal, seeds);
+        Rescored { violated: found == Err(Stop::Violated), found: found.ok(), rows: brackets.scored.len() }
+    }
+
+    /// Lower and upper bounds on one state's scores of some ids, from a kernel that rounds the state.
+    fn narrow(&self, cpu: &Cpu, state: usize, ids: &[u32]) -> [Vec<f32>; 2] {
+        let [mut logits, mut lower, mut upper] = [(); 3].map(|()| vec![0.0; ids.len()]);
+        let errors = cpu.project_listed(self.head, Some(ids), self.state(state), &mut [&mut logits], false);
+        let margin = Margin::new(cpu.isa, self.state(state), errors[0], self.head.scale());
+        margin.bound(cpu.isa, &logits, &self.norms_of(ids), &mut lower, &mut upper);
+        [lower, upper].map(|mut bounds| {
+            adjust(ids, &mut bounds, &self.requests[state], true);
+            bounds
+        })
+    }
+
+    pub(super) fn norms_of(&self, ids: &[u32]) -> Vec<f32> {
+        let first_id = self.head.ids().start;
+        ids.iter().map(|&id| self.norms[id as usize - first_id]).collect()
+    }
+}
+
+impl Cpu {
+    /// `bound` fills in the bounds of some blocks for each of the distinct states, or at least those of the allowed rows.
+    pub fn rescore(
+        &self,
+        rescorer: &Rescorer<'_>,
+        bound: &(dyn Fn(Range<usize>, &mut [Bounds<'_>]) + Sync),
+    ) -> Result<Vec<Rescored>> {
+        let Rescorer { head, allowed, requests, .. } = *rescorer;
+        let Scratch { ids, values } = &mut self.scratch().memory;
+        let (all, width) = (&allowed.ids, head.table().width());
+        if (ids.first(), ids.last(), ids.len()) != (Some(&(all.start as u32)), Some(&(all.end as u32 - 1)), all.len()) {
+            Allowed::all(all.clone()).list(ids);
+        }
+        let blocks = all.len().div_ceil(BLOCK);
+        let distinct_states = rescorer.distinct_states().len() / width;
+        let values = at_least(values, 2 * requests.len() * blocks * BLOCK)?.as_chunks_mut::<BLOCK>().0;
+        let masks = Vec::from_iter(requests.chunks(1).map(|own| Allowed::new(all.clone(), own).mask));
+
+        let mut rest = Vec::from_iter(values.chunks_exact_mut(blocks));
+        let [least, most] = TASK_WEIGHTS.map(|weights| weights.div_ceil(BLOCK * width));
+        let claim = |len| Vec::from_iter(rest.iter_mut().map(|rest| take(rest, len)));
+        self.threads.share(blocks, Grain { least, most }, claim, |blocks, mut arrays| {
+            let (bounds, repeats) = arrays.as_chunks_mut().0.split_at_mut(distinct_states);
+            bound(blocks.clone(), bounds);
+            for repeat in repeats {
+                repeat.iter_mut().zip(&bounds[0]).for_each(|(copy, first)| copy.copy_from_slice(first));
+            }
+            let ids = &ids[blocks.start * BLOCK..ids.len().min(blocks.end * BLOCK)];
+            for (at, logits) in arrays.into_iter().enumerate() {
+                if let Some(mask) = &masks[at / 2] {
+                    forbid(self.isa, &mask[blocks.clone()], logits);
+                }
+                // Neither a bias nor a penalty changes the order of two values for one token.
+                adjust(ids, &mut logits.as_flattened_mut()[..ids.len()], &requests[at / 2], true);
+            }
+        });
+
+        // Past this, listed rows cost about as much as the full scan would. A float's scan is as exact as they are.
+        let budget = allowed.count * if head.table().format().may_round() { 2 } else { 2 * EXACT_COST } / 3;
+        self.each_state(Vec::from_iter(values.chunks_exact_mut(2 * blocks)), &|cpu, state, arrays| {
+            let (guesses, bounds) = arrays.as_flattened_mut().split_at_mut(blocks * BLOCK);
+            let (lower, upper) = (&mut guesses[..ids.len()], &mut bounds[..ids.len()]);
+            Ok(rescorer.answer(cpu, state, Bounded { ids, lower, upper, is_two_sided: false, budget }))
+        })
+    }
+
+    /// One state has all the threads to score its rows on, and each of several has one.
+    pub(super) fn each_state<T: Send>(
+        &self,
+        inputs: Vec<T>,
+        answer: &(dyn Fn(&Cpu, usize, T) -> Result<Rescored> + Sync),
+    ) -> Result<Vec<Rescored>> {
+        let states = inputs.len();
+        let mut answers = vec![Ok(Rescored::default()); states];
+        let alone = self.alone();
+        let mut rest = inputs.into_iter().zip(&mut answers);
+        let claim = |len| Vec::from_iter(rest.by_ref().take(len));
+        self.threads.share(states, Grain { least: 1, most: 1 }, claim, |range, claimed| {
+            for (state, (input, out)) in range.zip(claimed) {
+                *out = answer(if states == 1 { self } else { &alone }, state, input);
+            }
+        });
+        answers.into_iter().collect()
+    }
+}

@@ -1,0 +1,60 @@
+//! Projecting and picking on a part of the head whose rows a GPU can read.
+
+use std::sync::Arc;
+
+use kernels::ranges::cut;
+
+use super::link::Link;
+use super::proofs::{Proofs, Use};
+use crate::error::Result;
+use crate::gpu::ops::project::GpuHead;
+use crate::sample::{Allowed, Batch, Found, Request};
+
+pub(crate) struct HeadOnGpu {
+    pub link: Arc<Link>,
+    pub rows: GpuHead,
+    pub proofs: Arc<Proofs>,
+}
+
+impl HeadOnGpu {
+    pub fn works(&self) -> bool {
+        self.link.fault().is_none()
+    }
+
+    /// Frees its bias now. Nothing may use it afterwards.
+    #[cfg(all(feature = "web", target_family = "wasm"))]
+    pub fn destroy(&self) {
+        self.rows.bias.iter().for_each(|buffer| buffer.raw().destroy());
+    }
+
+    /// Says whether the GPU did it.
+    pub async fn project(&self, hidden: &[f32], logits: &mut [&mut [f32]]) -> Result<bool> {
+        let outcome = async {
+            for slab in cut(0..logits.len(), self.rows.slab_tokens()) {
+                if !self.proofs.allow(&self.link, &self.rows, Use::Logits, slab.len()).await? {
+                    return Ok(false);
+                }
+            }
+            self.rows.project(&self.link.gpu, hidden, logits).await.map(|()| true)
+        };
+        Ok(self.link.kept(outcome.await)?.unwrap_or(false))
+    }
+
+    /// The most states in one scan of this many rows. `None` if one state's scores are more than a binding or a submission
+    /// holds.
+    pub fn states_at_once(&self, rows: usize, requests: &[Request<'_>]) -> Option<usize> {
+        self.rows.states_at_once(rows, requests)
+    }
+
+    /// Answers requests by a full scan. `None` if the GPU has failed, or its pipeline is not ready.
+    pub async fn scan(&self, batch: Batch<'_>, allowed: &Allowed) -> Result<Option<Vec<Found>>> {
+        let usage = if allowed.mask.is_some() { Use::MaskedScan } else { Use::Scan };
+        let outcome = async {
+            if !self.proofs.allow(&self.link, &self.rows, usage, batch.requests.len()).await? {
+                return Ok(None);
+            }
+            self.rows.scan(&self.link.gpu, batch.hidden, allowed, batch.requests).await.map(Some)
+        };
+        Ok(self.link.kept(outcome.await)?.flatten())
+    }
+}
