@@ -1,4 +1,4 @@
-//! bookend's side of `peers/gather.py`, which describes the talk, and the plain loops that it is compared with.
+//! bookend's side of `benches/peers/gather.py`, which describes the talk, and the plain loops that it is compared with.
 
 use std::hint::black_box;
 use std::time::Instant;

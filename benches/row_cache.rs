@@ -2,7 +2,7 @@
 //!
 //!     cargo run --release --example row_cache -- MODEL IDS.txt
 //!
-//! IDS.txt holds token ids with white space between them, as `scripts/tokenize_text.py` prints.
+//! IDS.txt holds token ids with white space between them, as `benches/tokenize_text.py` prints.
 
 use bookend::interop::{self, Slice, Workspace, wgpu};
 use bookend::{Device, Engine, Model, Options, Tier};

@@ -2,7 +2,7 @@
 //!
 //!     cargo run --release --example screening -- MODEL STATES.npy [DEVICE [DRAWS]]
 //!
-//! `scripts/hidden_states.py` records the states. If there are more draws than states, they come round again with new noise.
+//! `benches/hidden_states.py` records the states. If there are more draws than states, they come round again with new noise.
 
 use bookend::{Device, Engine, Model, Options, Precision, Result, Sampler, Sampling, Vocabulary};
 

@@ -1,4 +1,4 @@
-// The baseline of examples/coalescing.rs: a thread copies a whole row, so adjacent threads read and write far apart.
+// The baseline of benches/coalescing.rs: a thread copies a whole row, so adjacent threads read and write far apart.
 
 @group(0) @binding(0) var<storage, read> table: array<f32>;
 @group(0) @binding(1) var<storage, read> ids: array<u32>;

@@ -30,7 +30,7 @@
 //! | `gpu` | the shaders, and the `interop` module for apps that use wgpu themselves |
 //! | `hub` | models by Hugging Face id |
 //! | `cli` | the `bookend` command |
-//! | `capi` | the C functions of `include/bookend.h` |
+//! | `capi` | the C functions of `integrations/c/include/bookend.h` |
 //! | `web`, `page` | the bindings of the npm package and its page; no Rust API |
 
 #![warn(missing_docs)]

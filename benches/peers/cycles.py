@@ -18,7 +18,7 @@ from pathlib import Path
 
 from ggml import BUILT
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 X86, ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
 BATCH = 16
 # bookend's type for each format, the weights of a block, and whether its groups are signed, split and have mins.
@@ -110,9 +110,9 @@ def disassemble(path: Path, target: str) -> dict[str, Function]:
 @cache
 def our_functions(target: str) -> dict[str, Function]:
     folder, env = BUILT / "cycles", {**os.environ, "RUSTFLAGS": "-Csymbol-mangling-version=v0"}
-    build = ["build", "--locked", "--release", "--lib", "--no-default-features", "--target", target]
-    output(ROOT / "scripts/cross-cargo", target, *build, "--target-dir", str(folder), env=env)
-    return disassemble(folder / target / "release/libbookend.rlib", target)
+    build = ["build", "--locked", "--release", "-p", "bookend-kernels", "--target", target]
+    output(ROOT / ".ci/cross-cargo", target, *build, "--target-dir", str(folder), env=env)
+    return disassemble(folder / target / "release/libbookend_kernels.rlib", target)
 
 
 def ggml_functions(processor: Processor) -> dict[str, Function]:
@@ -122,7 +122,7 @@ def ggml_functions(processor: Processor) -> dict[str, Function]:
         "--format-version",
         "1",
         "--manifest-path",
-        "peers/Cargo.toml",
+        "benches/peers/Cargo.toml",
         "--features",
         "ggml-sources",
     )

@@ -74,7 +74,7 @@ def deduplication(program: Path, device: str, name: str, streams: dict[str, Any]
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("worker", type=Path)
-    parser.add_argument("streams", type=Path, nargs="*", help="token ids, as scripts/tokenize_text.py prints them")
+    parser.add_argument("streams", type=Path, nargs="*", help="token ids, as benches/tokenize_text.py prints them")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder) / "ids"

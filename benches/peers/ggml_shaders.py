@@ -1,4 +1,4 @@
-"""Has ggml's Vulkan backend compile the shaders of some products, for scripts/compilers to read the driver's listings.
+"""Has ggml's Vulkan backend compile the shaders of some products, for benches/compilers to read the driver's listings.
 
     ggml_shaders.py ROWS WIDTH FORMAT:BATCH..
 

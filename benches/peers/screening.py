@@ -1,6 +1,6 @@
 """Times greedy screening against bookend's full scan and ggml's Q8_0 product, in turn, and prints Markdown.
 
-Run `build` and scripts/hidden_states.py first. The workers are compare.py's, with one more request: `greedy INPUT`
+Run `build` and benches/hidden_states.py first. The workers are compare.py's, with one more request: `greedy INPUT`
 draws from a raw f32 state, and answers the milliseconds and the token.
 """
 
@@ -79,7 +79,7 @@ def compare(name: str, weights: Floats, bias: Floats | None, states: Floats, arg
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("states", type=Path, help="the folder of scripts/hidden_states.py")
+    parser.add_argument("states", type=Path, help="the folder of benches/hidden_states.py")
     parser.add_argument("--device", default="cpu", help="cpu, or an adapter as for `bookend --device`")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=13)

@@ -10,18 +10,18 @@ find_package(Threads REQUIRED)
 string(REPLACE dev debug folder ${BOOKEND_PROFILE})
 set(archive "${BOOKEND_TARGET_DIR}/${folder}/libbookend.a")
 add_custom_target(bookend-cargo
-    COMMAND "${CARGO}" rustc --locked --profile ${BOOKEND_PROFILE} --lib --crate-type staticlib
+    COMMAND "${CARGO}" rustc --locked --profile ${BOOKEND_PROFILE} -p bookend --lib --crate-type staticlib
         --no-default-features --features ${BOOKEND_FEATURES} --manifest-path "${root}/Cargo.toml"
         --target-dir "${BOOKEND_TARGET_DIR}"
     BYPRODUCTS "${archive}" USES_TERMINAL)
 
 add_library(bookend-archive INTERFACE)
 add_dependencies(bookend-archive bookend-cargo)
-target_include_directories(bookend-archive INTERFACE "${root}/include")
+target_include_directories(bookend-archive INTERFACE "${root}/integrations/c/include")
 target_link_libraries(bookend-archive INTERFACE "${archive}" Threads::Threads ${CMAKE_DL_LIBS} m)
 
 # An app that links the backend makes its samplers with this same copy, so every function of the header is kept.
-file(STRINGS "${root}/include/bookend.h" declarations REGEX "^[a-z].*bookend_[a-z_]+\\(")
+file(STRINGS "${root}/integrations/c/include/bookend.h" declarations REGEX "^[a-z].*bookend_[a-z_]+\\(")
 string(REGEX MATCHALL "bookend_[a-z_]+" functions "${declarations}")
 if(APPLE)
     list(TRANSFORM functions PREPEND "LINKER:-u,_")

@@ -24,8 +24,8 @@ struct Projection {
     soft_cap: f32,
     // The row of the whole table that the piece starts at.
     piece_start: u32,
-    // Where the rows are ranked and no logit is written: the number of the first block.
-    first_block: u32,
+    // Where the rows are ranked and no logit is written: the number of the first segment.
+    first_segment: u32,
     // SPANS again. Given the constant, compilers unroll a row's few turns, and need the registers of them all.
     spans: u32,
 }

@@ -1,18 +1,18 @@
-// Answers a request from its blocks. One workgroup takes one state, along y. Of each block it reads the header, and if
+// Answers a request from its segments. One workgroup takes one state, along y. Of each segment it reads the header, and if
 // that is in the running, a few entries by bisection. Where every token is wanted, more workgroups along x share the
 // copying. src/sample/select.rs is the twin, and explains the draw.
 //
-// Binding 3: the results. And requests.wgsl, blocks.wgsl, lib/board.wgsl and lib/status.wgsl.
+// Binding 3: the results. And requests.wgsl, segments.wgsl, lib/board.wgsl and lib/status.wgsl.
 
 #import lib/board
 #import lib/status
-#import sample/blocks
+#import sample/segments
 #import sample/results
 
 const THREADS = 256u;
 const FOLD = 16u;
-// The blocks that a workgroup copies.
-const COPIED_BLOCKS = 32u;
+// The segments that a workgroup copies.
+const COPIED_SEGMENTS = 32u;
 
 // A rank is a key, and then a word that is larger for a lower id. The larger rank comes first.
 const LAST_ID = 0x7FFFFFFFu;
@@ -36,7 +36,7 @@ var<workgroup> counted: u32;
 
 var<private> thread: u32;
 // A copy, made first. FXC takes a parameter that a varying loop has read for varying, and refuses a barrier under it.
-var<private> block_count: u32;
+var<private> segment_count: u32;
 
 fn rank_of(entry: Entry) -> vec2u {
     return vec2(entry.key, LAST_ID - entry.id);
@@ -87,8 +87,8 @@ fn take_counter() -> u32 {
 fn tally_headers(state: u32) -> Tally {
     let best = atomicLoad(&board[state * BOARD_WORDS + BEST]);
     var tally = Tally();
-    for (var block = thread; block < block_count; block += THREADS) {
-        let header = blocks[header_index(state, block)];
+    for (var segment = thread; segment < segment_count; segment += THREADS) {
+        let header = segments[header_index(state, segment)];
         tally.best = select(tally.best, rank_of(header), outranks(rank_of(header), tally.best));
         if requests[state].weighs_all != 0u {
             tally.mass += header.mass * weight(state, header.key, best);
@@ -97,16 +97,16 @@ fn tally_headers(state: u32) -> Tally {
     return join_all(tally);
 }
 
-// How many of a block's entries reach a rank.
-fn reaching(state: u32, block: u32, floor: vec2u) -> u32 {
-    let header = blocks[header_index(state, block)];
+// How many of a segment's entries reach a rank.
+fn reaching(state: u32, segment: u32, floor: vec2u) -> u32 {
+    let header = segments[header_index(state, segment)];
     if outranks(floor, rank_of(header)) {
         return 0u;
     }
     var count = 0u;
     for (var step = 1u << firstLeadingBit(header.link | 1u); step > 0u; step /= 2u) {
         let more = count + step;
-        if more <= header.link && !outranks(floor, rank_of(blocks[entry_index(state, block, more - 1u)])) {
+        if more <= header.link && !outranks(floor, rank_of(segments[entry_index(state, segment, more - 1u)])) {
             count = more;
         }
     }
@@ -114,8 +114,8 @@ fn reaching(state: u32, block: u32, floor: vec2u) -> u32 {
 }
 
 fn count_reaching(state: u32, floor: vec2u) -> u32 {
-    for (var block = thread; block < block_count; block += THREADS) {
-        let count = reaching(state, block, floor);
+    for (var segment = thread; segment < segment_count; segment += THREADS) {
+        let count = reaching(state, segment, floor);
         if count > 0u {
             atomicAdd(&counter, count);
         }
@@ -126,13 +126,13 @@ fn count_reaching(state: u32, floor: vec2u) -> u32 {
 // The winner with noise and the mass of the tokens from `floor` up.
 fn sweep(state: u32, floor: vec2u, best: u32) -> Tally {
     var tally = Tally();
-    for (var block = thread; block < block_count; block += THREADS) {
-        let count = reaching(state, block, floor);
+    for (var segment = thread; segment < segment_count; segment += THREADS) {
+        let count = reaching(state, segment, floor);
         if count > 0u {
-            let last = blocks[entry_index(state, block, count - 1u)];
-            let winner = blocks[entry_index(state, block, last.link)];
+            let last = segments[entry_index(state, segment, count - 1u)];
+            let winner = segments[entry_index(state, segment, last.link)];
             let drawn = vec2(noisy_key(state, winner.key, winner.id), LAST_ID - winner.id);
-            let mass = last.mass * weight(state, blocks[header_index(state, block)].key, best);
+            let mass = last.mass * weight(state, segments[header_index(state, segment)].key, best);
             tally = join(tally, Tally(vec2u(), drawn, winner.key, mass));
         }
     }
@@ -219,23 +219,23 @@ fn put_entry(result: u32, slot: u32, rank: vec2u) {
 
 // Writes the tokens from `floor` up, in any order, and gives their number.
 fn put_top(state: u32, result: u32, floor: vec2u) -> u32 {
-    for (var block = thread; block < block_count; block += THREADS) {
-        let count = reaching(state, block, floor);
+    for (var segment = thread; segment < segment_count; segment += THREADS) {
+        let count = reaching(state, segment, floor);
         let first = atomicAdd(&counter, count);
         for (var slot = 0u; slot < count; slot++) {
-            put_entry(result, first + slot, rank_of(blocks[entry_index(state, block, slot)]));
+            put_entry(result, first + slot, rank_of(segments[entry_index(state, segment, slot)]));
         }
     }
     return take_counter();
 }
 
-// Writes BLOCK_ROWS entries for each of some blocks. Those that a block lacks score minus infinity.
-fn copy_blocks(state: u32, result: u32, first_block: u32) {
-    let end = min(first_block + COPIED_BLOCKS, block_count) * BLOCK_ROWS;
-    for (var at = first_block * BLOCK_ROWS + thread; at < end; at += THREADS) {
+// Writes SEGMENT_ROWS entries for each of some segments. Those that a segment lacks score minus infinity.
+fn copy_segments(state: u32, result: u32, first_segment: u32) {
+    let end = min(first_segment + COPIED_SEGMENTS, segment_count) * SEGMENT_ROWS;
+    for (var at = first_segment * SEGMENT_ROWS + thread; at < end; at += THREADS) {
         var rank = vec2u();
-        if at % BLOCK_ROWS < blocks[header_index(state, at / BLOCK_ROWS)].link {
-            rank = rank_of(blocks[entry_index(state, at / BLOCK_ROWS, at % BLOCK_ROWS)]);
+        if at % SEGMENT_ROWS < segments[header_index(state, at / SEGMENT_ROWS)].link {
+            rank = rank_of(segments[entry_index(state, at / SEGMENT_ROWS, at % SEGMENT_ROWS)]);
         }
         put_entry(result, at, rank);
     }
@@ -252,7 +252,7 @@ fn put_result_header(state: u32, result: u32, entries: u32, best: u32, mass: f32
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) index: u32) {
     thread = index;
-    block_count = selection.blocks;
+    segment_count = selection.segments;
     let state = group.y;
     let request = requests[state];
     let result = selection.first_result + state * max(selection.result_stride, 1u);
@@ -265,7 +265,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) in
     let is_sound = best.x != NO_KEY && best.x < INFINITE_KEY;
     let wants_all = is_sound && request.want == WANT_TOP && request.count == NONE;
     if wants_all {
-        copy_blocks(state, result, group.x * COPIED_BLOCKS);
+        copy_segments(state, result, group.x * COPIED_SEGMENTS);
     }
     if group.x > 0u {
         return;
@@ -273,7 +273,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) in
     var answer = best;
     var entries = u32(best.x != NO_KEY);
     if wants_all {
-        entries = selection.blocks * BLOCK_ROWS;
+        entries = selection.segments * SEGMENT_ROWS;
     } else if is_sound && request.want == WANT_SCORE {
         answer = vec2(atomicLoad(&board[state * BOARD_WORDS + SCORED]), LAST_ID - request.count);
     } else if is_sound && (request.want == WANT_TOP || request.temperature > 0.0) {

@@ -1,28 +1,28 @@
-// How a workgroup of THREADS threads turns the logits of a block into its header and entries. It lists only the tokens
-// that the board does not rule out, so after the first few blocks there are next to none to sort.
+// How a workgroup of THREADS threads turns the logits of a segment into its header and entries. It lists only the tokens
+// that the board does not rule out, so after the first few segments there are next to none to sort.
 //
-// The importer gives THREADS, and for each row of the block `block_logit(state, row)`, as bits, and `block_id(row)`,
+// The importer gives THREADS, and for each row of the segment `segment_logit(state, row)`, as bits, and `segment_id(row)`,
 // which rises with the row.
 //
-// Bindings: requests.wgsl, scores.wgsl, blocks.wgsl and lib/board.wgsl.
+// Bindings: requests.wgsl, scores.wgsl, segments.wgsl and lib/board.wgsl.
 
-#import sample/blocks
+#import sample/segments
 #import sample/scores
 
-// Partial sums of the block's mass.
+// Partial sums of the segment's mass.
 const MASS_SHARES = 8u;
 
 // By row.
-var<workgroup> row_keys: array<u32, BLOCK_ROWS>;
-var<workgroup> row_masses: array<f32, BLOCK_ROWS>;
+var<workgroup> row_keys: array<u32, SEGMENT_ROWS>;
+var<workgroup> row_masses: array<f32, SEGMENT_ROWS>;
 // By row for a draw among all tokens, and otherwise by slot.
-var<workgroup> noisy_keys: array<u32, BLOCK_ROWS>;
+var<workgroup> noisy_keys: array<u32, SEGMENT_ROWS>;
 // The rows that pass the floor, in any order, and their keys.
-var<workgroup> passers: array<u32, BLOCK_ROWS>;
-var<workgroup> passer_keys: array<u32, BLOCK_ROWS>;
+var<workgroup> passers: array<u32, SEGMENT_ROWS>;
+var<workgroup> passer_keys: array<u32, SEGMENT_ROWS>;
 // By slot: the same rows best first, and their weights.
-var<workgroup> slot_rows: array<u32, BLOCK_ROWS>;
-var<workgroup> slot_masses: array<f32, BLOCK_ROWS>;
+var<workgroup> slot_rows: array<u32, SEGMENT_ROWS>;
+var<workgroup> slot_masses: array<f32, SEGMENT_ROWS>;
 var<workgroup> mass_shares: array<f32, MASS_SHARES>;
 
 var<workgroup> best_key: atomic<u32>;
@@ -50,7 +50,7 @@ fn scored_id(state: u32) -> u32 {
     return select(NONE, requests[state].count, requests[state].want == WANT_SCORE);
 }
 
-fn start_block(state: u32) {
+fn start_segment(state: u32) {
     atomicStore(&best_key, NO_KEY);
     atomicStore(&best_row, NONE);
     atomicStore(&noisiest_key, NO_KEY);
@@ -65,8 +65,8 @@ fn score_rows(state: u32, rows: u32, thread: u32) {
     var best = NO_KEY;
     let scored = scored_id(state);
     for (var row = thread; row < rows; row += THREADS) {
-        let id = block_id(row);
-        let key = key_of(score_bits(state, id, block_logit(state, row)));
+        let id = segment_id(row);
+        let key = key_of(score_bits(state, id, segment_logit(state, row)));
         row_keys[row] = key;
         best = max(best, key);
         if draws_among_all(state) {
@@ -115,7 +115,7 @@ fn sift_rows(state: u32, rows: u32, thread: u32) {
             let at = atomicAdd(&passed, 1u);
             passers[at] = row;
             passer_keys[at] = key;
-            raise_bucket(state, block_id(row), key);
+            raise_bucket(state, segment_id(row), key);
         }
     }
 }
@@ -124,7 +124,7 @@ fn fill_slot(state: u32, slot: u32, row: u32, key: u32) {
     if slot < requests[state].depth {
         slot_rows[slot] = row;
         slot_masses[slot] = weight(state, key, atomicLoad(&best_key));
-        noisy_keys[slot] = noisy_key(state, key, block_id(row));
+        noisy_keys[slot] = noisy_key(state, key, segment_id(row));
     }
 }
 
@@ -155,7 +155,7 @@ fn add_masses(state: u32, rows: u32, share: u32) {
     mass_shares[share] = mass;
 }
 
-fn put_entries(state: u32, block: u32, entries: u32) {
+fn put_entries(state: u32, segment: u32, entries: u32) {
     var mass = 0.0;
     var winner = 0u;
     var winning_key = NO_KEY;
@@ -169,31 +169,31 @@ fn put_entries(state: u32, block: u32, entries: u32) {
             winning_row = row;
         }
         mass += slot_masses[slot];
-        blocks[entry_index(state, block, slot)] = Entry(row_keys[row], block_id(row), mass, winner);
+        segments[entry_index(state, segment, slot)] = Entry(row_keys[row], segment_id(row), mass, winner);
     }
 }
 
-// Also tells the other workgroups of the block's best key.
-fn put_header(state: u32, block: u32, entries: u32) {
-    var header = Entry(atomicLoad(&best_key), block_id(atomicLoad(&best_row)), 0.0, entries);
+// Also tells the other workgroups of the segment's best key.
+fn put_header(state: u32, segment: u32, entries: u32) {
+    var header = Entry(atomicLoad(&best_key), segment_id(atomicLoad(&best_row)), 0.0, entries);
     for (var share = 0u; share < MASS_SHARES; share++) {
         header.mass += mass_shares[share];
     }
     if draws_among_all(state) && header.key != NO_KEY {
         let row = atomicLoad(&noisiest_row);
-        blocks[entry_index(state, block, 0u)] = Entry(row_keys[row], block_id(row), 0.0, 0u);
+        segments[entry_index(state, segment, 0u)] = Entry(row_keys[row], segment_id(row), 0.0, 0u);
         header.link = 1u;
     }
-    blocks[header_index(state, block)] = header;
+    segments[header_index(state, segment)] = header;
     if header.key > best_elsewhere {
         atomicMax(&board[state * BOARD_WORDS + BEST], header.key);
     }
 }
 
-// The block has one row or more. Every thread calls this; it starts with a barrier, so the logits may be just written.
-fn rank_block(state: u32, block: u32, rows: u32, thread: u32) {
+// The segment has one row or more. Every thread calls this; it starts with a barrier, so the logits may be just written.
+fn rank_segment(state: u32, segment: u32, rows: u32, thread: u32) {
     if thread == 0u {
-        start_block(state);
+        start_segment(state);
     }
     workgroupBarrier();
     score_rows(state, rows, thread);
@@ -208,7 +208,7 @@ fn rank_block(state: u32, block: u32, rows: u32, thread: u32) {
     workgroupBarrier();
     if thread == 0u {
         let entries = min(count, requests[state].depth);
-        put_entries(state, block, entries);
-        put_header(state, block, entries);
+        put_entries(state, segment, entries);
+        put_header(state, segment, entries);
     }
 }

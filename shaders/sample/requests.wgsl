@@ -13,9 +13,9 @@ const MOST_STATES = 256u;
 struct Selection {
     first_id: u32,
     ids: u32,
-    // The blocks of a state, and the entries that each has room for.
-    blocks: u32,
-    block_entries: u32,
+    // The segments of a state, and the entries that each has room for.
+    segments: u32,
+    segment_entries: u32,
     // Where on the board the counts of earlier steps' ids start. Zero if there are none.
     first_count: u32,
     // In words of the results. Results of no stride are bare ids.
@@ -28,7 +28,7 @@ struct Request {
     want: u32,
     // How many of the best to keep, or the id to score.
     count: u32,
-    // The most entries that a block lists. With none, only the best token matters, with or without noise.
+    // The most entries that a segment lists. With none, only the best token matters, with or without noise.
     depth: u32,
     // Whether the mass of all tokens is needed.
     weighs_all: u32,

@@ -21,8 +21,8 @@ fn main(@builtin(global_invocation_id) thread: vec3u) {
     if 2u * thread.y + 1u < screening.learnt {
         both.y = products[(2u * thread.y + 1u) * screening.piece_rows + thread.x];
     }
-    let norm = sketch[(row / BLOCK * LINES + GROUPS * BITS + NORM_LINE) * BLOCK + row % BLOCK];
+    let norm = sketch[(row / BAND * LINES + GROUPS * BITS + NORM_LINE) * BAND + row % BAND];
     let halves = bitcast<vec2u>(vec2i(round(clamp(both / norm, vec2(-1.0), vec2(1.0)) * UNITS)));
-    let line = row / BLOCK * ((screening.learnt + 1u) / 2u) + thread.y;
-    learnt[line * BLOCK + row % BLOCK] = (halves.x & 0xFFFFu) | (halves.y << 16u);
+    let line = row / BAND * ((screening.learnt + 1u) / 2u) + thread.y;
+    learnt[line * BAND + row % BAND] = (halves.x & 0xFFFFu) | (halves.y << 16u);
 }

@@ -4,7 +4,7 @@
 // A workgroup looks at some rows of a piece for one state, along y. They are a whole grid apart, as likely tokens have
 // adjacent ids. By the stage, it scores:
 //   SEED  its best guess, as a seed; the last workgroup to finish makes the threshold from the seeds
-//   SIFT  those whose bound reaches the threshold or weighs too much to leave out, and ranks them as a block
+//   SIFT  those whose bound reaches the threshold or weighs too much to leave out, and ranks them as a segment
 //   REDO  all, if the state is in doubt, and otherwise none
 //
 // Binding 6: the bounds. 8: a Goal for each state. And lib/table.wgsl, project/finish.wgsl, screening.wgsl and
@@ -34,10 +34,10 @@ struct Goal {
 @group(0) @binding(8) var<uniform> goals: array<Goal, MOST_SCREENED>;
 
 // The workgroup's rows that it scores, and the logits of all.
-var<workgroup> list: array<u32, BLOCK_ROWS>;
-var<workgroup> block_logits: array<u32, BLOCK_ROWS>;
+var<workgroup> list: array<u32, SEGMENT_ROWS>;
+var<workgroup> segment_logits: array<u32, SEGMENT_ROWS>;
 // The weight of each bound that is below the threshold, against the best seed.
-var<workgroup> tail_weights: array<f32, BLOCK_ROWS>;
+var<workgroup> tail_weights: array<f32, SEGMENT_ROWS>;
 var<workgroup> listed: atomic<u32>;
 var<workgroup> best_guess: atomic<u32>;
 var<workgroup> seeds: array<u32, SEED_SLOTS>;
@@ -69,11 +69,11 @@ fn taken_rows() -> u32 {
     return taken;
 }
 
-fn block_logit(state: u32, row: u32) -> u32 {
-    return block_logits[row];
+fn segment_logit(state: u32, row: u32) -> u32 {
+    return segment_logits[row];
 }
 
-fn block_id(row: u32) -> u32 {
+fn segment_id(row: u32) -> u32 {
     return selection.first_id + screening.piece_start + spread_row(row);
 }
 
@@ -83,11 +83,11 @@ fn guess_and_bound(row: u32) -> vec2u {
 
 // The key of a logit's score, with the noise that the goal counts.
 fn goal_key(row: u32, logit: u32) -> u32 {
-    let key = key_of(score_bits(own_state, block_id(row), logit));
+    let key = key_of(score_bits(own_state, segment_id(row), logit));
     if goals[own_state].has_noise == 0u {
         return key;
     }
-    return noisy_key(own_state, key, block_id(row));
+    return noisy_key(own_state, key, segment_id(row));
 }
 
 fn put_logit(at: u32, token: u32, logit: f32) {
@@ -98,9 +98,9 @@ fn put_logit(at: u32, token: u32, logit: f32) {
         atomicOr(&board[on_board(DOUBTS)], VIOLATED);
     }
     if screening.stage != SEED {
-        block_logits[row] = bits;
+        segment_logits[row] = bits;
     } else if goal_key(row, bits) < INFINITE_KEY {
-        atomicMax(&board[seed_slot((params.first_block + own_group) % SEED_SLOTS)], goal_key(row, bits));
+        atomicMax(&board[seed_slot((params.first_segment + own_group) % SEED_SLOTS)], goal_key(row, bits));
     }
 }
 
@@ -156,9 +156,9 @@ fn look(rows: u32, thread: u32) -> vec2u {
         } else if key >= least_listed || is_redone || (weighs && !is_light(row, rows)) {
             list[atomicAdd(&listed, 1u)] = row;
         } else {
-            block_logits[row] = MINUS_INFINITY;
+            segment_logits[row] = MINUS_INFINITY;
             if weighs {
-                left_out = max(left_out, vec2(key, noisy_key(own_state, key, block_id(row))));
+                left_out = max(left_out, vec2(key, noisy_key(own_state, key, segment_id(row))));
             }
         }
     }
@@ -226,7 +226,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     own_group = group.x;
     own_state = group.y;
     let stage = screening.stage;
-    let block = params.first_block + group.x;
+    let segment = params.first_segment + group.x;
     let rows = (screening.piece_rows - group.x - 1u) / screening.groups + 1u;
     if thread == 0u {
         atomicStore(&listed, 0u);
@@ -248,8 +248,8 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     if stage == SEED {
         leave_threshold(thread);
     } else if count > 0u {
-        rank_block(group.y, block, rows, thread);
+        rank_segment(group.y, segment, rows, thread);
     } else if thread == 0u {
-        blocks[header_index(group.y, block)] = Entry();
+        segments[header_index(group.y, segment)] = Entry();
     }
 }

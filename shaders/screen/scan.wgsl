@@ -1,8 +1,8 @@
-// From a sketch to the bounds. A workgroup takes one block for STATES states: eight adjacent threads load a line, four
-// rows each, and SHARES such teams take adjacent groups. Then a thread finishes each row. The workgroups of one block are
+// From a sketch to the bounds. A workgroup takes one band for STATES states: eight adjacent threads load a line, four
+// rows each, and SHARES such teams take adjacent groups. Then a thread finishes each row. The workgroups of one band are
 // adjacent, along x, so that a batch reads it from memory once. src/cpu/scan.rs is the twin.
 //
-// Binding 0: a piece of the sketch. 1: its learnt lines. 2: the probes. 3: the mask, a word for each block. 6: the bounds.
+// Binding 0: a piece of the sketch. 1: its learnt lines. 2: the probes. 3: the mask, a word for each band. 6: the bounds.
 
 #import lib/keys
 #import lib/soft_cap
@@ -19,7 +19,7 @@ const ROUNDING = 2e-6;
 @group(0) @binding(3) var<storage, read> mask: array<u32>;
 @group(0) @binding(6) var<storage, read_write> bounds: array<vec2u>;
 
-var<workgroup> partials: array<i32, STATES * SHARES * BLOCK>;
+var<workgroup> partials: array<i32, STATES * SHARES * BAND>;
 
 var<private> sums: array<Sums, STATES>;
 
@@ -70,8 +70,8 @@ fn add_group(own: u32, first_state: u32, codes: array<vec4u, 8>, levels: u32) {
     sums[own] = add_two(add_two(halfway, codes[4], codes[5], high.xy), codes[6], codes[7], high.zw);
 }
 
-fn side_word(block: u32, line: u32, row: u32) -> u32 {
-    return sketch[(block * LINES + GROUPS * BITS + line) * 8u + row / 4u][row % 4u];
+fn side_word(band: u32, line: u32, row: u32) -> u32 {
+    return sketch[(band * LINES + GROUPS * BITS + line) * 8u + row / 4u][row % 4u];
 }
 
 // A word of coefficients, times the amounts of its two directions.
@@ -81,26 +81,26 @@ fn along(state: u32, word: u32, pair: u32) -> f32 {
     return dot(coefficients, select(amounts.xy, amounts.zw, pair % 2u == 1u));
 }
 
-fn guess_and_bound(state: u32, block: u32, row: u32, sum: i32) -> vec2u {
+fn guess_and_bound(state: u32, band: u32, row: u32, sum: i32) -> vec2u {
     let factors = bitcast<vec4f>(probe[probe_of(state) + FACTORS / 4u]);
-    let deviation = bitcast<f32>(side_word(block, DEVIATION_LINE, row));
+    let deviation = bitcast<f32>(side_word(band, DEVIATION_LINE, row));
     if probe[probe_of(state) + FACTORS / 4u].x == 0u || deviation < 0.0 {
         return vec2(0u, PLUS_INFINITY);
     }
     var exact = 0.0;
     for (var pair = 0u; pair < TABLE_DIRECTIONS / 2u; pair++) {
-        exact += along(state, side_word(block, COEFFICIENT_LINES + pair, row), pair);
+        exact += along(state, side_word(band, COEFFICIENT_LINES + pair, row), pair);
     }
     let pairs = (screening.learnt + 1u) / 2u;
     for (var pair = 0u; pair < pairs; pair++) {
-        exact += along(state, learnt[(block * pairs + pair) * BLOCK + row], TABLE_DIRECTIONS / 2u + pair);
+        exact += along(state, learnt[(band * pairs + pair) * BAND + row], TABLE_DIRECTIONS / 2u + pair);
     }
-    let norm = bitcast<f32>(side_word(block, NORM_LINE, row));
-    let product = bitcast<f32>(side_word(block, SCALE_LINE, row)) * factors.x * (f32(sum) - factors.y) + norm * exact;
+    let norm = bitcast<f32>(side_word(band, NORM_LINE, row));
+    let product = bitcast<f32>(side_word(band, SCALE_LINE, row)) * factors.x * (f32(sum) - factors.y) + norm * exact;
     let margin = (deviation * factors.z + norm * factors.w) * sign(screening.scale);
     var logits = vec2(product, product + margin) * screening.scale;
     if HAS_BIAS != 0u {
-        logits += bitcast<f32>(side_word(block, BIAS_LINE, row));
+        logits += bitcast<f32>(side_word(band, BIAS_LINE, row));
     }
     let bound = capped(logits.y, screening.soft_cap);
     let widened = bound * select(1.0 + ROUNDING, 1.0 - ROUNDING, bound < 0.0);
@@ -109,15 +109,15 @@ fn guess_and_bound(state: u32, block: u32, row: u32, sum: i32) -> vec2u {
 
 @compute @workgroup_size(8u * SHARES)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
-    let block = group.y;
+    let band = group.y;
     let first_state = group.x * STATES;
     var allowed = 0xFFFFFFFFu;
     if screening.has_mask != 0u {
-        allowed = mask[screening.piece_start / BLOCK + block];
+        allowed = mask[screening.piece_start / BAND + band];
     }
     if allowed != 0u {
         for (var columns = thread / 8u; columns < GROUPS; columns += SHARES) {
-            let codes = group_codes((block * LINES + columns * BITS) * 8u + thread % 8u);
+            let codes = group_codes((band * LINES + columns * BITS) * 8u + thread % 8u);
             let levels = LEVELS / 4u + 2u * columns;
             // Unrolled by hand, so that the sums stay in registers.
             add_group(0u, first_state, codes, levels);
@@ -128,7 +128,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     }
     for (var own = 0u; own < STATES; own++) {
         let totals = as_integers(sums[own]);
-        let at = own * SHARES * BLOCK + 4u * thread;
+        let at = own * SHARES * BAND + 4u * thread;
         partials[at] = totals.x;
         partials[at + 1u] = totals.y;
         partials[at + 2u] = totals.z;
@@ -136,18 +136,18 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     }
     workgroupBarrier();
 
-    let row = screening.piece_start + block * BLOCK + thread % BLOCK;
+    let row = screening.piece_start + band * BAND + thread % BAND;
     if row >= screening.rows {
         return;
     }
-    for (var own = thread / BLOCK; own < min(STATES, screening.states - first_state); own += 8u * SHARES / BLOCK) {
+    for (var own = thread / BAND; own < min(STATES, screening.states - first_state); own += 8u * SHARES / BAND) {
         var both = vec2(MINUS_INFINITY);
-        if ((allowed >> (thread % BLOCK)) & 1u) != 0u {
+        if ((allowed >> (thread % BAND)) & 1u) != 0u {
             var sum = 0;
             for (var share = 0u; share < SHARES; share++) {
-                sum += partials[(own * SHARES + share) * BLOCK + thread % BLOCK];
+                sum += partials[(own * SHARES + share) * BAND + thread % BAND];
             }
-            both = guess_and_bound(first_state + own, block, thread % BLOCK, sum);
+            both = guess_and_bound(first_state + own, band, thread % BAND, sum);
         }
         bounds[(first_state + own) * screening.rows + row] = both;
     }

@@ -39,9 +39,9 @@ const LEVELS = 20u;
 // After those, each group of columns has 8 words of levels, and 32 to rotate in.
 const GROUP_WORDS = 40u;
 
-const BLOCK = 32u;
+const BAND = 32u;
 const UNITS = 32767.0;
-// The lines of a block after its codes.
+// The lines of a band after its codes.
 const SCALE_LINE = 0u;
 const DEVIATION_LINE = 1u;
 const NORM_LINE = 2u;

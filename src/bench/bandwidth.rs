@@ -2,6 +2,7 @@
 
 use std::hint::black_box;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use web_time::Instant;
 
@@ -40,7 +41,7 @@ impl Reader {
 
     /// The other ceilings, once each: GFLOP/s in f32, and the same on bytes.
     pub fn arithmetic(&self) -> [f64; 2] {
-        [false, true].map(|in_bytes| super::ceilings::arithmetic_rate(&self.cpu, in_bytes))
+        [false, true].map(|in_bytes| arithmetic_rate(&self.cpu, in_bytes))
     }
 
     /// The milliseconds of random reads, each at an address that needs the one before. `shaders/chase.wgsl` is the twin.
@@ -53,4 +54,13 @@ impl Reader {
         black_box((0..reads).fold(seed, next));
         ms_since(start)
     }
+}
+
+/// Billions of operations a second, on all threads: in f32, or on bytes.
+pub(super) fn arithmetic_rate(cpu: &Cpu, in_bytes: bool) -> f64 {
+    let (tasks, start) = (16 * cpu.threads.count(), Instant::now());
+    let operations = AtomicU64::new(0);
+    let work = |_| _ = operations.fetch_add(kernels::ceilings::arithmetic(cpu.isa, in_bytes), Ordering::Relaxed);
+    cpu.threads.share(tasks, Grain { least: 1, most: 1 }, drop, |tasks, ()| tasks.for_each(work));
+    operations.into_inner() as f64 / ms_since(start) / 1e6
 }

@@ -1,14 +1,11 @@
 //! The most that a device can do, and so the least time that a case could take.
 
-use std::sync::atomic::{AtomicU64, Ordering};
-
 use web_time::Instant;
 
-use super::Reader;
+use super::bandwidth::{Reader, arithmetic_rate};
 use super::clock::{Samples, ms_since};
 use super::record::{Bound, Ceilings};
 use crate::Engine;
-use crate::cpu::Cpu;
 use crate::error::Result;
 use crate::threads::Grain;
 
@@ -73,15 +70,6 @@ async fn on_cpu(engine: &Engine) -> Result<Ceilings> {
         latency_ns: Some(latency * 1e6 / f64::from(CHASED_READS)),
         round_trip_ms: Some(Samples::in_groups(PROBE_MS / 10.0, wake).await?.median()),
     })
-}
-
-/// Billions of operations a second, on all threads: in f32, or on bytes.
-pub(super) fn arithmetic_rate(cpu: &Cpu, in_bytes: bool) -> f64 {
-    let (tasks, start) = (16 * cpu.threads.count(), Instant::now());
-    let operations = AtomicU64::new(0);
-    let work = |_| _ = operations.fetch_add(kernels::ceilings::arithmetic(cpu.isa, in_bytes), Ordering::Relaxed);
-    cpu.threads.share(tasks, Grain { least: 1, most: 1 }, drop, |tasks, ()| tasks.for_each(work));
-    operations.into_inner() as f64 / ms_since(start) / 1e6
 }
 
 #[cfg(feature = "gpu")]

@@ -13,6 +13,7 @@ pub(crate) mod classes;
 mod clock;
 pub mod costs;
 mod kernel_time;
+mod plan;
 pub mod random;
 mod record;
 pub(crate) mod reference;
@@ -26,12 +27,13 @@ mod verify;
 
 pub use bandwidth::Reader;
 pub use case::Case;
+pub use plan::{Host, Plan, Subject};
 pub use record::{Bound, Ceilings, DeviceRecord, Load, Measurement, Op, Recommendation, Report, Skipped, System};
-pub use run::{Host, Plan, Subject, run, usual_formats};
+pub use run::{run, usual_formats};
 
 pub use crate::model::settings::decode_text;
 #[cfg(not(target_family = "wasm"))]
-pub use crate::replace::{Replacement, replace as write_file};
+pub use crate::replace::start_replacing;
 use crate::{Device, DeviceInfo, Embedding, Engine, Format, Head, Model, Options, Result, Table};
 
 /// A tied model over a random table.

@@ -4,8 +4,8 @@ use web_time::Instant;
 
 use super::case::{Case, MOST_VALUES};
 use super::clock::{LEAST_SAMPLES, Samples, ms_since};
+use super::plan::{Host, Plan, WORKING_SET, is_failure};
 use super::record::{Ceilings, Load, Measurement, Op, Report, Skipped};
-use super::run::{Host, Plan, WORKING_SET, is_failure};
 use crate::error::{Error, Result, ensure};
 use crate::table::Layout;
 use crate::{DeviceKind, Engine, Model, Precision, Sampling, Tier, Vocabulary};

@@ -1,4 +1,4 @@
-//! The C ABI: a thin client of the public API. `include/bookend.h` is generated from these files, doc comments and all.
+//! The C ABI: a thin client of the public API. `integrations/c/include/bookend.h` is generated from these files, doc comments and all.
 #![allow(unsafe_code)]
 #![allow(clippy::missing_safety_doc, reason = "the header opens with the duties that all these functions share")]
 
@@ -16,7 +16,7 @@ mod vocabulary;
 fn the_header_is_what_cbindgen_makes() {
     let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
     let config = cbindgen::Config::from_file(root.join("src/capi/cbindgen.toml")).unwrap();
-    let (mut text, path) = (Vec::new(), root.join("include/bookend.h"));
+    let (mut text, path) = (Vec::new(), root.join("integrations/c/include/bookend.h"));
     cbindgen::Builder::new()
         .with_config(config)
         .with_src(root.join("src/capi/mod.rs"))

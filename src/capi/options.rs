@@ -3,7 +3,6 @@
 use std::ffi::c_char;
 
 use super::boundary::{BookendStatus, free, given, guarded, text};
-use super::sampler::BookendSampler;
 use crate::error::error;
 use crate::threads::default_count;
 use crate::{Device, Loader, Options, Precision, Tier};
@@ -81,20 +80,6 @@ pub unsafe extern "C" fn bookend_options_set(
             "gpu-budget" => options.engine = engine.gpu_budget(number()?),
             _ => return Err(error!(Input, "there is no option {name:?}")),
         }
-        Ok(())
-    })
-}
-
-/// Turns screening on, with a sketch that suits the settings that `usual` has now. Tokens are then exact. With the option
-/// "screen" at auto, this only sizes the sketch.
-#[unsafe(no_mangle)]
-pub extern "C" fn bookend_options_screen(
-    options: Option<&mut BookendOptions>,
-    usual: Option<&BookendSampler>,
-) -> BookendStatus {
-    guarded(|| {
-        let options = given("options", options)?;
-        options.engine = options.engine.clone().screen(given("usual", usual)?.0.sampling());
         Ok(())
     })
 }

@@ -1,6 +1,7 @@
 //! Sampling.
 
 use super::boundary::{BookendStatus, Output, array, free, given, guarded, output};
+use super::options::BookendOptions;
 use super::vocabulary::BookendVocabulary;
 use crate::error::{Result, ensure};
 use crate::{Sampler, Sampling};
@@ -289,5 +290,19 @@ pub unsafe extern "C" fn bookend_log_probs(
             (hidden, array("tokens", tokens, [count, 1])?, output("log_probs", log_probs, [count, 1])?)
         };
         vocab.log_probs(hidden, tokens).map(|found| out.write(found))
+    })
+}
+
+/// Turns screening on, with a sketch that suits the settings that `usual` has now. Tokens are then exact. With the option
+/// "screen" at auto, this only sizes the sketch.
+#[unsafe(no_mangle)]
+pub extern "C" fn bookend_options_screen(
+    options: Option<&mut BookendOptions>,
+    usual: Option<&BookendSampler>,
+) -> BookendStatus {
+    guarded(|| {
+        let options = given("options", options)?;
+        options.engine = options.engine.clone().screen(given("usual", usual)?.0.sampling());
+        Ok(())
     })
 }

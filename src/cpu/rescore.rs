@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use kernels::ranges::take;
 use kernels::select::{Margin, forbid};
-use kernels::sketch::{BLOCK, Bounds};
+use kernels::sketch::{BAND, Bounds};
 
 use super::device::{Cpu, Scratch, at_least};
 use super::sample::{adjust, distinct};
@@ -106,7 +106,7 @@ impl<'a> Rescorer<'a> {
 }
 
 impl Cpu {
-    /// `bound` fills in the bounds of some blocks for each of the distinct states, or at least those of the allowed rows.
+    /// `bound` fills in the bounds of some bands for each of the distinct states, or at least those of the allowed rows.
     pub fn rescore(
         &self,
         rescorer: &Rescorer<'_>,
@@ -118,24 +118,24 @@ impl Cpu {
         if (ids.first(), ids.last(), ids.len()) != (Some(&(all.start as u32)), Some(&(all.end as u32 - 1)), all.len()) {
             Allowed::all(all.clone()).list(ids);
         }
-        let blocks = all.len().div_ceil(BLOCK);
+        let bands = all.len().div_ceil(BAND);
         let distinct_states = rescorer.distinct_states().len() / width;
-        let values = at_least(values, 2 * requests.len() * blocks * BLOCK)?.as_chunks_mut::<BLOCK>().0;
+        let values = at_least(values, 2 * requests.len() * bands * BAND)?.as_chunks_mut::<BAND>().0;
         let masks = Vec::from_iter(requests.chunks(1).map(|own| Allowed::new(all.clone(), own).mask));
 
-        let mut rest = Vec::from_iter(values.chunks_exact_mut(blocks));
-        let [least, most] = TASK_WEIGHTS.map(|weights| weights.div_ceil(BLOCK * width));
+        let mut rest = Vec::from_iter(values.chunks_exact_mut(bands));
+        let [least, most] = TASK_WEIGHTS.map(|weights| weights.div_ceil(BAND * width));
         let claim = |len| Vec::from_iter(rest.iter_mut().map(|rest| take(rest, len)));
-        self.threads.share(blocks, Grain { least, most }, claim, |blocks, mut arrays| {
+        self.threads.share(bands, Grain { least, most }, claim, |bands, mut arrays| {
             let (bounds, repeats) = arrays.as_chunks_mut().0.split_at_mut(distinct_states);
-            bound(blocks.clone(), bounds);
+            bound(bands.clone(), bounds);
             for repeat in repeats {
                 repeat.iter_mut().zip(&bounds[0]).for_each(|(copy, first)| copy.copy_from_slice(first));
             }
-            let ids = &ids[blocks.start * BLOCK..ids.len().min(blocks.end * BLOCK)];
+            let ids = &ids[bands.start * BAND..ids.len().min(bands.end * BAND)];
             for (at, logits) in arrays.into_iter().enumerate() {
                 if let Some(mask) = &masks[at / 2] {
-                    forbid(self.isa, &mask[blocks.clone()], logits);
+                    forbid(self.isa, &mask[bands.clone()], logits);
                 }
                 // Neither a bias nor a penalty changes the order of two values for one token.
                 adjust(ids, &mut logits.as_flattened_mut()[..ids.len()], &requests[at / 2], true);
@@ -144,8 +144,8 @@ impl Cpu {
 
         // Past this, listed rows cost about as much as the full scan would. A float's scan is as exact as they are.
         let budget = allowed.count * if head.table().format().may_round() { 2 } else { 2 * EXACT_COST } / 3;
-        self.each_state(Vec::from_iter(values.chunks_exact_mut(2 * blocks)), &|cpu, state, arrays| {
-            let (guesses, bounds) = arrays.as_flattened_mut().split_at_mut(blocks * BLOCK);
+        self.each_state(Vec::from_iter(values.chunks_exact_mut(2 * bands)), &|cpu, state, arrays| {
+            let (guesses, bounds) = arrays.as_flattened_mut().split_at_mut(bands * BAND);
             let (lower, upper) = (&mut guesses[..ids.len()], &mut bounds[..ids.len()]);
             Ok(rescorer.answer(cpu, state, Bounded { ids, lower, upper, is_two_sided: false, budget }))
         })

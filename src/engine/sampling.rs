@@ -223,7 +223,11 @@ impl Vocabulary {
         if let Query::LogProb(id) = query {
             self.check_targets(&[id])?;
         }
-        Ok(self.answer(hidden, true, |_| Ask::new(sampler, query), Ok).await?.remove(0).signed_by(sampler))
+        Ok(self
+            .answer(hidden, true, |_| Ask::new(sampler, query), Ok)
+            .await?
+            .remove(0)
+            .signed_by(sampler.hash_of_adjustments()))
     }
 
     /// Waits for the head's sketch, if that is still being built, and returns when it is in use. Sampling never needs

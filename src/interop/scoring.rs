@@ -5,8 +5,9 @@ use super::slice::{Slice, check_apart};
 use super::workspace::Workspace;
 use crate::engine::Vocabulary;
 use crate::error::{Result, ensure};
-use crate::gpu::ops::scores::{CANDIDATE_WORDS, Candidates, LogProbs, Scores};
-use crate::gpu::ops::selection::{Answers, MOST_PICKED};
+use crate::gpu::ops::answers::Answers;
+use crate::gpu::ops::answers::{CANDIDATE_WORDS, Candidates, LogProbs, Scores};
+use crate::gpu::ops::selection::MOST_PICKED;
 use crate::sample::{Sampler, Want};
 
 /// What [`record_scores`] is to find for some hidden states, and where that goes.

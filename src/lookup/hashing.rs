@@ -1,7 +1,6 @@
 //! Tables for id spaces that are too large to give each id a row. What a trained table means rests on these formulas,
 //! so they may never change.
 
-use super::Lookup;
 use crate::error::{Result, ensure};
 use crate::memory;
 use crate::sample::mix;
@@ -75,11 +74,21 @@ impl Hashing {
         self.rows as usize
     }
 
-    /// The rows of some ids.
-    ///
-    /// # Errors
-    /// If an id is past those of a quotient-remainder scheme.
-    pub fn lookup(&self, ids: &[u64]) -> Result<Lookup> {
+    /// The number of ids, if it has a limit.
+    pub(super) fn ids(&self) -> Option<u64> {
+        if let Scheme::Division { ids, .. } = self.scheme { Some(ids) } else { None }
+    }
+
+    pub(super) fn ways(&self) -> usize {
+        if let Scheme::Hashes { count, .. } = self.scheme { count as usize } else { 2 }
+    }
+
+    pub(super) fn multiplies(&self) -> bool {
+        matches!(self.scheme, Scheme::Division { multiplies: true, .. })
+    }
+
+    /// The rows of each id, one after another.
+    pub(super) fn rows_of(&self, ids: &[u64]) -> Result<Vec<u32>> {
         let mut rows = memory::with_capacity(ids.len().saturating_mul(self.ways()))?;
         for (position, &id) in ids.iter().enumerate() {
             match self.scheme {
@@ -92,19 +101,6 @@ impl Hashing {
                 }
             }
         }
-        Ok(Lookup { rows, hashed: Some((*self, memory::copied(ids)?)), padding: None })
-    }
-
-    /// The number of ids, if it has a limit.
-    pub(super) fn ids(&self) -> Option<u64> {
-        if let Scheme::Division { ids, .. } = self.scheme { Some(ids) } else { None }
-    }
-
-    pub(super) fn ways(&self) -> usize {
-        if let Scheme::Hashes { count, .. } = self.scheme { count as usize } else { 2 }
-    }
-
-    pub(super) fn multiplies(&self) -> bool {
-        matches!(self.scheme, Scheme::Division { multiplies: true, .. })
+        Ok(rows)
     }
 }

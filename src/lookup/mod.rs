@@ -84,6 +84,16 @@ impl Lookup {
     }
 }
 
+impl Hashing {
+    /// The rows of some ids.
+    ///
+    /// # Errors
+    /// If an id is past those of a quotient-remainder scheme.
+    pub fn lookup(&self, ids: &[u64]) -> Result<Lookup> {
+        Ok(Lookup { rows: self.rows_of(ids)?, hashed: Some((*self, memory::copied(ids)?)), padding: None })
+    }
+}
+
 /// Fails if an id is past the rows of `what`.
 pub(crate) fn check_ids(ids: &[u32], what: &str, rows: usize) -> Result<()> {
     let Some(position) = ids.iter().position(|&id| id as usize >= rows) else { return Ok(()) };

@@ -4,8 +4,8 @@ use super::family::{Factor, Family, Quirk, SIDE_TABLES, UNTIED};
 use super::find::{self, Chosen, Found};
 use super::header::Container;
 use super::identity::Identity;
-use super::tensors::{self, Tensors};
-use super::{Model, gguf, onnx, packed};
+use super::tensors::{self, Tensors, listed_tokens};
+use super::{Model, gguf, onnx, packed, tables};
 use crate::error::{Error, ErrorKind, Result, ensure, error};
 use crate::memory;
 use crate::table::{Embedding, Head, Table};
@@ -38,7 +38,7 @@ impl Assembly<'_> {
         let is_other = self.chosen.head.is_none() && matches!(usual, Some(Ok(usual)) if usual != *name);
         let known = SIDE_TABLES.iter().find(|(ending, _)| name.ends_with(ending)).map(|&(_, factor)| factor);
         let Some(factor) = known.or(is_other.then_some(UNTIED.embedding)) else { return Ok(None) };
-        let table = tensors::table(self.source, name, None)?;
+        let table = tables::table(self.source, name, None)?;
         let scale = self.factor(factor, table.width(), false)?;
         let model = Model::from_tables(Some(Embedding::new(table).with_scale(scale)?), None)?;
         Ok(Some(Model { family: self.identity.name.clone(), ..model }))
@@ -47,7 +47,7 @@ impl Assembly<'_> {
     /// One end's table. The inner error spares the other end: a type or a size that bookend does not read, or doubt.
     fn open(&mut self, name: &Option<Result<String>>, is_chosen: bool) -> Result<Option<Result<Table>>> {
         let Some(Ok(name)) = name else { return Ok(name.clone().and_then(Result::err).map(Err)) };
-        let table = match tensors::table(self.source, name, self.identity.table_width()) {
+        let table = match tables::table(self.source, name, self.identity.table_width()) {
             Err(error) if error.kind() == ErrorKind::Unsupported => return Ok(Some(Err(error))),
             table => table?,
         };
@@ -151,17 +151,6 @@ impl Assembly<'_> {
     }
 }
 
-/// The tokenizer's count. A model opens without it.
-pub(super) fn listed_tokens(source: &dyn Tensors, warnings: &mut Vec<String>) -> Result<Option<u64>> {
-    match source.token_count() {
-        Err(error) if error.kind() != ErrorKind::Cancelled => {
-            warnings.push(format!("the token count is unknown, so padding rows could be sampled: {error}"));
-            Ok(None)
-        }
-        listed => listed,
-    }
-}
-
 pub(super) fn assemble(source: &mut dyn Tensors, chosen: &Chosen, reads_tokenizer: bool) -> Result<Model> {
     if let Some(graph) = source.graph() {
         return onnx::assemble(source, &graph, chosen, reads_tokenizer);
@@ -211,5 +200,5 @@ pub(super) fn shape(source: &mut dyn Tensors, chosen: &Chosen) -> Result<[u64; 2
     let identity = Identity::new(source.container(), source.settings())?;
     let [embedding, head] = find::tables(source, &identity, chosen).ends;
     let name = head.or(embedding).ok_or_else(|| no_tables(source))??;
-    tensors::shape(source, &name, identity.table_width())
+    tables::shape(source, &name, identity.table_width())
 }

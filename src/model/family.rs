@@ -71,7 +71,7 @@ const MINICPM: Family =
     Family { embedding: Key("scale_emb", 12.0), logits: KeyOverWidth("dim_model_base", 256.0), ..TIED };
 const T5_FLAGS: &[&str] = &["scale_decoder_outputs", "tie_word_embeddings"];
 
-/// By `model_type`, with the keys of config.json. `scripts/model_types.py` traces what each line must give.
+/// By `model_type`, with the keys of config.json. `tests/fixtures/make/model_types.py` traces what each line must give.
 #[rustfmt::skip]
 pub(super) const CONFIG_FAMILIES: &[Family] = &[
     Family { names: "gemma paligemma ctrl", ..GEMMA },
@@ -106,7 +106,7 @@ pub(super) const CONFIG_FAMILIES: &[Family] = &[
     Family { names: plain::UNTIED, ..UNTIED },
 ];
 
-/// By `general.architecture`, with the keys that follow its name. `scripts/gguf_architectures.py` reads what each
+/// By `general.architecture`, with the keys that follow its name. `tests/fixtures/make/gguf_architectures.py` reads what each
 /// line must give from llama.cpp.
 #[rustfmt::skip]
 pub(super) const GGUF_FAMILIES: &[Family] = &[

@@ -3,6 +3,7 @@
 
 use super::family::lists;
 use super::identity::Identity;
+use super::tables;
 use super::tensors::{self, Tensors};
 use crate::error::{ErrorKind, Result, error};
 
@@ -106,7 +107,7 @@ struct Search<'a> {
 impl Search<'_> {
     /// `None` for what is no table, or is in a shard that is not there.
     fn shape(&mut self, name: &str) -> Option<[u64; 2]> {
-        tensors::shape(self.source, name, self.identity.table_width()).ok()
+        tables::shape(self.source, name, self.identity.table_width()).ok()
     }
 
     fn fits_settings(&mut self, name: &str) -> Option<bool> {
@@ -115,7 +116,7 @@ impl Search<'_> {
 
     /// Whether a tensor under a name that is only likely has a table's shape, given a candidate for the other end.
     fn is_plausible(&mut self, name: &str, other: Option<&str>) -> bool {
-        let [rows, width] = match tensors::shape(self.source, name, self.identity.table_width()) {
+        let [rows, width] = match tables::shape(self.source, name, self.identity.table_width()) {
             Ok(shape) => shape,
             // Opening it then says what is wrong.
             Err(error) => return matches!(error.kind(), ErrorKind::Io | ErrorKind::Cancelled),

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use super::Model;
 use super::assemble::assemble;
 use super::find::Chosen;
+use super::graph::Graph;
 use super::header::{Container, Elsewhere, Header, Tensor};
 use super::settings::Settings;
 use super::tensors::Tensors;
-use super::{Model, onnx};
 use crate::error::{Result, error};
 use crate::table::Plane;
 
@@ -40,7 +41,7 @@ impl Tensors for InMemory {
         self.header.container
     }
 
-    fn graph(&self) -> Option<Arc<onnx::Graph>> {
+    fn graph(&self) -> Option<Arc<Graph>> {
         self.header.graph.clone()
     }
 

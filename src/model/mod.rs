@@ -5,10 +5,12 @@
 //! all that in a graph instead. `files` finds and maps the files.
 
 mod assemble;
+mod container;
 mod family;
 pub(crate) mod files;
 mod find;
 mod gguf;
+mod graph;
 mod header;
 mod identity;
 mod in_memory;
@@ -19,6 +21,7 @@ mod plain_families;
 mod safetensors;
 mod scaled;
 pub(crate) mod settings;
+mod tables;
 mod tensors;
 mod tokens;
 
@@ -44,27 +47,6 @@ pub struct Model {
 }
 
 impl Model {
-    /// Opens a checkpoint and maps its tables into memory. [`Loader`] has the options.
-    ///
-    /// `model` is a `.safetensors`, `.gguf` or `.onnx` file, any one shard, an index file or a model folder. With the
-    /// `hub` feature, a name that is no local path is taken as a Hugging Face id: `owner/name`, `owner/name@revision` or
-    /// `owner/name/file.gguf`.
-    ///
-    /// The files must not be changed or shortened while the model, or anything loaded from it, is in use.
-    ///
-    /// ```no_run
-    /// let model = bookend::Model::open("HuggingFaceTB/SmolLM2-135M-Instruct")?;
-    /// assert!(model.is_tied());
-    /// # Ok::<(), bookend::Error>(())
-    /// ```
-    ///
-    /// # Errors
-    /// If a file is missing, damaged or past a limit, or holds no table that bookend knows.
-    #[cfg(not(target_family = "wasm"))]
-    pub fn open(model: impl AsRef<std::path::Path>) -> Result<Self> {
-        Loader::new().open(model)
-    }
-
     /// Makes a model from the app's own tables. To tie the two ends, give them clones of one [`Table`].
     ///
     /// # Errors

@@ -55,7 +55,7 @@ impl Settings {
     }
 
     pub fn number(&self, key: &str) -> Result<Option<f64>> {
-        self.typed(key, "a number", |value| value.as_f64().or_else(|| float_of(value.get(FLOAT_TAG)?.as_str()?)))
+        self.typed(key, "a number", |value| value.as_f64().or_else(|| value.get(FLOAT_TAG)?.as_str()?.parse().ok()))
     }
 
     pub fn flag(&self, key: &str) -> Result<Option<bool>> {
@@ -96,33 +96,17 @@ impl Settings {
     }
 }
 
-/// A number as Python, JavaScript or Rust writes it. The standard parser's tables would add 13 kB to the gzipped wasm.
-pub(crate) fn float_of(text: &str) -> Option<f64> {
-    match text {
-        "Infinity" | "inf" => Some(f64::INFINITY),
-        "-Infinity" | "-inf" => Some(f64::NEG_INFINITY),
-        "NaN" => Some(f64::NAN),
-        _ => serde_json::from_str::<Value>(text).ok()?.as_f64(),
-    }
-}
-
 pub(super) fn float_value(value: f64) -> Value {
     if value.is_finite() { value.into() } else { json!({ FLOAT_TAG: value.to_string() }) }
 }
 
 /// UTF-8, or UTF-16 with a byte order mark, which is what PowerShell redirects to a file.
 pub fn decode_text(bytes: &[u8]) -> Cow<'_, str> {
-    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&rest.as_chunks().0.iter().map(|&pair| unit(pair)).collect::<Vec<_>>()).into()
-    };
-    match bytes {
-        [0xFF, 0xFE, rest @ ..] => wide(rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] => wide(rest, u16::from_be_bytes),
-        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => String::from_utf8_lossy(rest),
-    }
+    encoding_rs::UTF_8.decode(bytes).0
 }
 
-/// Rewrites Python's bare `Infinity`, `-Infinity` and `NaN` in the tagged form.
+/// Rewrites Python's bare `Infinity`, `-Infinity` and `NaN` in the tagged form. The parsers that read those words turn
+/// them into null or zero, which would hide a bad scale, or have no limit on nesting, or do not build for wasm.
 fn tag_non_finite(text: &str) -> String {
     let mut tagged = String::with_capacity(text.len());
     let (mut copied, mut in_string, mut escaped) = (0, false, false);

@@ -1,20 +1,20 @@
-//! From named tensors to tables and vectors.
+//! A checkpoint's named tensors, and reading the small ones.
 
 use std::sync::Arc;
 
+use super::graph::Graph;
 use super::header::{Container, Tensor};
 use super::settings::Settings;
-use super::{mlx, onnx, packed, scaled};
-use crate::error::{Result, ensure, error};
+use crate::error::{ErrorKind, Result, ensure, error};
 use crate::memory;
-use crate::table::{Layout, Plane, Table};
+use crate::table::Plane;
 use kernels::format::Format;
 
 /// A checkpoint, however it is stored.
 pub(super) trait Tensors {
     fn container(&self) -> Container;
     /// An ONNX file's.
-    fn graph(&self) -> Option<Arc<onnx::Graph>>;
+    fn graph(&self) -> Option<Arc<Graph>>;
     /// config.json, or the GGUF metadata. Empty if there is none.
     fn settings(&self) -> &Settings;
     /// Whether MLX wrote the tensors that have been fetched.
@@ -51,7 +51,7 @@ pub(super) fn sibling(name: &str, part: &str) -> String {
 pub(super) fn listing(source: &dyn Tensors) -> String {
     const SHOWN: usize = 6;
     let mut names = source.names();
-    names.sort_by_key(|name| u32::from(!["emb", "head", "wte", "output"].iter().any(|part| name.contains(part))));
+    names.sort_by_key(|name| !["emb", "head", "wte", "output"].iter().any(|part| name.contains(part)));
     let shown: Vec<_> = names.iter().take(SHOWN).map(|name| format!("{name:?}")).collect();
     match names.len() {
         0 => "There are no tensors".into(),
@@ -60,7 +60,7 @@ pub(super) fn listing(source: &dyn Tensors) -> String {
     }
 }
 
-fn with_tensor<T>(
+pub(super) fn with_tensor<T>(
     source: &mut dyn Tensors,
     (name, is_small): (&str, bool),
     convert: impl FnOnce(&mut dyn Tensors, Tensor, Plane) -> Result<T>,
@@ -88,44 +88,6 @@ pub(super) fn two_dimensions(tensor: &Tensor) -> Result<[u64; 2]> {
         .map_err(|_| error!(Model, "its shape is {:?}; a table has two dimensions", tensor.shape))
 }
 
-/// `width` is the model's, for a table that should have it.
-pub(super) fn shape(source: &mut dyn Tensors, name: &str, width: Option<u64>) -> Result<[u64; 2]> {
-    ensure!(source.has(name), Model, "there is no tensor {name:?}. {}", listing(source));
-    let tensor = source.describe(name)?;
-    if mlx::is_mlx(source, name, &tensor) {
-        mlx::shape(source, name, &tensor, width)
-    } else if packed::is_packed(name) {
-        packed::shape(source, name, &tensor)
-    } else {
-        two_dimensions(&tensor)
-    }
-}
-
-/// `width` is the model's, for a table that should have it.
-pub(super) fn table(source: &mut dyn Tensors, name: &str, width: Option<u64>) -> Result<Table> {
-    let table = with_tensor(source, (name, false), |source, tensor, bytes| {
-        if mlx::is_mlx(source, name, &tensor) {
-            return mlx::table(source, name, &tensor, bytes, width);
-        }
-        if packed::is_packed(name) {
-            return packed::table(source, name, &tensor, bytes);
-        }
-        // bitsandbytes' 4 bits, for one.
-        if tensor.type_name == "U8" && source.settings().has("quantization_config") {
-            return Err(packed::unread(source, name));
-        }
-        let [rows, width] = two_dimensions(&tensor)?;
-        let table = Table::over(bytes, Layout::new(format_of(&tensor)?, rows, width)?)?;
-        match table.format() {
-            Format::FP8 => scaled::fp8(source, name, table),
-            _ if scaled::is_model2vec(name) => scaled::model2vec(source, table),
-            Format::I8 => scaled::int8(source, name, table),
-            _ => Ok(table),
-        }
-    });
-    table.map(|table| table.named(name))
-}
-
 /// All of a small tensor's values, as floats.
 pub(super) fn vector(source: &mut dyn Tensors, name: &str) -> Result<Vec<f32>> {
     with_tensor(source, (name, true), |_, tensor, bytes| {
@@ -142,4 +104,15 @@ pub(super) fn vector(source: &mut dyn Tensors, name: &str) -> Result<Vec<f32>> {
         format.decode_reference(bytes.bytes(), &mut values);
         Ok(values)
     })
+}
+
+/// The tokenizer's count. A model opens without it.
+pub(super) fn listed_tokens(source: &dyn Tensors, warnings: &mut Vec<String>) -> Result<Option<u64>> {
+    match source.token_count() {
+        Err(error) if error.kind() != ErrorKind::Cancelled => {
+            warnings.push(format!("the token count is unknown, so padding rows could be sampled: {error}"));
+            Ok(None)
+        }
+        listed => listed,
+    }
 }

@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use super::Noise;
 use super::request::{Entry, Found, Normaliser, Request};
 use super::select::{Scores, columns};
 use super::settings::Filters;
-use super::{Noise, Sampler};
 use crate::error::{Result, ensure, error};
 use kernels::Isa;
 
@@ -39,7 +39,7 @@ pub struct Drawn {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Query {
-    /// The next token, from [`Sampler::accept`].
+    /// The next token, from [`Sampler::accept`](crate::Sampler::accept).
     Token,
     /// This many of the likeliest tokens, from [`Partial::candidates`].
     Candidates(usize),
@@ -100,9 +100,9 @@ impl Partial {
         Partial { ids, asked: Asked { query, filters, noise, all, adjustments: 0 }, found }
     }
 
-    /// Makes it merge only with the results of samplers that change the scores as this one does.
-    pub(crate) fn signed_by(mut self, sampler: &Sampler) -> Self {
-        self.asked.adjustments = sampler.hash_of_adjustments();
+    /// Makes it merge only with the results of samplers that have this hash of their adjustments.
+    pub(crate) fn signed_by(mut self, hash: u64) -> Self {
+        self.asked.adjustments = hash;
         self
     }
 

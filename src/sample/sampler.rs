@@ -108,7 +108,7 @@ impl Sampler {
     }
 
     /// Equal for two samplers that turn the same logits into the same scores.
-    pub(super) fn hash_of_adjustments(&self) -> u64 {
+    pub(crate) fn hash_of_adjustments(&self) -> u64 {
         let Sampling { penalties, bias, .. } = &self.sampling;
         // Adding zero makes both zeros one.
         let bits = |value: f32| (value + 0.0).to_bits();

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kernels::sketch::{BLOCK, Basis};
+use kernels::sketch::{BAND, Basis};
 
 use super::on_host::{encode, report};
 use crate::cpu::Cpu;
@@ -45,22 +45,22 @@ impl Filler {
         let table = head.table();
         // A remote table's rows come back from the GPU, so that they are downloaded once.
         let only_copy = held.as_ref().filter(|_| !table.is_on_host());
-        let most = if only_copy.is_some() { READ_BACK_WEIGHTS.div_ceil(BLOCK * table.width()) } else { usize::MAX };
+        let most = if only_copy.is_some() { READ_BACK_WEIGHTS.div_ceil(BAND * table.width()) } else { usize::MAX };
         let mut lines = Vec::new();
-        for (piece, blocks) in sketch.steps(most) {
-            lines.resize(blocks.len() * basis.shape.lines(), [0; _]);
+        for (piece, bands) in sketch.steps(most) {
+            lines.resize(bands.len() * basis.shape.lines(), [0; _]);
             if let Some(held) = only_copy {
-                let rows = blocks.start * BLOCK..table.rows().min(blocks.end * BLOCK);
+                let rows = bands.start * BAND..table.rows().min(bands.end * BAND);
                 let step = head.slice(head.ids().start + rows.start..head.ids().start + rows.end);
                 encode(cpu, basis, &step.with_table(Some(read_back(gpu, held, rows).await?)), 0, &mut lines);
             } else {
-                encode(cpu, basis, head, blocks.start, &mut lines);
+                encode(cpu, basis, head, bands.start, &mut lines);
                 if held.as_ref().is_some_and(|held| !held.table.shared) {
                     table.release(0..table.rows());
                 }
             }
-            sketch.fill(gpu, piece, blocks.start, &lines).await?;
-            report(reporter, head, blocks.end)?;
+            sketch.fill(gpu, piece, bands.start, &lines).await?;
+            report(reporter, head, bands.end)?;
         }
         Ok(())
     }

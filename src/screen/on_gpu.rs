@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use kernels::sketch::{BLOCK, Basis};
+use kernels::sketch::{BAND, Basis};
 
 use super::back_off::Read;
 use super::build::Build;
@@ -129,10 +129,10 @@ pub(super) fn as_rescored(Picked { found, screened }: Picked) -> Rescored {
 
 /// `pairs` are the GPU's guess and bound for each state and row.
 fn rescore_on_host(cpu: &Cpu, rescorer: &Rescorer<'_>, pairs: &[[u8; 8]]) -> Result<Vec<Rescored>> {
-    cpu.rescore(rescorer, &|blocks, states| {
+    cpu.rescore(rescorer, &|bands, states| {
         for ([guesses, bounds], pairs) in states.iter_mut().zip(pairs.chunks(rescorer.allowed.ids.len())) {
             let outputs = guesses.as_flattened_mut().iter_mut().zip(bounds.as_flattened_mut());
-            for ((guess, bound), &pair) in outputs.zip(&pairs[blocks.start * BLOCK..]) {
+            for ((guess, bound), &pair) in outputs.zip(&pairs[bands.start * BAND..]) {
                 [*guess, *bound] = bytemuck::must_cast(pair);
             }
         }

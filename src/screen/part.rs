@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use kernels::sketch::{BLOCK, Basis, LEARNT_DIRECTIONS};
+use kernels::sketch::{BAND, Basis, LEARNT_DIRECTIONS};
 
 use super::back_off::{BackOff, Read};
 use super::build::Build;
@@ -179,7 +179,7 @@ impl Screen {
         };
         let (allowed, rows) = (Allowed::all(self.head.ids()), self.head.table().rows());
         let rescorer = self.rescorer(Batch { hidden: state, requests: &[] }, &allowed);
-        let [mut guesses, mut bounds] = [(); 2].map(|()| vec![[0.0; BLOCK]; rows.div_ceil(BLOCK)]);
+        let [mut guesses, mut bounds] = [(); 2].map(|()| vec![[0.0; BAND]; rows.div_ceil(BAND)]);
         sketch.bounder(cpu, &self.basis, &rescorer)?(0..guesses.len(), &mut [[&mut guesses, &mut bounds]]);
         Some([guesses, bounds].map(|values| values.as_flattened()[..rows].to_vec()))
     }

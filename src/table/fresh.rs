@@ -1,15 +1,12 @@
 //! New memory for a table or a sketch, which a GPU can share.
 #![cfg_attr(windows, allow(unsafe_code))]
 
+use super::Layout;
 use super::plane::{Memory, Plane};
-use super::{Layout, Table};
 use crate::error::{Result, error};
 
 /// DX12 places a buffer in whole blocks of this size.
 const BLOCK: usize = 64 << 10;
-
-/// The bytes of a mapped source that are resident at once during a copy.
-pub(super) const COPY_STEP: usize = 4 << 20;
 
 /// Zeroed pages, in whole blocks from a page boundary on.
 pub(crate) struct Fresh {
@@ -38,31 +35,6 @@ impl Fresh {
     pub(super) fn into_plane(self) -> Plane {
         let len = self.len;
         Plane::new(self).part(0..len as u64)
-    }
-}
-
-impl Table {
-    /// The same table in fresh pages. A mapped source leaves resident memory as it goes.
-    pub(crate) fn copied(&self) -> Result<Table> {
-        let mut fresh = Fresh::new(self.layout)?;
-        self.copy_to(fresh.contents_mut());
-        Ok(Table { weights: fresh.into_plane(), ..self.clone() })
-    }
-
-    /// The same in other memory, which has just the length of its weights.
-    #[cfg_attr(target_vendor = "apple", allow(dead_code))]
-    pub(crate) fn copied_into(&self, mut memory: impl AsRef<[u8]> + AsMut<[u8]> + Send + Sync + 'static) -> Table {
-        self.copy_to(memory.as_mut());
-        Table { weights: Plane::lent(memory), ..self.clone() }
-    }
-
-    fn copy_to(&self, memory: &mut [u8]) {
-        let steps = memory.chunks_mut(COPY_STEP).zip(self.weights.bytes().chunks(COPY_STEP));
-        for (step, (to, from)) in steps.enumerate() {
-            to.copy_from_slice(from);
-            // Reading a page maps its neighbours too, which may be in the step before.
-            self.weights.release(step.saturating_sub(1) * COPY_STEP..step * COPY_STEP + from.len());
-        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! Tables of weights, and the two ends of a model that are made from them.
 
 mod compress;
+mod copy;
 mod ends;
 mod fresh;
 #[cfg(not(target_family = "wasm"))]
@@ -31,7 +32,6 @@ pub(crate) use remote::{Pending, Source};
 use repacked::Repacked;
 #[cfg(not(target_family = "wasm"))]
 pub(crate) use save::save;
-pub(crate) use scales::Scales;
 
 use crate::error::{Result, ensure};
 use kernels::format::Format;
@@ -47,6 +47,14 @@ pub struct Table {
     name: Option<String>,
     /// Only a vocabulary's own parts have this.
     repacked: Option<Repacked>,
+}
+
+/// A factor, and perhaps an offset, for each block of weights.
+pub(crate) struct Scales {
+    pub factors: Table,
+    pub offsets: Option<Table>,
+    /// The rows and the columns of a block.
+    pub block: [usize; 2],
 }
 
 impl Table {

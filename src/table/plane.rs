@@ -1,15 +1,16 @@
 //! A reference-counted range of host bytes.
 
+use std::any::Any;
 use std::ops::Range;
 use std::sync::Arc;
 
 /// The host memory behind a [`Plane`].
-pub(super) trait Memory: Send + Sync {
+pub(super) trait Memory: Any + Send + Sync {
     fn bytes(&self) -> &[u8];
 
-    /// Where the bytes come from, if they are not here.
-    fn origin(&self) -> Option<&super::remote::Origin> {
-        None
+    /// False for a [remote](super::remote) file.
+    fn is_on_host(&self) -> bool {
+        true
     }
 
     /// Lets the system take a range out of this process's resident memory. It still reads the same afterwards.
@@ -31,7 +32,7 @@ pub(super) trait Memory: Send + Sync {
 
 struct Lent<T>(T);
 
-impl<T: AsRef<[u8]> + Send + Sync> Memory for Lent<T> {
+impl<T: AsRef<[u8]> + Send + Sync + 'static> Memory for Lent<T> {
     fn bytes(&self) -> &[u8] {
         self.0.as_ref()
     }
@@ -58,7 +59,7 @@ impl Plane {
     }
 
     pub fn is_on_host(&self) -> bool {
-        self.memory.origin().is_none()
+        self.memory.is_on_host()
     }
 
     /// It must be on the host.

@@ -1,5 +1,6 @@
 //! Tables whose bytes are not in host memory, and come a few rows at a time. A browser's are.
 
+use std::any::Any;
 use std::ops::Range;
 use std::pin::Pin;
 
@@ -36,15 +37,19 @@ impl Memory for Origin {
         &[]
     }
 
-    fn origin(&self) -> Option<&Origin> {
-        Some(self)
+    fn is_on_host(&self) -> bool {
+        false
     }
 }
 
 impl Plane {
+    pub(super) fn origin(&self) -> Option<&Origin> {
+        (&*self.memory as &dyn Any).downcast_ref()
+    }
+
     /// Part of its bytes, in host memory.
     pub async fn fetch(&self, part: Range<u64>) -> Result<Plane> {
-        let Some(Origin::File(source)) = self.memory.origin() else { return Ok(self.part(part)) };
+        let Some(Origin::File(source)) = self.origin() else { return Ok(self.part(part)) };
         let (start, len) = (self.range.start + part.start, part.end - part.start);
         let bytes = source.read(start..start + len, self.range.clone()).await?;
         ensure!(bytes.len() as u64 == len, Io, "{} bytes came from offset {start}, not {len}", bytes.len());
@@ -65,7 +70,7 @@ impl Table {
 
     /// Some rows, in host memory, with their scales.
     pub(crate) async fn fetch(&self, rows: Range<usize>) -> Result<Table> {
-        let Some(Origin::Compressed(source, scale)) = self.weights.memory.origin() else {
+        let Some(Origin::Compressed(source, scale)) = self.weights.origin() else {
             return self.fetch_as_stored(rows).await;
         };
         let first = (self.weights.range.start / self.layout.row_bytes() as u64) as usize + rows.start;

@@ -53,7 +53,7 @@ impl Table {
         }
         let (mut fresh, mut factors) = (Fresh::new(self.layout)?, Vec::new());
         let finds_scales =
-            self.format() == Format::FP8 && matches!(self.weights.memory.origin(), Some(Origin::Compressed(..)));
+            self.format() == Format::FP8 && matches!(self.weights.origin(), Some(Origin::Compressed(..)));
         for rows in self.steps(0..self.rows()) {
             let step = self.fetch(rows.clone()).await?;
             let view = step.view(0..step.rows());

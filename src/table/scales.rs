@@ -3,19 +3,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::Table;
+use super::{Scales, Table};
 use crate::error::{Result, ensure};
 use kernels::GROUP;
 use kernels::format::Format;
 use kernels::rows::ScalesView;
-
-/// A factor, and perhaps an offset, for each block of weights.
-pub(crate) struct Scales {
-    pub factors: Table,
-    pub offsets: Option<Table>,
-    /// The rows and the columns of a block.
-    pub block: [usize; 2],
-}
 
 impl Table {
     /// Gives a table in FP8, SFP, I8 or one of MLX's formats its scales: a weight is then `code * factor + offset`.

@@ -22,16 +22,19 @@ fn check_defaults(formats: &[Format], batches: &[usize]) {
 }
 
 #[test]
+#[ignore = "a sweep, for .ci/release"]
 fn streaming_defaults_are_right_at_any_subgroup_size() {
     check_defaults(&TUNED_FORMATS, &[1, 3]);
 }
 
 #[test]
+#[ignore = "a sweep, for .ci/release"]
 fn tiled_defaults_are_right_at_any_subgroup_size() {
     check_defaults(&TUNED_FORMATS, &[67]);
 }
 
 #[test]
+#[ignore = "a sweep, for .ci/release"]
 fn the_other_batches_and_the_other_formats_of_codes_are_right() {
     check_defaults(&[Format::Q6_K], &[2, 7, 13, 29]);
     let others = Format::ALL.iter().filter(|format| format.code_span().is_some() && !TUNED_FORMATS.contains(format));
@@ -64,6 +67,7 @@ fn a_kernel_that_reads_the_wrong_row_fails_its_check() {
 
 /// GPT-2's states have values hundreds of times the rest. The file has ggml's logits for them.
 #[test]
+#[ignore = "a sweep, for .ci/release"]
 fn fast_bytes_round_real_states_more_finely_than_ggml_and_not_at_all_when_exact() {
     let Some(gpu) = watched() else { return };
     let fast = Class::NEW_AMD.engine_on(gpu).unwrap();
@@ -88,6 +92,7 @@ fn fast_bytes_round_real_states_more_finely_than_ggml_and_not_at_all_when_exact(
 }
 
 #[test]
+#[ignore = "a sweep, for .ci/release"]
 fn each_class_draws_the_reference_token_by_full_scan_under_a_mask_and_by_screening() {
     for (class, sketch_bits) in Class::SAMPLING {
         let Some(gpu) = watched() else { return };

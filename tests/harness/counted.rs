@@ -1,4 +1,4 @@
-//! The shaders whose instructions `scripts/compilers` counts. It runs this on a real driver, and reads what that prints.
+//! The shaders whose instructions `benches/compilers` counts. It runs this on a real driver, and reads what that prints.
 
 use serde::Serialize;
 

@@ -1,4 +1,4 @@
-//! The decoders, against what ggml and gguf-py decode. `scripts/ggml_fixtures.py` makes the fixtures.
+//! The decoders, against what ggml and gguf-py decode. `tests/fixtures/make/ggml_fixtures.py` makes the fixtures.
 
 use safetensors::SafeTensors;
 

@@ -1,4 +1,4 @@
-//! What a real GPU's driver compiles and accepts. `scripts/check-drivers` runs these on drivers that execute nothing, so
+//! What a real GPU's driver compiles and accepts. `.ci/check-drivers` runs these on drivers that execute nothing, so
 //! they ask for no answers.
 
 use rayon::prelude::*;

@@ -109,6 +109,10 @@ fn subnormal_weights_and_scales_survive() {
         models.push(tied(Table::from_bytes(bytes, format, 8, 256).unwrap()));
     }
     for (target, model) in targets::all().flat_map(|target| models.iter().map(move |model| (target, model))) {
+        let is_sampled = matches!(model.head().unwrap().table().format(), Format::F16 | Format::Q8_0);
+        if target.is_gpu() && !is_sampled && !super::is_sweep() {
+            continue;
+        }
         let vocab = target.load(model);
         assert!(embed(&vocab, &[7]).iter().any(|&weight| weight != 0.0), "{target}, {model:?}");
         target.check_rows(&vocab, &[0, 7]);

@@ -69,6 +69,9 @@ fn each_kernel() -> impl Iterator<Item = &'static targets::Target> {
 #[test]
 fn every_format_goes_channel_first_and_into_16_bits() {
     for (target, &format) in each_kernel().flat_map(|target| Format::ALL.iter().map(move |format| (target, format))) {
+        if target.is_gpu() && !super::is_sweep() && format != Format::Q5_K {
+            continue;
+        }
         let vocab = target.load(&scaled(
             random::table(format, 30, 545usize.next_multiple_of(format.block_weights()), 1).unwrap(),
             1.5,

@@ -1,4 +1,7 @@
 //! Runs every operation, format, device and kernel variant against the f64 reference.
+//!
+//! lavapipe takes a second or two to compile each shader, so by default every format and every operation runs on one GPU
+//! target. With `BOOKEND_SWEEP` set, they run in all their combinations on three.
 
 #[cfg(feature = "gpu")]
 mod automatic;
@@ -63,6 +66,15 @@ fn byte_rounding_error(head: &Head, state: &[f32], logits: &[f64]) -> f64 {
 fn chance_factor(table: &Table) -> f64 {
     let ninth = 2.0 / 9.0 * (1.0 / table.width() as f64 + 1.0 / table.rows() as f64);
     (1.0 - ninth + 4.75 * ninth.sqrt()).powf(1.5)
+}
+
+fn is_sweep() -> bool {
+    std::env::var_os("BOOKEND_SWEEP").is_some()
+}
+
+/// `all` in a sweep, and otherwise `few`.
+fn swept<'a, T>(few: &'a [T], all: &'a [T]) -> &'a [T] {
+    if is_sweep() { all } else { few }
 }
 
 fn tied(table: Table) -> Model {

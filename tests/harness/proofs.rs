@@ -36,13 +36,13 @@ fn faults() -> [(Quirks, &'static str); 10] {
         (misreading("total = weights;", "total = weights.yxzw;"), "gather.tokens_first f16: row"),
         (misreading("+ row] = logit;", "+ row] = logit * 1.001;"), "project.stream f16"),
         (
-            misreading("row % BLOCK_ROWS] = bitcast<u32>(logit)", "row % BLOCK_ROWS] = bitcast<u32>(-logit)"),
+            misreading("row % SEGMENT_ROWS] = bitcast<u32>(logit)", "row % SEGMENT_ROWS] = bitcast<u32>(-logit)"),
             "sample.stream f16",
         ),
         (misreading("header.mass += mass_shares[share]", "header.mass = mass_shares[share]"), "the tokens' mass"),
         (misreading("0x7FEB352Du", "0x7FEB352Fu"), "was drawn"),
         (misreading("vec2(product, product + margin)", "vec2(product, product - margin)"), "screen.scan: the logit"),
-        (misreading("block_logits[row] = bits;", "block_logits[row] = bits ^ 0x00100000u;"), "screen.rescore f16"),
+        (misreading("segment_logits[row] = bits;", "segment_logits[row] = bits ^ 0x00100000u;"), "screen.rescore f16"),
         (misreading("return low;", "return high;"), "sample.pick"),
     ]
 }

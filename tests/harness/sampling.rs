@@ -140,6 +140,9 @@ fn masks_and_batches_work_on_every_kind_of_table() {
         let head = head.with_bias(Random::new(2).normals(ROWS)).unwrap().with_tokens(ROWS - 9).unwrap();
         let model = headed(head.with_soft_cap(Some(3000.0)).unwrap());
         for (target, batch) in targets::all().flat_map(|target| [1, 16].map(|batch| (target, batch))) {
+            if target.is_gpu() && format != Format::Q8_0 && !super::is_sweep() {
+                continue;
+            }
             let (vocab, hidden) = (target.load(&model), Random::new(3).normals(batch * 256));
             let logits = project(&vocab, &hidden);
             for all_masked in [false, true] {
@@ -232,7 +235,7 @@ fn a_slice_by_itself_answers_as_a_mask_of_its_ids_does_on_the_whole() {
     }
 }
 
-/// Every block then beats all before it, so the board rules nothing out; and in the other order, nearly everything.
+/// Every segment then beats all before it, so the board rules nothing out; and in the other order, nearly everything.
 #[test]
 fn the_order_of_the_logits_changes_no_answer() {
     const ROWS: usize = 40_000;

@@ -56,9 +56,12 @@ fn engines() -> impl Iterator<Item = &'static Engine> {
     targets::all().filter(|target| !target.may_round(Format::Q8_0)).map(|target| &target.engine)
 }
 
-/// The best CPU, and the GPU with every ability.
+/// The best CPU, and a GPU: in a sweep, the one with every ability.
 fn two_engines() -> impl Iterator<Item = &'static Engine> {
-    [targets::cpus().get(1), targets::gpus().get(1)].into_iter().flatten().map(|target| &target.engine)
+    [targets::cpus().get(1), targets::gpus().get(usize::from(super::is_sweep()))]
+        .into_iter()
+        .flatten()
+        .map(|target| &target.engine)
 }
 
 fn plain(weights: Vec<f32>, width: usize) -> Model {
@@ -113,6 +116,9 @@ fn every_format_is_screened() {
     // Q1_0 is smaller than any sketch.
     let formats = || Format::ALL.iter().filter(|&&format| format != Format::Q1_0);
     for (engine, &format) in two_engines().flat_map(|engine| formats().map(move |format| (engine, format))) {
+        if !engine.gpus.is_empty() && !super::is_sweep() {
+            continue;
+        }
         let model = headed(Head::new(random::table(format, 600, 1024, 1).unwrap()));
         let pair = Pair::new(engine, &model, 2);
         for (state, sampling) in states(&model, 2, 0.0, 2).iter().zip([Sampling::greedy(), Sampling::default()]) {
@@ -479,7 +485,7 @@ fn every_placement_is_screened_and_outlives_its_device() {
 #[cfg(feature = "gpu")]
 #[test]
 fn a_head_too_long_for_one_submission_is_rescored_on_the_host() {
-    let (Some(target), rows) = (targets::gpus().get(2), (1 << 19) + 1) else { return };
+    let (Some(target), rows) = (targets::every_gpu().get(2), (1 << 19) + 1) else { return };
     let model = headed(Head::new(random::table(Format::F32, rows, 24, 1).unwrap()));
     let (pair, state) = (Pair::new(&target.engine, &model, 4), Random::new(2).normals(24));
     pair.check(&state, &greedy());

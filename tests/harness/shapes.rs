@@ -1,7 +1,7 @@
 //! Every format on every target, at shapes that fill no vector, tile or workgroup evenly.
 
 use super::targets::{self, Target};
-use super::{byte_rounding_error, expected_logits, project, tied};
+use super::{byte_rounding_error, expected_logits, is_sweep, project, swept, tied};
 use crate::bench::random::{self, Random};
 use crate::bench::reference;
 use crate::{Embedding, Format, Head, Model, Precision};
@@ -81,34 +81,35 @@ fn a_group_with_an_outlier_is_rounded_twice() {
     }
 }
 
-/// A test each, so that they compile their shaders side by side.
-fn shaders_match_the_reference(target: usize) {
-    let Some(target) = targets::gpus().get(target) else { return };
-    for &format in Format::ALL {
+/// A test each, so that they compile their shaders side by side. Outside a sweep, only Q6_K has each class of batch.
+fn shaders_match_the_reference(target: usize, formats: &[Format]) {
+    let Some(target) = targets::every_gpu().get(target) else { return };
+    for &format in formats {
         let width = odd_width(format, 600);
-        check(target, &dressed(format, 133, width), &GPU_BATCHES);
-        check(target, &tied(random::table(format, 9, width, 7).unwrap()), &[1, 9]);
+        let has_every_batch = is_sweep() || format == Format::Q6_K && formats.len() > 1;
+        check(target, &dressed(format, 133, width), if has_every_batch { &GPU_BATCHES } else { &[1] });
+        check(target, &tied(random::table(format, 9, width, 7).unwrap()), swept(&[1], &[1, 9]));
     }
 }
 
 #[test]
 fn baseline_shaders_match_the_reference() {
-    shaders_match_the_reference(0);
+    shaders_match_the_reference(0, Format::ALL);
 }
 
 #[test]
 fn shaders_with_every_ability_match_the_reference() {
-    shaders_match_the_reference(1);
+    shaders_match_the_reference(1, swept(&[Format::Q4_K], Format::ALL));
 }
 
 #[test]
 fn software_adapter_shaders_match_the_reference() {
-    shaders_match_the_reference(2);
+    shaders_match_the_reference(2, swept(&[Format::Q8_0], Format::ALL));
 }
 
 #[test]
 fn the_narrowest_and_widest_tables_work() {
-    for target in targets::all() {
+    for target in targets::cpus().iter().chain(swept(&[], targets::gpus())) {
         for (format, rows, width) in
             [(Format::F32, 70, 1), (Format::F16, 70, 2), (Format::BF16, 9, 1 << 16), (Format::Q4_K, 9, 1 << 16)]
         {
@@ -144,7 +145,7 @@ fn the_thread_count_changes_no_bit() {
 fn tables_and_logits_split_across_small_bindings() {
     // 600 rows of logits fill more than a binding, and a binding holds one state.
     let Some(target) = targets::own_gpu(Some(2048), 2) else { return };
-    for &format in Format::ALL {
+    for &format in swept(&[Format::MLX4], Format::ALL) {
         check(&target, &dressed(format, 600, 256), &[3]);
     }
     check(&target, &dressed(Format::F16, 1500, 1), &[1, 70]);

@@ -27,6 +27,10 @@ impl Target {
         self.exact && self.engine.device().kind == DeviceKind::Cpu && !format.may_round()
     }
 
+    pub fn is_gpu(&self) -> bool {
+        self.engine.device().kind != DeviceKind::Cpu
+    }
+
     pub fn load(&self, model: &Model) -> Vocabulary {
         let vocab = self.engine.load(model).unwrap();
         if std::env::var_os("BOOKEND_EXPECT_ABILITIES").is_some() {
@@ -63,13 +67,19 @@ pub fn all() -> impl Iterator<Item = &'static Target> {
     cpus().iter().chain(gpus())
 }
 
-#[cfg(not(feature = "gpu"))]
+/// The first of [`every_gpu`], or in a sweep all.
 pub fn gpus() -> &'static [Target] {
+    let all = every_gpu();
+    super::swept(all.get(..1).unwrap_or_default(), all)
+}
+
+#[cfg(not(feature = "gpu"))]
+pub fn every_gpu() -> &'static [Target] {
     &[]
 }
 
 #[cfg(feature = "gpu")]
-pub use on_gpu::{engine_over, gpus, open, open_for_tuning, own_gpu};
+pub use on_gpu::{engine_over, every_gpu, open, open_for_tuning, own_gpu};
 
 #[cfg(feature = "gpu")]
 mod on_gpu {
@@ -129,7 +139,7 @@ mod on_gpu {
 
     /// Baseline WebGPU on a table that is not aligned, Apple's kernels with all that the adapter has and every index
     /// watched, and a software adapter's kernels on the host's own bytes.
-    pub fn gpus() -> &'static [Target] {
+    pub fn every_gpu() -> &'static [Target] {
         static ALL: LazyLock<Vec<Target>> = LazyLock::new(|| {
             let Some(adapter) = &*ADAPTER else { return Vec::new() };
             let open_all = || pollster::block_on(open::open(adapter, None, false)).unwrap();

@@ -9,6 +9,7 @@ use crate::gpu::stored::winners::Winner;
 use crate::{DeviceKind, Format, Head, Options, Precision, Tier};
 
 const ROWS: usize = 133;
+const NO_MATRICES: &str = "the adapter has no cooperative matrices";
 
 fn bytes(lanes: usize, teams: usize, tokens: usize) -> Kernel {
     Kernel::Stream { lanes, teams, rows: 2, tokens, subgroups: false, bytes: true, halves: false }
@@ -52,33 +53,26 @@ fn a_winner_that_rounds_is_as_fine_as_ggml_and_is_passed_over_when_exact() {
     assert!(exact <= reference::EXACT && fast > reference::EXACT && fast <= 1.5 * of_ggml, "{exact:e}, {fast:e}");
 }
 
-/// CI sets the variable for the driver that has them.
 #[test]
+#[ignore = "needs an adapter with cooperative matrices"]
 fn cooperative_matrices_keep_f32_accuracy() {
     for (width, batch, size) in [(601, 9, 1.0), (64, 67, 1e6), (256, 16, 1e-9)] {
         let hidden = Vec::from_iter(Random::new(6).normals(batch * width).into_iter().map(|value| value * size));
         let head = Head::new(random::table(Format::F16, ROWS, width, 1).unwrap());
-        match error_with(|gpu| gpu.abilities.matrices.map(Kernel::Matrices), &head, &hidden, Precision::Exact) {
-            Some(error) => assert!(error <= reference::EXACT, "width {width}: {error:e}"),
-            None if std::env::var_os("BOOKEND_EXPECT_MATRICES").is_some() => {
-                panic!("the adapter has no cooperative matrices")
-            }
-            None => return println!("SKIPPED: the adapter has no cooperative matrices"),
-        }
+        let error = error_with(|gpu| gpu.abilities.matrices.map(Kernel::Matrices), &head, &hidden, Precision::Exact);
+        assert!(error.expect(NO_MATRICES) <= reference::EXACT, "width {width}: {error:?}");
     }
 }
 
 /// Weights and states each lose all but 11 bits. ggml's bytes lose ten times as much.
 #[test]
+#[ignore = "needs an adapter with cooperative matrices"]
 fn cooperative_matrices_round_a_quantised_table_to_halves_and_are_passed_over_when_exact() {
     for (format, width, batch) in [(Format::Q8_0, 608, 9), (Format::Q6_K, 512, 40), (Format::MLX4, 192, 8)] {
         let (head, hidden) = (head(format, width), Random::new(6).normals(batch * width));
         let error =
             |precision| error_with(|gpu| gpu.abilities.matrices.map(Kernel::Matrices), &head, &hidden, precision);
-        let (Some(fast), Some(exact)) = (error(Precision::Fast), error(Precision::Exact)) else {
-            assert!(std::env::var_os("BOOKEND_EXPECT_MATRICES").is_none(), "the adapter has no cooperative matrices");
-            return println!("SKIPPED: the adapter has no cooperative matrices");
-        };
+        let [fast, exact] = [Precision::Fast, Precision::Exact].map(|precision| error(precision).expect(NO_MATRICES));
         assert!(exact <= reference::EXACT && fast <= 0.5f64.powi(10), "{format}: {exact:e}, {fast:e}");
     }
 }

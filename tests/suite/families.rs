@@ -1,4 +1,4 @@
-//! Each family, against a tiny checkpoint that transformers made and ran (`scripts/family_fixtures.py`).
+//! Each family, against a tiny checkpoint that transformers made and ran (`tests/fixtures/make/family_fixtures.py`).
 
 use std::fs;
 

@@ -19,7 +19,6 @@ mod finding;
 mod hub;
 #[cfg(feature = "gpu")]
 mod interop;
-mod layers;
 mod long_tasks;
 #[cfg(feature = "hub")]
 mod mock_hub;

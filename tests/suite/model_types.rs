@@ -1,5 +1,5 @@
-//! Every model type that transformers gives a head (`scripts/model_types.py`), and every architecture of llama.cpp
-//! (`scripts/gguf_architectures.py`).
+//! Every model type that transformers gives a head (`tests/fixtures/make/model_types.py`), and every architecture of llama.cpp
+//! (`tests/fixtures/make/gguf_architectures.py`).
 
 use std::collections::BTreeMap;
 use std::fs;

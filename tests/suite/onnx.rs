@@ -1,4 +1,4 @@
-//! ONNX models, against what onnxruntime gets from them (`scripts/onnx_fixtures.py`).
+//! ONNX models, against what onnxruntime gets from them (`tests/fixtures/make/onnx_fixtures.py`).
 
 use std::fs;
 

@@ -1,4 +1,4 @@
-//! Real checkpoints from the Hub, against what transformers computes (`scripts/real_fixtures.py`).
+//! Real checkpoints from the Hub, against what transformers computes (`tests/fixtures/make/real_fixtures.py`).
 
 use crate::cli::{bookend, devices, npy, read_npy, succeed};
 use crate::support::*;

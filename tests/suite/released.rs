@@ -1,4 +1,4 @@
-//! What the first release wrote still opens. `scripts/released-fixtures` makes the files.
+//! What the first release wrote still opens. `tests/fixtures/make/released-fixtures` makes the files.
 
 use std::fs;
 

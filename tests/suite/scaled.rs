@@ -1,4 +1,4 @@
-//! Quantised checkpoints, against what the library of each format decodes (`scripts/scaled_fixtures.py`).
+//! Quantised checkpoints, against what the library of each format decodes (`tests/fixtures/make/scaled_fixtures.py`).
 
 use std::fs;
 

@@ -1,4 +1,4 @@
-//! Trainable and hashed tables, against PyTorch (`scripts/training_fixtures.py`).
+//! Trainable and hashed tables, against PyTorch (`tests/fixtures/make/training_fixtures.py`).
 
 use bookend::{Engine, Format, Hashing, Loader, Lookup, Model, Optimizer, RowLayout, Table, TrainableTable};
 

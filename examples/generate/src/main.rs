@@ -158,7 +158,7 @@ fn main() -> Outcome {
     Ok(())
 }
 
-/// `scripts/generate_fixture.py` records transformers' answers.
+/// `tests/fixtures/make/generate_fixture.py` records transformers' answers.
 #[test]
 fn greedy_answers_are_those_of_transformers_on_either_device() {
     let expected: Vec<(String, Vec<u32>)> = serde_json::from_str(include_str!("../expected.json")).unwrap();

@@ -128,11 +128,6 @@ void bookend_options_free(struct BookendOptions *options);
 // - "threads", "batch", "token-count", "sketch-bits", and "gpu-budget" in bytes: a number
 enum BookendStatus bookend_options_set(struct BookendOptions *options, const char *name, const char *value);
 
-// Turns screening on, with a sketch that suits the settings that `usual` has now. Tokens are then exact. With the option
-// "screen" at auto, this only sizes the sketch.
-enum BookendStatus bookend_options_screen(struct BookendOptions *options,
-                                          const struct BookendSampler *usual);
-
 // Has `callback` hear of downloads, compression and loading inside `bookend_open` and `bookend_load`, and of the sketch
 // inside `bookend_finish_sketch`. It may be called from any thread, until the vocabulary is freed. A call that it
 // cancels returns `BOOKEND_STATUS_CANCELLED`, and leaves nothing but the part of a download that the next one resumes.
@@ -250,6 +245,11 @@ enum BookendStatus bookend_log_probs(const struct BookendVocabulary *vocabulary,
                                      const uint32_t *tokens,
                                      size_t count,
                                      float *log_probs);
+
+// Turns screening on, with a sketch that suits the settings that `usual` has now. Tokens are then exact. With the option
+// "screen" at auto, this only sizes the sketch.
+enum BookendStatus bookend_options_screen(struct BookendOptions *options,
+                                          const struct BookendSampler *usual);
 
 // Has the CPU's kernels run on up to `most` threads of the caller's, and start none. That suits an app whose own workers
 // spin between its tasks. `runner` may be called from any thread, and from several at once, until the vocabulary is

@@ -6,9 +6,11 @@
 //! | NVFP4 | 64 weights in 36 bytes | an unsigned E4M3 scale for each 16; then for each, 8 bytes of low nibbles and high ones |
 //! | MLX's mxfp4 | 8 weights in 4 bytes | nibbles, lowest first; the scales are a tensor of their own |
 
-use super::encoding::{CodeSpan, Encoding, Group, Groups, Spec, Tuned, affine, decode_groups, field, nibbles};
+use super::encoding::{
+    CodeSpan, Coding, Encoding, Fields, Group, Groups, Panels, Sink, Spec, Tuned, affine, decode_groups, field, nibbles,
+};
 use super::mlx::{packed_codes, unpack_codes};
-use super::panel::{Coding, Fields, Panels, Sink, bits, entries, looked_up, split_nibbles};
+use super::panel::{bits, entries, looked_up, split_nibbles};
 use crate::simd::{Registers, Simd, unroll};
 
 /// Twice each value, which makes them integers.

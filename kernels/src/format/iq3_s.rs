@@ -8,11 +8,14 @@
 //! | 74..106 | a sign bit for each weight, lowest first |
 //! | 106..110 | a nibble `n` for each 32 weights, whose scale is `2n + 1` |
 
-use super::encoding::{CodeSpan, Encoding, Spec, Tuned, affine, f16_at, field, no_offsets, set_f16, store_group};
-use super::panel::{Coding, Fields, Panels, Sink, entries, joined, spread};
+use super::encoding::{
+    CodeSpan, Coding, Encoding, Fields, Panels, Sink, Spec, Tuned, affine, f16_at, field, no_offsets, set_f16,
+    store_group,
+};
+use super::panel::{entries, joined, spread};
 use crate::simd::{Registers, Simd, unroll};
 
-/// The format's grid, which `scripts/ggml_fixtures.py` writes out from gguf-py.
+/// The format's grid, which `tests/fixtures/make/ggml_fixtures.py` writes out from gguf-py.
 const GRID: &[[u8; 4]] = include_bytes!("iq3_s_grid.bin").as_chunks().0;
 
 const SIGNED: [i8; 16] = [1, 3, 5, 7, 9, 11, 13, 15, -1, -3, -5, -7, -9, -11, -13, -15];

@@ -3,8 +3,11 @@
 //! IQ4_NL is laid out as Q4_0. IQ4_XS is 256 weights in 136 bytes: an f16 unit, 16 bits with the top two of eight
 //! 6-bit scales, 32 bits with their low four, then eight groups of nibbles. A scale of 32 is zero.
 
-use super::encoding::{Encoding, Group, Groups, Spec, Tuned, affine, decode_groups, f16_at, field, nibbles, set_f16};
-use super::panel::{Coding, Fields, Panels, Sink, looked_up, split_nibbles};
+use super::encoding::{
+    Coding, Encoding, Fields, Group, Groups, Panels, Sink, Spec, Tuned, affine, decode_groups, f16_at, field, nibbles,
+    set_f16,
+};
+use super::panel::{looked_up, split_nibbles};
 use crate::simd::{Registers, Simd, unroll};
 
 const VALUES: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];

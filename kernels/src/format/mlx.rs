@@ -2,8 +2,10 @@
 //!
 //! MLX's affine formats are a stream of unsigned codes, lowest bits first. I8 is signed bytes.
 
-use super::encoding::{CodeSpan, Encoding, Group, Groups, Spec, Tuned, decode_groups, field};
-use super::panel::{Coding, Fields, Panels, Sink, joined, spread};
+use super::encoding::{
+    CodeSpan, Coding, Encoding, Fields, Group, Groups, Panels, Sink, Spec, Tuned, decode_groups, field,
+};
+use super::panel::{joined, spread};
 use crate::simd::{Registers, Simd, unroll};
 
 pub(super) struct Mlx<const BITS: usize>;

@@ -29,9 +29,9 @@ use std::str::FromStr;
 
 pub use encode::{Encoder, Scaling};
 pub use encoding::{CodeSpan, Spec};
+pub(crate) use encoding::{Coding, Fields, Panels, QUADS, Sink};
 pub(crate) use encoding::{Elements, Encoding, SmallBlocks, Tuned};
-pub(crate) use panel::{Coding, Fields, Panels, QUADS, Sink};
-pub use panel::{PANEL, Words};
+pub use encoding::{PANEL, Words};
 #[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
 pub(crate) use q4_k::six_bit_factors;
 

@@ -1,86 +1,9 @@
-//! Block formats with the rows along the lanes: a register holds four codes of each of 8 or 16 rows.
+//! Moving bits about, for formats that unpack their codes with the rows along the lanes.
 
 use bytemuck::Zeroable;
 
-use super::encoding::Encoding;
-use crate::simd::{GROUP, LINE, Line, Registers, Simd, unroll};
-
-/// Rows in a *panel*: a cache line holds a word of each.
-pub const PANEL: usize = LINE;
-/// Runs of four columns in a group.
-pub(crate) const QUADS: usize = GROUP / 4;
-
-/// How unpacked codes stand for weights: as `scale * (code - zero) - min`.
-#[derive(Clone, Copy)]
-pub(crate) struct Coding {
-    /// An unsigned code is within 16 of it, or within 32 if the group is split. That keeps its sums of pairs in 16 bits.
-    pub zero: u8,
-    pub is_signed: bool,
-    /// Whether each half of a group is a *run* with its own scale and min. Otherwise the group is one run.
-    pub is_split: bool,
-    pub has_mins: bool,
-    /// The column, within its group, of each unpacked code.
-    pub columns: [u8; GROUP],
-}
-
-impl Coding {
-    pub(super) const fn around(zero: u8) -> Self {
-        Coding { zero, is_signed: false, is_split: false, has_mins: false, columns: [0; GROUP] }.with_fields(1)
-    }
-
-    /// For codes that lie in order, this many in a byte, and are unpacked as one field of each byte of a word at a time.
-    pub(super) const fn with_fields(mut self, fields: usize) -> Self {
-        let mut position = 0;
-        while position < GROUP {
-            let (quad, byte) = (position / 4, position % 4);
-            self.columns[position] = ((quad / fields * 4 + byte) * fields + quad % fields) as u8;
-            position += 1;
-        }
-        self
-    }
-}
-
-/// A format of small integer codes, which are multiplied as bytes. A *unit* of it is a block, or as many as make a group.
-pub(crate) trait Panels: Encoding {
-    const CODING: Coding;
-    /// Whether even one state is rounded to bytes, and not to 16 bits.
-    const TAKES_BYTES: bool = false;
-    /// Whether the table can have scales beside it. A unit is then one group.
-    const SCALES_APART: bool = false;
-    /// With this, it can be repacked: the bytes of a block before its first whole word.
-    const LEAD: Option<usize> = None;
-    /// Whether it gets a kernel where [`Simd::IS_LEAN`].
-    const IS_COMMON: bool = Self::LEAD.is_some();
-    const UNIT_GROUPS: usize = Self::SPEC.block_weights.div_ceil(GROUP);
-    const UNIT_BYTES: usize = Self::UNIT_GROUPS * GROUP / Self::SPEC.block_weights * Self::SPEC.block_bytes;
-
-    /// Unpacks one unit of each row.
-    fn unpack<S: Simd, W: Registers<S>>(s: S, blocks: &impl Fields<S, W>, sink: &mut impl Sink<S, W>);
-}
-
-/// How a block is cut into words of four bytes. What is left at either end is a shorter one.
-#[derive(Clone, Copy)]
-pub struct Words {
-    /// The bytes before the first whole word.
-    pub lead: usize,
-    pub block_bytes: usize,
-}
-
-/// One unit of each of a register's rows. Each row's field comes in its own lane.
-pub(crate) trait Fields<S: Simd, W: Registers<S>> {
-    fn word(&self, s: S, offset: usize) -> W::Bytes;
-    fn words(&self, s: S, offset: usize) -> [W::Bytes; 4];
-    /// An f16 that is no part of a word.
-    fn f16(&self, s: S, offset: usize) -> W::Floats;
-    /// The factor and the offset from beside the table.
-    fn beside(&self, s: S) -> [W::Floats; 2];
-}
-
-/// Receives the runs of a block, in registers.
-pub(crate) trait Sink<S: Simd, W: Registers<S>> {
-    /// `index` counts the block's runs. Each of `codes` is a quad.
-    fn run<const Q: usize>(&mut self, index: usize, codes: [W::Bytes; Q], scale: W::Floats, min: Option<W::Floats>);
-}
+use super::encoding::QUADS;
+use crate::simd::{LINE, Line, Registers, Simd, unroll};
 
 /// [`Simd::move_bits`] of four words.
 #[inline(always)]

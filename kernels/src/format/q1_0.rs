@@ -1,8 +1,9 @@
 //! Q1_0: 128 weights in 18 bytes. An f16 scale, then a bit for each weight, lowest first: set for the scale, and clear for
 //! its negative.
 
-use super::encoding::{CodeSpan, Encoding, Group, Groups, Spec, Tuned, decode_groups, f16_at, field, set_f16};
-use super::panel::{Coding, Fields, Panels, Sink};
+use super::encoding::{
+    CodeSpan, Coding, Encoding, Fields, Group, Groups, Panels, Sink, Spec, Tuned, decode_groups, f16_at, field, set_f16,
+};
 use crate::simd::{Registers, Simd, unroll};
 
 pub(super) struct Q1_0;

@@ -6,8 +6,10 @@
 //! | 16..80 | 32 bytes for each half of the block: its weights `32g..32g + 32` are bits `2g` and `2g + 1` |
 //! | 80..82, 82..84 | f16 units of the scales and of the mins |
 
-use super::encoding::{CodeSpan, Encoding, Spec, Tuned, affine, f16_at, field, set_f16, store_group};
-use super::panel::{Coding, Fields, Panels, Sink, bits};
+use super::encoding::{
+    CodeSpan, Coding, Encoding, Fields, Panels, Sink, Spec, Tuned, affine, f16_at, field, set_f16, store_group,
+};
+use super::panel::bits;
 use crate::simd::{Registers, Simd, in_memory, unroll};
 
 /// The 2-bit codes of a run, from the 64 bytes at `offset`.

@@ -8,8 +8,11 @@
 //! | 104..108 | their top two: runs `4k..4k + 4` in bits `2k` and `2k + 1` |
 //! | 108..110 | the f16 unit of the scales |
 
-use super::encoding::{CodeSpan, Encoding, Spec, Tuned, affine, f16_at, field, no_offsets, set_f16, store_group};
-use super::panel::{Coding, Fields, Panels, Sink, bits, or};
+use super::encoding::{
+    CodeSpan, Coding, Encoding, Fields, Panels, Sink, Spec, Tuned, affine, f16_at, field, no_offsets, set_f16,
+    store_group,
+};
+use super::panel::{bits, or};
 use super::q2_k::{pair, pairs_of_bits};
 use crate::simd::{Registers, Simd, in_memory, unroll};
 

@@ -1,8 +1,11 @@
 //! Q4_0: 32 weights in 18 bytes. An f16 scale, then 16 bytes whose low nibbles are weights 0 to 15 and whose high
 //! nibbles are 16 to 31. A nibble of 8 is zero.
 
-use super::encoding::{CodeSpan, Encoding, SmallBlocks, Spec, Tuned, f16_at, field, no_offsets, set_f16, store_group};
-use super::panel::{Coding, Fields, Panels, Sink, split_nibbles};
+use super::encoding::{
+    CodeSpan, Coding, Encoding, Fields, Panels, Sink, SmallBlocks, Spec, Tuned, f16_at, field, no_offsets, set_f16,
+    store_group,
+};
+use super::panel::split_nibbles;
 use crate::simd::{Registers, Simd};
 
 pub(super) struct Q4_0;

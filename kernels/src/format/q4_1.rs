@@ -1,9 +1,10 @@
 //! Q4_1: 32 weights in 20 bytes. An f16 scale, an f16 offset, then nibbles as in Q4_0.
 
 use super::encoding::{
-    CodeSpan, Encoding, Group, Groups, Spec, Tuned, affine, decode_groups, f16_at, field, nibbles, set_f16,
+    CodeSpan, Coding, Encoding, Fields, Group, Groups, Panels, Sink, Spec, Tuned, affine, decode_groups, f16_at, field,
+    nibbles, set_f16,
 };
-use super::panel::{Coding, Fields, Panels, Sink, split_nibbles};
+use super::panel::split_nibbles;
 use crate::simd::{Registers, Simd};
 
 pub(super) struct Q4_1;

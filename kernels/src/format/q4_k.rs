@@ -6,8 +6,10 @@
 //! | 4..16 | a 6-bit scale and a 6-bit min for each group |
 //! | 16..144 | four runs of 32 bytes: the low nibbles are one group, the high nibbles the next |
 
-use super::encoding::{CodeSpan, Encoding, Spec, Tuned, f16_at, field, set_f16, store_group};
-use super::panel::{Coding, Fields, Panels, Sink, bits, joined, or};
+use super::encoding::{
+    CodeSpan, Coding, Encoding, Fields, Panels, Sink, Spec, Tuned, f16_at, field, set_f16, store_group,
+};
+use super::panel::{bits, joined, or};
 use crate::simd::{Registers, Simd, in_memory, unroll};
 
 pub(super) struct Q4K;

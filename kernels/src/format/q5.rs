@@ -2,9 +2,10 @@
 //! They take 22 and 24 bytes. In Q5_0, a code of 16 is zero.
 
 use super::encoding::{
-    CodeSpan, Encoding, Group, Groups, Spec, Tuned, affine, decode_groups, f16_at, field, nibbles, set_f16,
+    CodeSpan, Coding, Encoding, Fields, Group, Groups, Panels, Sink, Spec, Tuned, affine, decode_groups, f16_at, field,
+    nibbles, set_f16,
 };
-use super::panel::{Coding, Fields, Panels, Sink, split_nibbles, spread};
+use super::panel::{split_nibbles, spread};
 use crate::simd::{Registers, Simd, unroll};
 
 /// The codes from the word at `offset` on, less `zero`.

@@ -1,8 +1,7 @@
 //! Q5_K: 256 weights in 176 bytes. It is Q4_K with 32 more bytes after the first 16, in which bit `g` is the fifth bit
 //! of group `g`.
 
-use super::encoding::{CodeSpan, Encoding, Spec, Tuned, set_f16};
-use super::panel::{Coding, Fields, Panels, Sink};
+use super::encoding::{CodeSpan, Coding, Encoding, Fields, Panels, Sink, Spec, Tuned, set_f16};
 use super::q4_k::{decode, scale_and_min, unpack};
 use crate::simd::{Registers, Simd};
 

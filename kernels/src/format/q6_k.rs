@@ -7,8 +7,10 @@
 //! | 192..208 | a signed scale for each 16 weights |
 //! | 208..210 | the f16 unit of the scales |
 
-use super::encoding::{CodeSpan, Encoding, Spec, Tuned, f16_at, field, no_offsets, set_f16, store_group};
-use super::panel::{Coding, Fields, Panels, Sink, bits, or};
+use super::encoding::{
+    CodeSpan, Coding, Encoding, Fields, Panels, Sink, Spec, Tuned, f16_at, field, no_offsets, set_f16, store_group,
+};
+use super::panel::{bits, or};
 use super::q2_k::pair;
 use crate::simd::{Registers, Simd, in_memory, unroll};
 

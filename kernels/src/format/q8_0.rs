@@ -1,7 +1,10 @@
 //! Q8_0: 32 weights in 34 bytes. An f16 scale, then a signed byte a weight.
 
-use super::encoding::{CodeSpan, Encoding, SmallBlocks, Spec, Tuned, f16_at, field, no_offsets, set_f16, store_group};
-use super::panel::{Coding, Fields, Panels, Sink, joined};
+use super::encoding::{
+    CodeSpan, Coding, Encoding, Fields, Panels, Sink, SmallBlocks, Spec, Tuned, f16_at, field, no_offsets, set_f16,
+    store_group,
+};
+use super::panel::joined;
 use crate::simd::{Registers, Simd};
 
 pub(super) struct Q8_0;

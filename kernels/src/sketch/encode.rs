@@ -5,8 +5,7 @@ use std::array::from_fn;
 use bytemuck::must_cast;
 
 use super::layout::{
-    BIAS, BLOCK, CLIP, COEFFICIENTS, DEVIATION, FIELDS, LARGEST_LEVEL, Line, NORM, SCALE, Shape, TABLE_DIRECTIONS,
-    UNITS,
+    BAND, BIAS, CLIP, COEFFICIENTS, DEVIATION, FIELDS, LARGEST_LEVEL, Line, NORM, SCALE, Shape, TABLE_DIRECTIONS, UNITS,
 };
 use super::rotation::Rotation;
 use crate::blocks::rounding::Rounded;
@@ -36,7 +35,7 @@ impl Basis {
         Basis { shape, directions, rotation: Rotation::new(shape.groups() * GROUP) }
     }
 
-    /// Fills whole blocks from a head's rows and bias, starting at block `first`. Rows past the last are zeros.
+    /// Fills whole bands from a head's rows and bias, starting at band `first`. Rows past the last are zeros.
     pub fn encode(&self, isa: Isa, rows: &Rows<'_>, bias: Option<&[f32]>, first: usize, lines: &mut [Line]) {
         with_simd!(isa, s => self.encode_with(s, rows, bias, first, lines));
     }
@@ -45,17 +44,17 @@ impl Basis {
         let shape = self.shape;
         let mut weights = vec![0.0; LANES * TURNED];
         let mut columns = vec![Lanes([0.0; LANES]); shape.groups() * GROUP];
-        for (start, block) in (first * BLOCK..).step_by(BLOCK).zip(lines.chunks_exact_mut(shape.lines())) {
-            for part in 0..BLOCK / LANES {
+        for (start, band) in (first * BAND..).step_by(BAND).zip(lines.chunks_exact_mut(shape.lines())) {
+            for part in 0..BAND / LANES {
                 transpose(s, rows, start + part * LANES, &mut weights, &mut columns);
                 let put = |line: usize, words: [u32; LANES]| {
-                    block[line].as_chunks_mut().0[part] = must_cast::<_, [u8; 32]>(words)
+                    band[line].as_chunks_mut().0[part] = must_cast::<_, [u8; 32]>(words)
                 };
                 vectorised!(s, self.encode_lanes(s, &mut columns, put));
             }
             if let Some(bias) = bias {
-                let bias: [f32; BLOCK] = from_fn(|row| bias.get(start + row).copied().unwrap_or(0.0));
-                block[shape.code_lines() + BIAS] = must_cast(bias);
+                let bias: [f32; BAND] = from_fn(|row| bias.get(start + row).copied().unwrap_or(0.0));
+                band[shape.code_lines() + BIAS] = must_cast(bias);
             }
         }
     }
@@ -202,11 +201,11 @@ fn pair(products: [f32; 2], norm: f32) -> u32 {
     must_cast(products.map(|product| ((product / norm).clamp(-1.0, 1.0) * UNITS + SHIFT).to_bits() as u16))
 }
 
-/// The line of a block's products with one direction or two.
+/// The line of a band's products with one direction or two.
 pub fn coefficient_line(products: &[&[f32]], norms: &[f32]) -> Line {
     let product = |which: usize, row: usize| products.get(which).and_then(|each| each.get(row)).copied().unwrap_or(0.0);
     let norm = |row: usize| stored_norm(norms.get(row).copied().unwrap_or(0.0));
-    must_cast::<[u32; BLOCK], _>(from_fn(|row| pair([product(0, row), product(1, row)], norm(row))))
+    must_cast::<[u32; BAND], _>(from_fn(|row| pair([product(0, row), product(1, row)], norm(row))))
 }
 
 /// Moves a unit vector a little, to where the kernels that round states leave it alone. It stays a unit.

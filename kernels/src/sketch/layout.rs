@@ -1,7 +1,7 @@
 //! How a sketch lies in memory.
 //!
-//! A sketch is blocks of 32 rows, and a block is lines that hold one word for each of its rows. So vector lanes and
-//! GPU threads run along the rows, and one layout serves both. In a block:
+//! A sketch is bands of 32 rows, and a band is lines that hold one word for each of its rows. So vector lanes and
+//! GPU threads run along the rows, and one layout serves both. In a band:
 //!
 //! | Lines | Word |
 //! |---|---|
@@ -14,10 +14,10 @@
 
 use crate::simd::GROUP;
 
-/// The rows in a block.
-pub const BLOCK: usize = 32;
-/// A word for each row of a block.
-pub type Line = [u8; 4 * BLOCK];
+/// The rows in a band.
+pub const BAND: usize = 32;
+/// A word for each row of a band.
+pub type Line = [u8; 4 * BAND];
 
 /// The bound, in deviations of a row's error.
 pub const DEVIATIONS: f32 = 7.5;
@@ -67,7 +67,7 @@ impl Shape {
         self.groups() * self.bits
     }
 
-    /// The lines in a block.
+    /// The lines in a band.
     pub fn lines(self) -> usize {
         self.code_lines() + BIAS + usize::from(self.has_bias)
     }
@@ -84,6 +84,6 @@ impl Shape {
 }
 
 #[inline(always)]
-pub(crate) fn floats(line: &Line) -> [f32; BLOCK] {
+pub(crate) fn floats(line: &Line) -> [f32; BAND] {
     bytemuck::must_cast(*line)
 }

@@ -7,7 +7,7 @@ mod rotation;
 mod scan;
 
 pub use encode::{Basis, coefficient_line, snap_to_levels};
-pub use layout::{BLOCK, DEVIATIONS, DIRECTIONS, LEARNT_DIRECTIONS, Line, Shape, TABLE_DIRECTIONS};
+pub use layout::{BAND, DEVIATIONS, DIRECTIONS, LEARNT_DIRECTIONS, Line, Shape, TABLE_DIRECTIONS};
 pub use probe::Probe;
 pub use rotation::ROUNDS;
 pub use scan::{Bounds, Scan};

@@ -2,36 +2,36 @@
 
 use bytemuck::must_cast;
 
-use super::layout::{BIAS, BLOCK, COEFFICIENTS, DEVIATION, FIELDS, Line, NORM, SCALE, Shape, floats};
+use super::layout::{BAND, BIAS, COEFFICIENTS, DEVIATION, FIELDS, Line, NORM, SCALE, Shape, floats};
 use super::probe::Probe;
 use crate::finish::{FINISHING, Finish};
 use crate::simd::{CACHE_LINE, GROUP, Isa, LANES, Simd, keep_order, unroll, vectorised, with_simd};
 
 /// The vectors in a line.
-const PARTS: usize = BLOCK / LANES;
-/// Blocks from this many distant places are read in turn, as one core gets more bandwidth that way.
+const PARTS: usize = BAND / LANES;
+/// Bands from this many distant places are read in turn, as one core gets more bandwidth that way.
 const STREAMS: usize = 2;
 /// In bytes.
 const PREFETCH_DISTANCE: usize = 2048;
 /// The states of a batch that share each unpacking of codes. Three are enough to pay for that.
 const TOGETHER: usize = 4;
 
-/// A block's products of codes and levels.
+/// A band's products of codes and levels.
 type Sums = [[f32; LANES]; PARTS];
 
-/// For one state, a guess and an upper bound for each logit of some blocks.
-pub type Bounds<'a> = [&'a mut [[f32; BLOCK]]; 2];
+/// For one state, a guess and an upper bound for each logit of some bands.
+pub type Bounds<'a> = [&'a mut [[f32; BAND]]; 2];
 
-/// Some blocks of a sketch.
+/// Some bands of a sketch.
 pub struct Scan<'a> {
     /// These two are the head's. Its bias is in the lines.
     pub scale: f32,
     pub soft_cap: Option<f32>,
     pub shape: Shape,
     pub lines: &'a [Line],
-    /// The same number for each block.
+    /// The same number for each band.
     pub learnt: &'a [Line],
-    /// A word for each block. A block that it wholly forbids is not read, and its outputs are left as they are.
+    /// A word for each band. A band that it wholly forbids is not read, and its outputs are left as they are.
     pub mask: Option<&'a [u32]>,
 }
 
@@ -48,16 +48,16 @@ impl Scan<'_> {
 
     fn streams<S: Simd, const BITS: usize, const RUN: usize>(&self, s: S, probes: &[Probe], bounds: &mut [Bounds<'_>]) {
         let count = self.lines.len() / self.shape.lines();
-        let (length, mut blocks) = (count.div_ceil(STREAMS), Vec::with_capacity(STREAMS));
+        let (length, mut bands) = (count.div_ceil(STREAMS), Vec::with_capacity(STREAMS));
         for step in 0..length {
-            blocks.clear();
-            blocks.extend((step..count).step_by(length).filter(|&at| self.mask.is_none_or(|mask| mask[at] != 0)));
+            bands.clear();
+            bands.extend((step..count).step_by(length).filter(|&at| self.mask.is_none_or(|mask| mask[at] != 0)));
             for (probes, bounds) in probes.chunks(TOGETHER).zip(bounds.chunks_mut(TOGETHER)) {
                 if const { !S::CRAMPED } && probes.len() >= TOGETHER - 1 {
-                    self.pass::<S, BITS, RUN, TOGETHER>(s, &blocks, probes, bounds);
+                    self.pass::<S, BITS, RUN, TOGETHER>(s, &bands, probes, bounds);
                 } else {
                     let each = probes.chunks(1).zip(bounds.chunks_mut(1));
-                    each.for_each(|(probe, bounds)| self.pass::<S, BITS, RUN, 1>(s, &blocks, probe, bounds));
+                    each.for_each(|(probe, bounds)| self.pass::<S, BITS, RUN, 1>(s, &bands, probe, bounds));
                 }
             }
         }
@@ -67,7 +67,7 @@ impl Scan<'_> {
     fn pass<S: Simd, const BITS: usize, const RUN: usize, const B: usize>(
         &self,
         s: S,
-        blocks: &[usize],
+        bands: &[usize],
         probes: &[Probe],
         bounds: &mut [Bounds<'_>],
     ) {
@@ -76,35 +76,35 @@ impl Scan<'_> {
         let mut sums = [[Sums::default(); B]; STREAMS];
         vectorised!(s, {
             for first in (0..groups).step_by(RUN) {
-                for (sums, block) in sums.iter_mut().zip(blocks) {
-                    let codes = &self.lines[block * lines + first * BITS..][..RUN.min(groups - first) * BITS];
+                for (sums, band) in sums.iter_mut().zip(bands) {
+                    let codes = &self.lines[band * lines + first * BITS..][..RUN.min(groups - first) * BITS];
                     multiply::<S, BITS, B>(s, codes.as_chunks().0, (levels, first), sums);
                 }
             }
         });
-        for (sums, &block) in sums.iter().zip(blocks) {
-            self.bound_block(s, block, (sums, probes), bounds);
+        for (sums, &band) in sums.iter().zip(bands) {
+            self.bound_band(s, band, (sums, probes), bounds);
         }
     }
 
     #[inline(never)]
-    fn bound_block<S: Simd>(&self, s: S, block: usize, (sums, probes): (&[Sums], &[Probe]), bounds: &mut [Bounds<'_>]) {
+    fn bound_band<S: Simd>(&self, s: S, band: usize, (sums, probes): (&[Sums], &[Probe]), bounds: &mut [Bounds<'_>]) {
         let lines = self.shape.lines();
         let pairs = self.learnt.len() / (self.lines.len() / lines);
-        let side = &self.lines[block * lines..][self.shape.code_lines()..lines];
-        let learnt = &self.learnt[block * pairs..][..pairs];
+        let side = &self.lines[band * lines..][self.shape.code_lines()..lines];
+        let learnt = &self.learnt[band * pairs..][..pairs];
         vectorised!(s, {
             prefetch(s, side, PREFETCH_DISTANCE);
             prefetch(s, learnt, size_of_val(learnt));
             for ((sums, probe), [guesses, bounds]) in sums.iter().zip(probes).zip(bounds) {
-                [guesses[block], bounds[block]] = self.bound(s, probe, sums, side, learnt);
+                [guesses[band], bounds[band]] = self.bound(s, probe, sums, side, learnt);
             }
         });
     }
 
-    /// A block's guesses and bounds.
+    /// A band's guesses and bounds.
     #[inline(always)]
-    fn bound<S: Simd>(&self, s: S, probe: &Probe, sums: &Sums, side: &[Line], learnt: &[Line]) -> [[f32; BLOCK]; 2] {
+    fn bound<S: Simd>(&self, s: S, probe: &Probe, sums: &Sums, side: &[Line], learnt: &[Line]) -> [[f32; BAND]; 2] {
         let Probe { step, centre, reach, slack, ref amounts, .. } = *probe;
         let (mut along, mut amounts) = ([s.splat(0.0); PARTS], amounts.as_chunks().0.iter());
         for lines in [&side[COEFFICIENTS..BIAS], learnt] {
@@ -125,7 +125,7 @@ impl Scan<'_> {
             let margin = s.mul_add(deviations, s.splat(reach), s.mul(norms, s.splat(slack)));
             (guesses[part], bounds[part]) = (s.lanes(guess), s.lanes(s.mul_add(margin, s.splat(upward), guess)));
         }
-        let [mut guesses, mut bounds]: [[f32; BLOCK]; 2] = must_cast([guesses, bounds]);
+        let [mut guesses, mut bounds]: [[f32; BAND]; 2] = must_cast([guesses, bounds]);
         let bias = floats(&side[side.len() - 1]);
         let finish = Finish { scale: self.scale, bias: self.shape.has_bias.then_some(&bias), soft_cap: self.soft_cap };
         finish.apply(1.0, &mut guesses);
@@ -145,7 +145,7 @@ fn prefetch<S: Simd>(s: S, lines: &[Line], distance: usize) {
     }
 }
 
-/// Adds the products of some groups of a block's codes with each state's levels, from group `first` of those on.
+/// Adds the products of some groups of a band's codes with each state's levels, from group `first` of those on.
 #[inline(always)]
 fn multiply<S: Simd, const BITS: usize, const B: usize>(
     s: S,

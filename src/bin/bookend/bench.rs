@@ -6,9 +6,9 @@ use std::path::Path;
 use bookend::bench::costs::preset;
 use bookend::bench::{self, Plan, Subject};
 
-use crate::Outcome;
 use crate::args::{Bench, Report, output, usage_error};
 use crate::host::Machine;
+use crate::outcome::Outcome;
 use crate::outputs::{self, check_apart};
 use crate::results::{Form, Run, page};
 use crate::run::read_hidden;

@@ -6,8 +6,8 @@ use serde_json::json;
 use crate::args::Check;
 use crate::describe::merged;
 use crate::host::Machine;
+use crate::outcome::{Outcome, print_json};
 use crate::results::{printable, system_line};
-use crate::{Outcome, print_json};
 
 pub fn check(args: &Check) -> Outcome {
     let (machine, checks) = (Machine::new(), check::all(&args.format));

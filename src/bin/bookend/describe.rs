@@ -8,7 +8,7 @@ use indicatif::HumanBytes;
 use serde_json::{Value, json};
 
 use crate::args::Inspect;
-use crate::{Outcome, print_json};
+use crate::outcome::{Outcome, print_json};
 
 pub fn devices(json: bool) -> Outcome {
     let devices = bookend::devices();

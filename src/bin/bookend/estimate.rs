@@ -8,7 +8,7 @@ use indicatif::DecimalBytes;
 use serde_json::json;
 
 use crate::args::Estimate;
-use crate::{Outcome, print_json};
+use crate::outcome::{Outcome, print_json};
 
 fn shape(args: &Estimate) -> Outcome<[usize; 2]> {
     let Some(model) = &args.model else { return Ok(args.shape.ok_or("give a model or --shape")?) };

@@ -7,6 +7,7 @@ mod describe;
 mod estimate;
 mod host;
 mod npy;
+mod outcome;
 mod outputs;
 mod progress;
 mod quality;
@@ -22,9 +23,7 @@ use std::process::ExitCode;
 
 use args::Command;
 use clap::Parser;
-
-/// Whatever goes wrong is printed, and ends the command with status 1.
-type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
+use outcome::Outcome;
 
 fn main() -> ExitCode {
     let command = Command::parse();
@@ -66,8 +65,4 @@ fn execute(command: Command) -> Outcome {
         Command::Tune(_) => Err("only shaders are tuned, and bookend was built without its `gpu` feature".into()),
         Command::Check(args) => check::check(&args),
     }
-}
-
-fn print_json(value: &serde_json::Value) -> Outcome {
-    Ok(writeln!(io::stdout(), "{value:#}")?)
 }

@@ -4,10 +4,10 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::Path;
 
-use bookend::bench::Replacement;
-use npyz::{DType, Deserialize, NpyFile, Order, TypeChar};
+use npyz::{DType, Deserialize, NpyFile, Order, TypeChar, WriteOptions, WriterBuilder};
 
-use crate::{Outcome, outputs};
+use crate::outcome::Outcome;
+use crate::outputs::Replacement;
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 /// NumPy itself reads no header past 10,000 bytes.
@@ -139,11 +139,9 @@ impl Output {
     pub fn create(path: &Path, shape: &[usize]) -> Outcome<Self> {
         let name = path.display().to_string();
         let target = Output::open(path).map_err(|error| format!("cannot write {name}: {error}"))?;
-        let sizes: String = shape.iter().map(|size| format!("{size},")).collect();
-        let mut text = format!("{{'descr': '<f4', 'fortran_order': False, 'shape': ({sizes}), }}");
-        // The values start on a multiple of 64 bytes.
-        text += &" ".repeat(63 - (MAGIC.len() + 4 + text.len()) % 64);
-        let header = [MAGIC, &[1, 0], &u16::try_from(text.len() + 1)?.to_le_bytes(), text.as_bytes(), b"\n"].concat();
+        let (shape, mut header) = (Vec::from_iter(shape.iter().map(|&size| size as u64)), Vec::new());
+        // npyz would write the values one by one, so it writes only the header.
+        WriteOptions::<f32>::new().default_dtype().shape(&shape).writer(&mut header).begin_nd()?;
         Ok(Output { target, name, header })
     }
 
@@ -152,11 +150,11 @@ impl Output {
             return File::options().write(true).open(path).map(Target::Direct);
         }
         // Write through a link, not over it.
-        outputs::start(&fs::canonicalize(path).unwrap_or_else(|_| path.into())).map(Target::Replaced)
+        Replacement::start(&fs::canonicalize(path).unwrap_or_else(|_| path.into())).map(Target::Replaced)
     }
 
     pub fn write(&mut self, values: &[f32]) -> Outcome {
-        let (Target::Direct(file) | Target::Replaced(Replacement { file, .. })) = &mut self.target;
+        let (Target::Direct(file) | Target::Replaced(Replacement { file })) = &mut self.target;
         let written = [&std::mem::take(&mut self.header), bytemuck::cast_slice(values)]
             .into_iter()
             .try_for_each(|bytes| file.write_all(bytes));

@@ -1,12 +1,13 @@
 //! Files that the command writes: none replaces an input, and none is left half written.
 
+use std::fs::File;
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
-use std::sync::{Mutex, Once, PoisonError};
+use std::path::Path;
+use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 
-use bookend::bench::Replacement;
+use atomic_write_file::AtomicWriteFile;
 
-use crate::Outcome;
+use crate::outcome::Outcome;
 
 /// The status of a process that Ctrl-C has ended.
 const INTERRUPTED: i32 = 130;
@@ -24,25 +25,48 @@ pub fn check_apart(out: &Path, inputs: impl IntoIterator<Item = impl AsRef<Path>
     }
 }
 
-/// Starts a file that a signal leaves nothing of.
-pub fn start(path: &Path) -> io::Result<Replacement> {
-    static PARTIAL: Mutex<Option<PathBuf>> = Mutex::new(None);
-    static HANDLER: Once = Once::new();
-    let partial = || PARTIAL.lock().unwrap_or_else(PoisonError::into_inner);
-    let replacement = Replacement::start(path)?;
-    if let Some(name) = replacement.partial() {
-        *partial() = Some(name.into());
-        let clean_up = move || {
-            _ = partial().as_ref().map(std::fs::remove_file);
+/// The one file that is being written, for a signal's handler to discard.
+static UNFINISHED: Mutex<Option<AtomicWriteFile>> = Mutex::new(None);
+
+fn unfinished() -> MutexGuard<'static, Option<AtomicWriteFile>> {
+    UNFINISHED.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A file that neither a failure nor a signal leaves anything of.
+pub struct Replacement {
+    pub file: File,
+}
+
+impl Replacement {
+    pub fn start(path: &Path) -> io::Result<Self> {
+        static HANDLER: Once = Once::new();
+        let discard = || {
+            drop(unfinished().take());
             std::process::exit(INTERRUPTED);
         };
-        HANDLER.call_once(|| _ = ctrlc::set_handler(clean_up));
+        HANDLER.call_once(|| _ = ctrlc::set_handler(discard));
+        let started = bookend::bench::start_replacing(path)?;
+        let file = started.as_file().try_clone()?;
+        *unfinished() = Some(started);
+        Ok(Replacement { file })
     }
-    Ok(replacement)
+
+    pub fn finish(self) -> io::Result<()> {
+        unfinished().take().ok_or(io::ErrorKind::Interrupted)?.commit()
+    }
+}
+
+impl Drop for Replacement {
+    fn drop(&mut self) {
+        drop(unfinished().take());
+    }
 }
 
 pub fn write(path: &Path, text: &str) -> Outcome {
-    let written =
-        start(path).and_then(|mut output| output.file.write_all(text.as_bytes()).and_then(|()| output.finish()));
-    Ok(written.map_err(|cause| format!("cannot write {}: {cause}", path.display()))?)
+    let write = || {
+        let mut output = Replacement::start(path)?;
+        output.file.write_all(text.as_bytes())?;
+        output.finish()
+    };
+    Ok(write().map_err(|cause| format!("cannot write {}: {cause}", path.display()))?)
 }

@@ -8,9 +8,9 @@ use rayon::prelude::*;
 use serde_json::json;
 
 use crate::args::Quality;
+use crate::outcome::{Outcome, print_json};
 use crate::run::{checked_ids, read_hidden, read_ids, step_tokens};
 use crate::setup::End;
-use crate::{Outcome, print_json};
 
 /// How one state's predictions differ.
 struct Change {

@@ -4,9 +4,9 @@ use std::path::Path;
 
 use bookend::{Engine, Lookup, Model, RowLayout};
 
-use crate::Outcome;
 use crate::args::{Embed, Layout, Project};
 use crate::npy::{self, Array};
+use crate::outcome::Outcome;
 use crate::outputs::check_apart;
 use crate::setup::End;
 

@@ -8,9 +8,10 @@ use serde::{Serialize, Serializer};
 use serde_json::json;
 
 use crate::args::Sample;
+use crate::npy;
+use crate::outcome::Outcome;
 use crate::run::{checked_ids, read_hidden, read_ids};
 use crate::setup::End;
-use crate::{Outcome, npy};
 
 pub fn sample(args: &Sample) -> Outcome {
     let mut sampler = Sampler::new(args.draw.sampling())?;

@@ -8,8 +8,8 @@ use serde_json::json;
 use crate::args::Tune;
 use crate::describe::merged;
 use crate::host::Machine;
+use crate::outcome::{Outcome, print_json};
 use crate::results::printable;
-use crate::{Outcome, print_json};
 
 /// A winner serves widths from half of its own to twice.
 const WIDTHS: [usize; 2] = [1024, 4096];

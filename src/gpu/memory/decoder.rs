@@ -1,11 +1,14 @@
 //! What a shader must know to read a table.
 
-use super::planes::SCALE_BYTES;
-use super::resident::WORD;
 use crate::error::{Result, ensure};
 use crate::gpu::runtime::{Profile, Program};
 use crate::table::{Layout, Scales, Table};
 use kernels::format::{CodeSpan, Format};
+
+/// Shaders read a table in words of this many bytes.
+pub(super) const WORD: usize = 16;
+/// Of the scale that `planes.rs` takes out of a block.
+pub(super) const SCALE_BYTES: usize = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Decoder {

@@ -3,6 +3,7 @@
 pub(crate) mod api;
 mod clock;
 mod decoder;
+mod piece;
 mod planes;
 mod resident;
 mod row_cache;
@@ -14,7 +15,8 @@ mod side;
 pub(crate) use decoder::Decoder;
 #[cfg(test)]
 pub(crate) use decoder::{ScaleEntry, ScaleLayout};
-pub(crate) use resident::{KnownRows, Piece, Resident, UPLOAD_STEP};
+pub(crate) use piece::{Piece, UPLOAD_STEP};
+pub(crate) use resident::{KnownRows, Resident};
 pub use row_cache::RowCacheStats;
 pub(crate) use row_cache::{Fetched, RowCache};
 #[cfg(not(target_family = "wasm"))]

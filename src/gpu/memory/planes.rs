@@ -5,10 +5,10 @@
 
 use std::ops::Range;
 
-use super::{Decoder, Piece};
+use super::decoder::{Decoder, SCALE_BYTES};
+use super::piece::Piece;
 use crate::gpu::runtime::{Buffer, Gpu};
 
-pub(super) const SCALE_BYTES: usize = 2;
 /// About the most bytes that are taken apart at once.
 const STEP: usize = 1 << 20;
 

@@ -3,7 +3,9 @@
 use std::ops::Range;
 
 use super::api::{self, Imported};
-use super::resident::{KnownRows, Piece, WORD};
+use super::decoder::WORD;
+use super::piece::Piece;
+use super::resident::KnownRows;
 use super::rules::{Imports, rule_of};
 use super::{Decoder, Refusal, Resident, Shared, side};
 use crate::error::Result;

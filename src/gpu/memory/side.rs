@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::decoder::{ScaleEntry, ScaleLayout};
-use super::resident::{Piece, UPLOAD_STEP};
+use super::piece::{Piece, UPLOAD_STEP};
 use crate::error::Result;
 use crate::gpu::runtime::{Buffer, Gpu};
 use crate::table::Table;

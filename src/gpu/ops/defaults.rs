@@ -1,4 +1,4 @@
-//! The kernel that each class of device gets until it is tuned. `scripts/compilers` gives the counts behind these.
+//! The kernel that each class of device gets until it is tuned. `benches/compilers` gives the counts behind these.
 
 use super::kernel::Kernel;
 use crate::device::DeviceKind;

@@ -2,12 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::selection::BLOCK_ROWS;
 use crate::gpu::memory::Decoder;
 use crate::gpu::runtime::matrices::Matrices;
 use crate::gpu::runtime::{Abilities, Program};
 use kernels::format::Format;
 
+/// The most tokens that a workgroup ranks. As in `shaders/sample/segments.wgsl`.
+pub(crate) const SEGMENT_ROWS: usize = 128;
 /// The kernels are the same from this many tokens on.
 pub(crate) const LARGEST_CLASS: usize = 64;
 /// The most sums that a workgroup adds up while it also ranks them: half of WebGPU's workgroup memory.
@@ -128,14 +129,14 @@ impl Kernel {
 
     /// The same kernel for `shaders/sample/stream.wgsl`, if it leaves that room in workgroup memory.
     ///
-    /// A workgroup takes a whole block there, so it gets more teams, which keeps as many loads in flight. That changes
+    /// A workgroup takes a whole segment there, so it gets more teams, which keeps as many loads in flight. That changes
     /// no sum.
     pub fn ranking(self) -> Option<Kernel> {
         let Kernel::Stream { lanes, teams, rows, tokens: tokens @ ..=8, subgroups, bytes, halves } = self else {
             return None;
         };
         let most = if lanes == 1 { teams } else { (MOST_THREADS / lanes).min(RANKING_SUMS / (lanes * rows * tokens)) };
-        Some(Kernel::Stream { lanes, teams: most.min(BLOCK_ROWS / rows), rows, tokens, subgroups, bytes, halves })
+        Some(Kernel::Stream { lanes, teams: most.min(SEGMENT_ROWS / rows), rows, tokens, subgroups, bytes, halves })
     }
 
     pub(crate) fn form(self, format: Format) -> Form {

@@ -1,5 +1,6 @@
 //! A file for each operation. Each adds dispatches to a [`Recording`](super::runtime::Recording), and touches no device.
 
+pub(crate) mod answers;
 pub(crate) mod board;
 pub(crate) mod candidates;
 pub(crate) mod defaults;

@@ -29,7 +29,7 @@ parameters! {
         scale: f32,
         soft_cap: f32,
         piece_start: u32,
-        first_block: u32,
+        first_segment: u32,
         spans: u32,
     }
 }

@@ -1,10 +1,8 @@
 //! Candidates and log-probabilities that stay on the GPU: the dispatches around a scan that turn its results into those.
 
+use super::answers::{CANDIDATE_WORDS, Candidates, LogProbs, Scores};
 use super::selection::{MOST_PICKED, Selecting};
 use crate::gpu::runtime::{Binding, Place, Program, Recording, THREADS, parameters};
-
-/// An id, a logit and a log-probability.
-pub(crate) const CANDIDATE_WORDS: usize = 3;
 
 parameters! {
     struct Scoring {
@@ -22,43 +20,7 @@ pub(crate) fn programs() -> [Program; 3] {
         .map(|entry| Program::new(entry).constant("THREADS", THREADS).constant("MOST_PICKED", MOST_PICKED))
 }
 
-#[derive(Clone)]
-pub(crate) struct Candidates {
-    /// For each state.
-    pub count: usize,
-    pub out: Place,
-    /// Whether the requests are for a top-k, and not for `count`.
-    pub is_filtered: bool,
-}
-
-#[derive(Clone)]
-pub(crate) struct LogProbs {
-    pub tokens: Place,
-    pub out: Place,
-}
-
-/// Where the answers to some requests for the best tokens go.
-#[derive(Clone)]
-pub(crate) struct Scores {
-    /// Of the whole head.
-    pub rows: usize,
-    pub candidates: Option<Candidates>,
-    pub log_probs: Option<LogProbs>,
-}
-
 impl Scores {
-    /// Those from some state on.
-    pub fn skip_states(&mut self, states: usize) {
-        let skip = |place: &mut Place, each: usize| *place = place.skip_bytes(4 * (states * each) as u64);
-        if let Some(Candidates { count, out, .. }) = &mut self.candidates {
-            skip(out, CANDIDATE_WORDS * *count);
-        }
-        if let Some(LogProbs { tokens, out }) = &mut self.log_probs {
-            skip(tokens, 1);
-            skip(out, 1);
-        }
-    }
-
     /// The parameters of a dispatch on `words` of an array of the app's for each state, and that array.
     fn bind(&self, recording: &mut Recording, scan: &Selecting, array: &Place, words: usize) -> [Binding; 2] {
         let window = array.window(0, (scan.states() * words) as u64);

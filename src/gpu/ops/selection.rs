@@ -2,17 +2,16 @@
 
 use std::ops::Range;
 
+use super::answers::Answers;
 use super::board;
+use super::kernel::SEGMENT_ROWS;
 use super::project::SLAB_TOKENS;
-use super::scores::Scores;
-use crate::gpu::runtime::{Binding, Place, Program, Recording, Scratch, THREADS, Window, parameters};
+use crate::gpu::runtime::{Binding, Program, Recording, Scratch, THREADS, Window, parameters};
 use crate::sample::{Allowed, Entry, Found, Normaliser, Request, Want, keep_best};
 
-/// The most tokens that a workgroup ranks. As in `shaders/sample/blocks.wgsl`.
-pub(crate) const BLOCK_ROWS: usize = 128;
 pub(crate) const ENTRY_WORDS: usize = 4;
 /// As in `shaders/sample/pick.wgsl`.
-const COPIED_BLOCKS: usize = 32;
+const COPIED_SEGMENTS: usize = 32;
 /// As in `shaders/sample/results.wgsl`.
 const RESULT_HEADER: usize = 5;
 /// For more of the best tokens than this, all come back, which many workgroups can copy.
@@ -23,8 +22,8 @@ parameters! {
     struct Selection {
         first_id: u32,
         ids: u32,
-        blocks: u32,
-        block_entries: u32,
+        segments: u32,
+        segment_entries: u32,
         first_count: u32,
         first_result: u32,
         result_stride: u32,
@@ -67,30 +66,6 @@ parameters! {
     }
 }
 
-/// Where the answers go.
-#[derive(Clone)]
-pub(crate) enum Answers {
-    /// Whole results, to the recording's output.
-    Results,
-    /// The drawn ids, from value `first` on. The ids of earlier steps lie before them, `step_stride` apart.
-    Ids { ids: Place, first: usize, step_stride: usize },
-    /// Candidates and log-probabilities, by way of whole results in scratch memory.
-    Scores(Scores),
-}
-
-impl Answers {
-    /// Those from some state on.
-    pub fn skip_states(&self, states: usize) -> Answers {
-        let mut answers = self.clone();
-        match &mut answers {
-            Answers::Results => {}
-            Answers::Ids { first, .. } => *first += states,
-            Answers::Scores(scores) => scores.skip_states(states),
-        }
-        answers
-    }
-}
-
 /// The tokens that a request needs listed.
 struct Needs {
     /// Only this many of the best, or all.
@@ -123,12 +98,12 @@ impl Needs {
     }
 
     fn depth(&self) -> usize {
-        self.count.map_or(BLOCK_ROWS, |count| count.min(BLOCK_ROWS))
+        self.count.map_or(SEGMENT_ROWS, |count| count.min(SEGMENT_ROWS))
     }
 }
 
-/// The entries that each block needs room for.
-pub(crate) fn block_entries(requests: &[Request<'_>], ids: usize) -> usize {
+/// The entries that each segment needs room for.
+pub(crate) fn segment_entries(requests: &[Request<'_>], ids: usize) -> usize {
     requests.iter().map(|request| Needs::of(request, ids).depth()).fold(1, usize::max)
 }
 
@@ -137,10 +112,10 @@ fn wants_all(request: &Request<'_>) -> bool {
 }
 
 /// The words from one result to the next.
-pub(crate) fn result_stride(requests: &[Request<'_>], blocks: usize) -> usize {
+pub(crate) fn result_stride(requests: &[Request<'_>], segments: usize) -> usize {
     let entries = |request: &Request<'_>| match request.want {
-        _ if wants_all(request) => blocks * BLOCK_ROWS,
-        Want::Top(count) => count.min(blocks * BLOCK_ROWS),
+        _ if wants_all(request) => segments * SEGMENT_ROWS,
+        Want::Top(count) => count.min(segments * SEGMENT_ROWS),
         _ => 1,
     };
     RESULT_HEADER + 2 * requests.iter().map(entries).fold(1, usize::max)
@@ -199,20 +174,20 @@ pub(crate) fn count_program() -> Program {
 pub(crate) struct Asked<'a> {
     pub ids: Range<usize>,
     pub requests: &'a [Request<'a>],
-    /// The blocks that each state's tokens are ranked in.
-    pub blocks: usize,
+    /// The segments that each state's tokens are ranked in.
+    pub segments: usize,
     /// The words of the board, before any counts.
     pub board_words: usize,
     pub answers: &'a Answers,
 }
 
-/// Requests that are in a recording, between the ranking of their blocks and the pick.
+/// Requests that are in a recording, between the ranking of their segments and the pick.
 pub(crate) struct Selecting {
     selection: (u32, Binding),
     pub requests: (u32, Binding),
     arrays: (u32, Binding),
     pub board: (u32, Binding),
-    blocks: (u32, Binding),
+    segments: (u32, Binding),
     pub results: Binding,
     pub result_stride: usize,
     workgroups: [usize; 2],
@@ -229,21 +204,21 @@ impl Asked<'_> {
         }
         let (results, result_stride) = match self.answers {
             Answers::Results => {
-                let stride = result_stride(self.requests, self.blocks);
+                let stride = result_stride(self.requests, self.segments);
                 (recording.output(states * stride).window(0, (states * stride) as u64), stride)
             }
             Answers::Scores(_) => {
-                let stride = result_stride(self.requests, self.blocks);
+                let stride = result_stride(self.requests, self.segments);
                 (Window { binding: recording.scratch(Scratch::Results, 4 * states * stride), first: 0 }, stride)
             }
             Answers::Ids { ids, first, .. } => (ids.window(*first as u64, states as u64), 0),
         };
-        let block_entries = block_entries(self.requests, ids);
+        let segment_entries = segment_entries(self.requests, ids);
         let selection = Selection {
             first_id: self.ids.start as u32,
             ids: ids as u32,
-            blocks: self.blocks as u32,
-            block_entries: block_entries as u32,
+            segments: self.segments as u32,
+            segment_entries: segment_entries as u32,
             first_count: if counted > 0 { self.board_words as u32 } else { 0 },
             first_result: results.first,
             result_stride: result_stride as u32,
@@ -251,15 +226,15 @@ impl Asked<'_> {
         };
         let mut arrays = Vec::new();
         let requests: Vec<_> = self.requests.iter().map(|request| self.encode(request, &mut arrays)).collect();
-        let copiers = if self.requests.iter().any(wants_all) { self.blocks.div_ceil(COPIED_BLOCKS) } else { 1 };
+        let copiers = if self.requests.iter().any(wants_all) { self.segments.div_ceil(COPIED_SEGMENTS) } else { 1 };
         Selecting {
             selection: (10, recording.parameters(selection)),
             requests: (11, recording.parameter_array(&requests, SLAB_TOKENS)),
             arrays: (12, recording.input(&arrays)),
             board,
-            blocks: (
+            segments: (
                 14,
-                recording.scratch(Scratch::Blocks, 4 * ENTRY_WORDS * states * self.blocks * (1 + block_entries)),
+                recording.scratch(Scratch::Segments, 4 * ENTRY_WORDS * states * self.segments * (1 + segment_entries)),
             ),
             results: results.binding,
             result_stride,
@@ -333,13 +308,13 @@ impl Selecting {
 
     /// The bindings of `shaders/sample/ranking.wgsl`.
     pub fn ranking_bindings(&self) -> [(u32, Binding); 5] {
-        [&self.selection, &self.requests, &self.arrays, &self.board, &self.blocks].map(Clone::clone)
+        [&self.selection, &self.requests, &self.arrays, &self.board, &self.segments].map(Clone::clone)
     }
 
-    /// From the blocks to the answers.
+    /// From the segments to the answers.
     pub fn record_pick(&self, recording: &mut Recording) {
         let mut bindings = vec![(3, self.results.clone()), recording.status()];
-        bindings.extend([&self.selection, &self.requests, &self.board, &self.blocks].map(Clone::clone));
+        bindings.extend([&self.selection, &self.requests, &self.board, &self.segments].map(Clone::clone));
         recording.dispatch(pick_program(), bindings, self.workgroups);
         recording.offer_seal(&self.selection.1, std::mem::offset_of!(Selection, seal));
     }

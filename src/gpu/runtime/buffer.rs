@@ -5,7 +5,6 @@ use std::num::NonZeroU64;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use super::pipelines::Pipeline;
-use super::{Binding, Gpu};
 
 /// Calls of ever new shapes would fill the cache, so past this it starts again.
 const MOST_BIND_GROUPS: usize = 1024;
@@ -28,34 +27,12 @@ impl Drop for Owned {
 }
 
 impl Buffer {
+    pub(super) fn new(raw: wgpu::Buffer, bind_groups: &Arc<BindGroups>) -> Self {
+        Buffer(Arc::new(Owned { raw, bind_groups: Arc::downgrade(bind_groups) }))
+    }
+
     pub fn raw(&self) -> &wgpu::Buffer {
         &self.0.raw
-    }
-
-    pub fn whole(&self) -> Binding {
-        self.start().binding(self.raw().size())
-    }
-}
-
-impl Gpu {
-    /// Takes over a buffer that nothing else will use.
-    pub fn own(&self, raw: wgpu::Buffer) -> Buffer {
-        Buffer(Arc::new(Owned { raw, bind_groups: Arc::downgrade(&self.bind_groups) }))
-    }
-}
-
-#[cfg(test)]
-impl Gpu {
-    pub(super) fn count_object(&self) {
-        self.made.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
-    }
-
-    pub fn objects_made(&self) -> usize {
-        self.made.load(std::sync::atomic::Ordering::Relaxed)
-    }
-
-    pub fn bind_groups_kept(&self) -> usize {
-        self.bind_groups.lock().len()
     }
 }
 
@@ -77,24 +54,35 @@ struct Key {
 #[derive(Default)]
 pub(super) struct BindGroups {
     kept: Mutex<HashMap<Key, wgpu::BindGroup>>,
+    #[cfg(test)]
+    pub made: std::sync::atomic::AtomicUsize,
 }
 
 impl BindGroups {
+    #[cfg(test)]
+    pub fn kept(&self) -> usize {
+        self.lock().len()
+    }
+
     fn lock(&self) -> MutexGuard<'_, HashMap<Key, wgpu::BindGroup>> {
         self.kept.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// One over a buffer of the app's is not kept, as that would keep the buffer alive after the app has dropped it.
-    pub fn get(&self, gpu: &Gpu, pipeline: &Pipeline, entries: Vec<Entry>, are_ours: bool) -> wgpu::BindGroup {
-        #[cfg(test)]
-        let entries = Vec::from_iter(entries.into_iter().chain(gpu.watch_entry()));
+    pub fn get(
+        &self,
+        device: &wgpu::Device,
+        pipeline: &Pipeline,
+        entries: Vec<Entry>,
+        are_ours: bool,
+    ) -> wgpu::BindGroup {
         let key = Key { pipeline: pipeline.raw.clone(), entries };
         if let Some(kept) = self.lock().get(&key) {
             return kept.clone();
         }
         #[cfg(test)]
-        gpu.count_object();
-        let made = create(&gpu.device, pipeline, &key.entries);
+        self.made.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
+        let made = create(device, pipeline, &key.entries);
         if are_ours {
             let mut kept = self.lock();
             if kept.len() >= MOST_BIND_GROUPS {

@@ -4,11 +4,13 @@ use std::pin::Pin;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use futures_channel::oneshot;
+use web_time::Instant;
 use wgpu::BufferUsages;
 
 use super::buffer::{BindGroups, Buffer};
 use super::pipelines::Pipelines;
-use super::round_trip::Trip;
+use super::quirks::Quirks;
+use super::workspace::Trip;
 use super::{Abilities, BINDING_ALIGNMENT, MAX_WORKGROUPS, Profile, Vendor};
 use crate::device::DeviceInfo;
 use crate::error::{Cause, Error, Result, ensure, error};
@@ -26,8 +28,8 @@ pub(crate) struct Gpu {
     pub max_binding: u64,
     pub abilities: Abilities,
     #[cfg(test)]
-    pub(super) quirks: Mutex<super::quirks::Quirks>,
-    /// The buffers and bind groups that have been made.
+    pub(super) quirks: Mutex<Quirks>,
+    /// The buffers that have been made.
     #[cfg(test)]
     pub(super) made: std::sync::atomic::AtomicUsize,
     /// Where its shaders count their accesses out of bounds, if they are watched.
@@ -118,6 +120,11 @@ impl Gpu {
         Profile { kind: self.info.kind, vendor: self.vendor, abilities: self.abilities, max_binding: self.max_binding }
     }
 
+    /// Takes over a buffer that nothing else will use.
+    pub fn own(&self, raw: wgpu::Buffer) -> Buffer {
+        Buffer::new(raw, &self.bind_groups)
+    }
+
     pub fn buffer(&self, label: &str, size: u64, usage: BufferUsages) -> Buffer {
         self.own(self.raw_buffer(label, size, usage))
     }
@@ -126,7 +133,7 @@ impl Gpu {
     pub fn raw_buffer(&self, label: &str, size: u64, usage: BufferUsages) -> wgpu::Buffer {
         let descriptor = wgpu::BufferDescriptor { label: Some(label), size, usage, mapped_at_creation: false };
         #[cfg(test)]
-        self.count_object();
+        self.made.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
         self.device.create_buffer(&descriptor)
     }
 
@@ -249,6 +256,44 @@ impl Gpu {
 
     fn fault(&self, cause: impl Cause) -> Error {
         error!(Device, "{}", self.info.name).because(cause)
+    }
+}
+
+/// What tests change and count.
+impl Gpu {
+    /// The clock that times this device.
+    pub fn now(&self) -> Instant {
+        let now = Instant::now();
+        #[cfg(test)]
+        let now = now + self.quirks().trip_delay.unwrap_or_default() * self.trips() as u32;
+        now
+    }
+
+    #[cfg(not(test))]
+    #[inline(always)]
+    pub fn quirks(&self) -> Quirks {
+        Quirks::default()
+    }
+
+    #[cfg(test)]
+    pub fn quirks(&self) -> Quirks {
+        *self.quirks.lock().unwrap()
+    }
+
+    #[cfg(test)]
+    pub fn set_quirks(&self, quirks: Quirks) {
+        *self.quirks.lock().unwrap() = quirks;
+    }
+
+    /// Buffers and bind groups.
+    #[cfg(test)]
+    pub fn objects_made(&self) -> usize {
+        [&self.made, &self.bind_groups.made].map(|made| made.load(std::sync::atomic::Ordering::Relaxed)).iter().sum()
+    }
+
+    #[cfg(test)]
+    pub fn bind_groups_kept(&self) -> usize {
+        self.bind_groups.kept()
     }
 }
 

@@ -4,7 +4,9 @@
 //! recording by itself, reads its output back and checks its seal.
 
 mod buffer;
+mod compile;
 mod device;
+mod encode;
 pub(crate) mod matrices;
 mod parameters;
 mod pipelines;
@@ -23,6 +25,8 @@ mod workspace;
 pub(crate) use buffer::Buffer;
 pub(crate) use device::Gpu;
 #[cfg(test)]
+pub(crate) use encode::{Sealing, seal_program};
+#[cfg(test)]
 pub(crate) use parameters::Layout;
 pub(crate) use parameters::parameters;
 pub(crate) use profile::{Abilities, BINDING_ALIGNMENT, MAX_WORKGROUPS, Profile, THREADS, Vendor};
@@ -33,5 +37,3 @@ pub(crate) use timer::Timer;
 #[cfg(test)]
 pub(crate) use trial::trials;
 pub(crate) use workspace::{SEAL_BITS, Workspace};
-#[cfg(test)]
-pub(crate) use workspace::{Sealing, seal_program};

@@ -5,8 +5,7 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use super::{Gpu, Program};
-use crate::error::Result;
+use super::Program;
 
 #[derive(Clone)]
 pub(super) struct Pipeline {
@@ -22,55 +21,28 @@ pub(super) struct Pipelines {
 }
 
 impl Pipelines {
-    fn lock(&self) -> MutexGuard<'_, HashMap<Program, Arc<OnceLock<Pipeline>>>> {
-        self.compiled.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-impl Gpu {
-    /// wgpu gives a pipeline even if it fails, and reports that apart. The caller must then [forget](Gpu::forget) it.
-    pub(super) fn pipeline(&self, program: &Program) -> Pipeline {
-        let known = self.pipelines.lock().get(program).cloned();
-        let cell = known.unwrap_or_else(|| self.pipelines.lock().entry(program.clone()).or_default().clone());
+    pub fn get(&self, device: &wgpu::Device, program: &Program, source: impl FnOnce() -> String) -> Pipeline {
+        let known = self.lock().get(program).cloned();
+        let cell = known.unwrap_or_else(|| self.lock().entry(program.clone()).or_default().clone());
         let compile = || {
-            self.pipelines.compiling.fetch_add(1, Ordering::Relaxed);
-            let pipeline = compile(&self.device, program, self.source_of(program));
-            self.pipelines.compiling.fetch_sub(1, Ordering::Relaxed);
+            self.compiling.fetch_add(1, Ordering::Relaxed);
+            let pipeline = compile(device, program, source());
+            self.compiling.fetch_sub(1, Ordering::Relaxed);
             pipeline
         };
         cell.get_or_init(compile).clone()
     }
 
-    /// Drops pipelines that may be faulty, and every bind group, so that their next use starts afresh.
-    pub fn forget<'a>(&self, programs: impl IntoIterator<Item = &'a Program>) {
-        for program in programs {
-            self.pipelines.lock().remove(program);
-        }
-        self.bind_groups.clear();
+    pub fn has(&self, program: &Program) -> bool {
+        self.lock().get(program).is_some_and(|cell| cell.get().is_some())
     }
 
-    /// Compiles a variant ahead of its use, so that a driver's refusal shows now, and under its name.
-    pub async fn compile(&self, program: &Program) -> Result<()> {
-        let outcome = self.checked(|| drop(self.pipeline(program))).await;
-        outcome.map_err(|error| {
-            self.forget([program]);
-            let error = error.within(format_args!("compiling {} failed", program.label()));
-            if error.is_out_of_memory() || self.loss().is_some() { error } else { error.unproven() }
-        })
-    }
-
-    #[cfg(test)]
-    pub fn forget_programs_with(&self, text: &str) {
-        self.pipelines.lock().retain(|program, _| !program.source().contains(text));
-    }
-
-    pub fn has_compiled(&self, program: &Program) -> bool {
-        self.pipelines.lock().get(program).is_some_and(|cell| cell.get().is_some())
-    }
-
-    /// Whether any thread is in the shader compiler.
     pub fn is_compiling(&self) -> bool {
-        self.pipelines.compiling.load(Ordering::Relaxed) > 0
+        self.compiling.load(Ordering::Relaxed) > 0
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, HashMap<Program, Arc<OnceLock<Pipeline>>>> {
+        self.compiled.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -26,7 +26,7 @@ pub(super) enum Source {
 pub(crate) enum Scratch {
     StagedStates,
     Values,
-    Blocks,
+    Segments,
     Board,
     RowList,
     Probe,
@@ -36,7 +36,7 @@ pub(crate) enum Scratch {
 
 impl Scratch {
     pub(super) const LABELS: [&str; 8] =
-        ["staged states", "values", "blocks", "board", "row list", "probe", "bounds", "results"];
+        ["staged states", "values", "segments", "board", "row list", "probe", "bounds", "results"];
 }
 
 /// Where an array of 4-byte values starts.
@@ -61,6 +61,10 @@ pub(crate) struct Window {
 }
 
 impl Buffer {
+    pub fn whole(&self) -> Binding {
+        self.start().binding(self.raw().size())
+    }
+
     pub fn start(&self) -> Place {
         Place { source: Source::Ours(self.clone()), offset: 0 }
     }

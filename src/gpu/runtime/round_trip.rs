@@ -3,15 +3,10 @@
 use std::sync::PoisonError;
 
 use super::device::{Arrived, Pending, Reading};
-use super::workspace::OUTPUT_START;
+use super::encode::OUTPUT_START;
+use super::workspace::Trip;
 use super::{Gpu, Recording, SEAL_BITS, Workspace};
 use crate::error::{Result, error};
-
-/// The buffers of one round trip. They are kept for the next, so a steady loop creates none.
-pub(super) struct Trip {
-    workspace: Workspace,
-    readback: wgpu::Buffer,
-}
 
 impl Gpu {
     /// Runs a recording and hands its output to `take`, if its seal shows that it has run.

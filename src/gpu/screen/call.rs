@@ -3,8 +3,9 @@
 use super::record::Screened;
 use super::sketch::{GpuLearnt, GpuSketch};
 use crate::error::Result;
+use crate::gpu::ops::answers::Answers;
 use crate::gpu::ops::project::GpuHead;
-use crate::gpu::ops::selection::{Answers, Picked, read_results};
+use crate::gpu::ops::selection::{Picked, read_results};
 use crate::gpu::ops::stage::Hidden;
 use crate::gpu::runtime::{Gpu, Recording};
 use crate::sample::{Allowed, Request};

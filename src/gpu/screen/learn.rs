@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::gpu::ops::project::{GpuHead, Taken};
 use crate::gpu::runtime::{Gpu, Program, Recording, Scratch, THREADS};
 use kernels::ranges::cut;
-use kernels::sketch::{BLOCK, DIRECTIONS, Shape, TABLE_DIRECTIONS};
+use kernels::sketch::{BAND, DIRECTIONS, Shape, TABLE_DIRECTIONS};
 
 /// The most rows whose products with new directions are held at once.
 const SLAB_ROWS: usize = 1 << 16;
@@ -50,7 +50,7 @@ impl Learning<'_> {
         let most = SLAB_ROWS.min(fitting).min(self.head.rows_in_time(DIRECTIONS));
         let mut steps = Vec::new();
         for (index, piece) in self.sketch.pieces.iter().enumerate() {
-            let rows = piece.blocks.start * BLOCK..self.sketch.ids.len().min(piece.blocks.end * BLOCK);
+            let rows = piece.bands.start * BAND..self.sketch.ids.len().min(piece.bands.end * BAND);
             steps.extend(cut(rows, most).map(|rows| Step { piece: index, rows }));
         }
         steps
@@ -63,7 +63,7 @@ impl Learning<'_> {
         let plain = GpuHead { bias: Vec::new(), scale: 1.0, soft_cap: None, ..(*head).clone() };
         plain.record_logits(recording, &directions.into(), learnt.count, &Taken::rows(rows.clone()), &products.start);
         let screening = Screening {
-            piece_start: (rows.start - sketch.pieces[piece].blocks.start * BLOCK) as u32,
+            piece_start: (rows.start - sketch.pieces[piece].bands.start * BAND) as u32,
             piece_rows: rows.len() as u32,
             learnt: learnt.count as u32,
             ..Default::default()

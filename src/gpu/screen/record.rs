@@ -3,18 +3,20 @@
 use super::sketch::{GpuLearnt, GpuSketch};
 use crate::error::{Result, ensure};
 use crate::gpu::memory::Decoder;
+use crate::gpu::ops::answers::Answers;
 use crate::gpu::ops::board::{self, BOARD_WORDS, SCREENED_WORDS};
 use crate::gpu::ops::defaults;
+use crate::gpu::ops::kernel::SEGMENT_ROWS;
 use crate::gpu::ops::kernel::widening;
 use crate::gpu::ops::project::{GpuHead, Projection, Share, Taken};
-use crate::gpu::ops::selection::{Answers, Asked, BLOCK_ROWS, Selecting, Tally};
+use crate::gpu::ops::selection::{Asked, Selecting, Tally};
 use crate::gpu::ops::stage::{self, Hidden, Staging};
 use crate::gpu::runtime::{Binding, Gpu, Place, Profile, Program, Recording, Scratch, THREADS, parameters};
 use crate::sample::plan::MOST_SCREENED;
 use crate::sample::{Allowed, Goal, Request, Want};
 use crate::table::Head;
 use kernels::GROUP;
-use kernels::sketch::{BLOCK, DIRECTIONS, ROUNDS, Shape};
+use kernels::sketch::{BAND, DIRECTIONS, ROUNDS, Shape};
 
 /// The words of a probe before its levels.
 const PROBE_HEADER: usize = 20;
@@ -208,12 +210,12 @@ impl Screened<'_> {
         // Where there is no mask or no learnt line, the shader reads nothing, but something must be bound.
         let mask = self.allowed.mask.as_deref().map_or_else(|| probe.clone(), |mask| recording.input(mask));
         for (index, piece) in self.sketch.pieces.iter().enumerate() {
-            let blocks = piece.blocks.start..piece.blocks.end.min(rows.div_ceil(BLOCK));
-            if blocks.is_empty() {
+            let bands = piece.bands.start..piece.bands.end.min(rows.div_ceil(BAND));
+            if bands.is_empty() {
                 break;
             }
             let screening = Screening {
-                piece_start: (blocks.start * BLOCK) as u32,
+                piece_start: (bands.start * BAND) as u32,
                 has_mask: self.allowed.mask.is_some().into(),
                 ..self.screening()
             };
@@ -226,7 +228,7 @@ impl Screened<'_> {
                 (7, recording.parameters(screening)),
             ];
             let program = scan_program(recording.profile, self.sketch.shape, together);
-            recording.dispatch(program, bindings, [self.states.div_ceil(together), blocks.len()]);
+            recording.dispatch(program, bindings, [self.states.div_ceil(together), bands.len()]);
         }
     }
 
@@ -241,9 +243,9 @@ impl Screened<'_> {
     ) {
         let ids = self.allowed.ids.clone();
         let shares = Taken::rows(0..ids.len()).shares(&head.table);
-        let blocks = shares.iter().map(|share| share.positions.len().div_ceil(BLOCK_ROWS)).sum();
+        let segments = shares.iter().map(|share| share.positions.len().div_ceil(SEGMENT_ROWS)).sum();
         let bounds = recording.scratch(Scratch::Bounds, 8 * self.states * ids.len());
-        let selecting = Asked { ids, requests, blocks, board_words: self.report_words(), answers }.record(recording);
+        let selecting = Asked { ids, requests, segments, board_words: self.report_words(), answers }.record(recording);
         self.record_bounds(recording, &bounds.start);
         let goals = Vec::from_iter(requests.iter().map(|request| GpuGoal::from(Goal::of(request).unwrap_or_default())));
         let rescoring = Rescoring {
@@ -281,7 +283,7 @@ impl Rescoring<'_> {
     fn workgroups(&self, share: &Share, pass: Pass) -> usize {
         let rows = share.positions.len();
         if pass != Pass::Seed {
-            return rows.div_ceil(BLOCK_ROWS);
+            return rows.div_ceil(SEGMENT_ROWS);
         }
         let seeds = (SEEDS_EACH * self.most_kept * rows).div_ceil(self.screening.rows as usize);
         rows.div_ceil(SEED_ROWS).max(seeds.min(rows))
@@ -291,10 +293,10 @@ impl Rescoring<'_> {
         let (decoder, states) = (self.head.table.decoder, self.screening.states);
         let staged = stage::staged(recording, decoder, states as usize);
         let all_groups: usize = self.shares.iter().map(|share| self.workgroups(share, pass)).sum();
-        let mut first_block = 0;
+        let mut first_segment = 0;
         for share in &self.shares {
             let groups = self.workgroups(share, pass);
-            let projection = Projection { tokens: states, first_block: first_block as u32, ..Default::default() };
+            let projection = Projection { tokens: states, first_segment: first_segment as u32, ..Default::default() };
             let screening = Screening {
                 piece_start: share.positions.start as u32,
                 piece_rows: share.positions.len() as u32,
@@ -307,7 +309,7 @@ impl Rescoring<'_> {
             bindings.extend([(6, self.bounds.clone()), (7, recording.parameters(screening)), (8, self.goals.clone())]);
             bindings.extend(self.selecting.ranking_bindings());
             recording.dispatch(rescore_program(self.head.profile, decoder), bindings, [groups, states as usize]);
-            first_block += groups;
+            first_segment += groups;
         }
     }
 }

@@ -9,7 +9,7 @@ use crate::gpu::runtime::{Buffer, Gpu, MAX_WORKGROUPS};
 use crate::table::Head;
 use crate::threads::locked;
 use kernels::ranges::{cut, cut_evenly};
-use kernels::sketch::{BLOCK, Basis, DIRECTIONS, Line, Shape};
+use kernels::sketch::{BAND, Basis, DIRECTIONS, Line, Shape};
 
 pub(crate) struct GpuSketch {
     pub shape: Shape,
@@ -21,9 +21,9 @@ pub(crate) struct GpuSketch {
     learnt: Mutex<Arc<GpuLearnt>>,
 }
 
-/// Blocks whose lines fit one binding.
+/// Bands whose lines fit one binding.
 pub(crate) struct SketchPiece {
-    pub blocks: Range<usize>,
+    pub bands: Range<usize>,
     pub lines: Buffer,
 }
 
@@ -43,9 +43,9 @@ impl GpuLearnt {
         let count = directions.len() / basis.shape.width;
         let mut all = [&basis.directions[..], &directions].concat();
         all.resize(DIRECTIONS * basis.shape.width, 0.0);
-        let lines_of = |SketchPiece { blocks, .. }: &SketchPiece| {
-            let size = blocks.len() * count.div_ceil(2) * size_of::<Line>();
-            gpu.storage(&format!("learnt lines of blocks {blocks:?}"), size as u64)
+        let lines_of = |SketchPiece { bands, .. }: &SketchPiece| {
+            let size = bands.len() * count.div_ceil(2) * size_of::<Line>();
+            gpu.storage(&format!("learnt lines of bands {bands:?}"), size as u64)
         };
         let lines = pieces.iter().filter(|_| count > 0).map(lines_of).collect();
         GpuLearnt {
@@ -59,8 +59,8 @@ impl GpuLearnt {
     /// Queues the writes of lines that the host has worked out.
     pub fn write(&self, gpu: &Gpu, pieces: &[SketchPiece], lines: &[Line]) {
         let pairs = self.count.div_ceil(2);
-        for (SketchPiece { blocks, .. }, buffer) in pieces.iter().zip(&self.lines) {
-            gpu.queue.write_buffer(buffer.raw(), 0, lines[blocks.start * pairs..blocks.end * pairs].as_flattened());
+        for (SketchPiece { bands, .. }, buffer) in pieces.iter().zip(&self.lines) {
+            gpu.queue.write_buffer(buffer.raw(), 0, lines[bands.start * pairs..bands.end * pairs].as_flattened());
         }
     }
 }
@@ -68,14 +68,14 @@ impl GpuLearnt {
 impl GpuSketch {
     /// Its lines are still to be [filled](GpuSketch::fill).
     pub async fn empty(gpu: &Gpu, basis: &Basis, head: &Head) -> Result<Self> {
-        let block_bytes = basis.shape.lines() * size_of::<Line>();
-        let most = (gpu.max_binding as usize / block_bytes).min(MAX_WORKGROUPS);
-        let piece = |blocks: Range<usize>| SketchPiece {
-            lines: gpu.storage(&format!("sketch blocks {blocks:?}"), (blocks.len() * block_bytes) as u64),
-            blocks,
+        let band_bytes = basis.shape.lines() * size_of::<Line>();
+        let most = (gpu.max_binding as usize / band_bytes).min(MAX_WORKGROUPS);
+        let piece = |bands: Range<usize>| SketchPiece {
+            lines: gpu.storage(&format!("sketch bands {bands:?}"), (bands.len() * band_bytes) as u64),
+            bands,
         };
         let create = || {
-            let pieces: Vec<_> = cut_evenly(0..head.table().rows().div_ceil(BLOCK), most).map(piece).collect();
+            let pieces: Vec<_> = cut_evenly(0..head.table().rows().div_ceil(BAND), most).map(piece).collect();
             GpuSketch {
                 shape: basis.shape,
                 ids: head.ids(),
@@ -89,18 +89,15 @@ impl GpuSketch {
         gpu.checked(create).await
     }
 
-    /// Runs of at most `most` blocks that cover the sketch, each small enough to stage, and their pieces.
+    /// Runs of at most `most` bands that cover the sketch, each small enough to stage, and their pieces.
     pub fn steps(&self, most: usize) -> Vec<(&SketchPiece, Range<usize>)> {
         let most = most.min((UPLOAD_STEP / 4).div_ceil(self.shape.lines() * size_of::<Line>()));
-        self.pieces
-            .iter()
-            .flat_map(|piece| cut(piece.blocks.clone(), most).map(move |blocks| (piece, blocks)))
-            .collect()
+        self.pieces.iter().flat_map(|piece| cut(piece.bands.clone(), most).map(move |bands| (piece, bands))).collect()
     }
 
-    /// Uploads the lines of a step, from block `first` on.
+    /// Uploads the lines of a step, from band `first` on.
     pub async fn fill(&self, gpu: &Gpu, piece: &SketchPiece, first: usize, lines: &[Line]) -> Result<()> {
-        let offset = (first - piece.blocks.start) * self.shape.lines() * size_of::<Line>();
+        let offset = (first - piece.bands.start) * self.shape.lines() * size_of::<Line>();
         gpu.checked(|| gpu.queue.write_buffer(piece.lines.raw(), offset as u64, lines.as_flattened())).await?;
         gpu.flush().await
     }

@@ -10,7 +10,7 @@ use super::hub;
 use crate::error::{Error, ErrorKind, Result, error};
 use crate::model::assemble::{assemble, shape};
 use crate::model::find::Chosen;
-use crate::model::{Model, tensors};
+use crate::model::{Model, tables};
 use crate::progress::{Progress, Reporter};
 use crate::table::{Embedding, Head, Table};
 use crate::threads::Wanted;
@@ -35,6 +35,28 @@ pub struct Loader {
     skips_tokenizer: bool,
     reporter: Reporter,
     threads: Wanted,
+}
+
+impl Model {
+    /// Opens a checkpoint and maps its tables into memory. [`Loader`] has the options.
+    ///
+    /// `model` is a `.safetensors`, `.gguf` or `.onnx` file, any one shard, an index file or a model folder. With the
+    /// `hub` feature, a name that is no local path is taken as a Hugging Face id: `owner/name`, `owner/name@revision` or
+    /// `owner/name/file.gguf`.
+    ///
+    /// The files must not be changed or shortened while the model, or anything loaded from it, is in use.
+    ///
+    /// ```no_run
+    /// let model = bookend::Model::open("HuggingFaceTB/SmolLM2-135M-Instruct")?;
+    /// assert!(model.is_tied());
+    /// # Ok::<(), bookend::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If a file is missing, damaged or past a limit, or holds no table that bookend knows.
+    pub fn open(model: impl AsRef<std::path::Path>) -> Result<Self> {
+        Loader::new().open(model)
+    }
 }
 
 impl Loader {
@@ -131,7 +153,7 @@ impl Loader {
     /// As for [`Model::open`], and if there is no such tensor.
     pub fn open_table(&self, model: impl AsRef<Path>, tensor: &str) -> Result<Table> {
         let path = model.as_ref();
-        let table = self.with_checkpoint(path, |checkpoint| tensors::table(checkpoint, tensor, None))?;
+        let table = self.with_checkpoint(path, |checkpoint| tables::table(checkpoint, tensor, None))?;
         let model = self.compressed(Model::from_tables(Some(Embedding::new(table)), None)?);
         Ok(model.map_err(|error| error.within(path.display()))?.embedding()?.table().clone())
     }

@@ -5,10 +5,11 @@
 
 use half::{bf16, f16};
 
-use super::graph::{Graph, Operand};
-use super::proto::Node;
+use super::operand::Operand;
 use crate::error::{Result, ensure, error};
 use crate::memory;
+use crate::model::graph::Graph;
+use crate::model::graph::proto::Node;
 use crate::model::tensors::{self, Tensors};
 use crate::table::{Layout, Plane, Table};
 use kernels::GROUP;

@@ -3,20 +3,18 @@
 
 mod blocks;
 mod fields;
-mod graph;
+mod operand;
 mod outline;
-mod proto;
 mod trace;
 mod weights;
 
-pub(super) use graph::Graph;
 pub(super) use outline::{header, is_onnx};
 use trace::{End, Step, Tracer};
 
 use super::Model;
-use super::assemble::listed_tokens;
 use super::find::Chosen;
-use super::tensors::{self, Tensors};
+use super::graph::Graph;
+use super::tensors::{self, Tensors, listed_tokens};
 use crate::error::{Error, ErrorKind, Result, ensure, error};
 use crate::table::{Embedding, Head, Table};
 

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use prost::Message;
 
 use super::fields::{Field, Reader, damaged};
-use super::graph::Graph;
-use super::proto::{self, Node};
 use crate::error::{Result, ensure, error};
+use crate::model::graph::Graph;
+use crate::model::graph::proto::{self, Node};
 use crate::model::header::{Container, Elsewhere, Header, MAX_DIMENSIONS, MAX_TENSORS, Tensor};
 use crate::table::Plane;
 use kernels::format::Format;

@@ -1,10 +1,11 @@
 //! Finding the ends in a graph: what gathers by the ids, and what the logits are a product with.
 
 use super::blocks::Blocks;
-use super::graph::{Graph, KEEPING, MOST_STEPS, Operand};
-use super::proto::Node;
+use super::operand::Operand;
 use super::weights::Weights;
 use crate::error::{Result, ensure, error};
+use crate::model::graph::proto::Node;
+use crate::model::graph::{Graph, KEEPING, MOST_STEPS};
 use crate::model::tensors::Tensors;
 
 /// What is done around the gather or the product. A string is the name of a tensor.

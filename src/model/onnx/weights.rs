@@ -1,7 +1,7 @@
 //! From a node's weights to a table.
 
 use super::blocks::Blocks;
-use super::graph::Operand;
+use super::operand::Operand;
 use crate::error::{Result, ensure, error};
 use crate::memory;
 use crate::model::tensors::Tensors;

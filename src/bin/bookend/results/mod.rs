@@ -1,5 +1,7 @@
-//! A benchmark's results, read from its JSON, and each form that they are written in.
+//! A benchmark's results, read from its JSON.
 
+mod entry;
+mod form;
 mod page;
 mod roofline;
 mod sheet;
@@ -9,23 +11,15 @@ use std::io::Read;
 use std::path::Path;
 
 use bookend::bench::{Ceilings, System};
+pub use form::Form;
 pub use page::page;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::Outcome;
+use crate::outcome::Outcome;
 
 /// A run of every preset and format is a few megabytes.
 const MOST_BYTES: u64 = 256 << 20;
-
-#[derive(Clone, Copy)]
-pub enum Form {
-    Terminal,
-    Json,
-    Csv,
-    Markdown,
-    Page,
-}
 
 /// Names are plain text here, and most keys optional, so that the files of other versions open too.
 #[derive(Deserialize)]
@@ -148,16 +142,6 @@ impl Run {
         let json = serde_json::from_str(&bookend::bench::decode_text(&bytes))
             .map_err(|cause| format!("it is not JSON: {cause}"))?;
         Run::new(path.file_stem().unwrap_or_default().to_string_lossy().into(), json)
-    }
-
-    pub fn as_text(&self, form: Form) -> Outcome<String> {
-        Ok(match form {
-            Form::Terminal => tables::terminal(self),
-            Form::Json => format!("{:#}\n", self.json),
-            Form::Csv => sheet::csv(&self.json)?,
-            Form::Markdown => tables::markdown(self),
-            Form::Page => page(std::slice::from_ref(self)),
-        })
     }
 
     fn results_of(&self, index: usize) -> impl Iterator<Item = &Timing> {

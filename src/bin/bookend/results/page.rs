@@ -1,32 +1,12 @@
 //! One HTML page, with no script and nothing to fetch, that compares the devices of some runs.
 
+use super::entry::{Entry, escaped};
 use super::roofline::roofline;
 use super::tables::{Block, CACHED, NOTES};
 use super::{Device, Run, Timing, figure, system_line};
 
 /// As many as `page.css` has.
 const COLOURS: usize = 8;
-
-/// One device of one run.
-pub(super) struct Entry<'a> {
-    run: &'a Run,
-    index: usize,
-    pub device: &'a Device,
-    /// Escaped.
-    pub title: String,
-    /// The CSS class of its colour.
-    pub class: String,
-}
-
-impl<'a> Entry<'a> {
-    pub fn projections(&self) -> impl Iterator<Item = &'a Timing> {
-        self.run.results_of(self.index).filter(|result| result.op == "project")
-    }
-}
-
-pub(super) fn escaped(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
-}
 
 fn distinct<T: PartialEq>(items: impl Iterator<Item = T>) -> Vec<T> {
     items.fold(Vec::new(), |mut seen, item| {

@@ -1,7 +1,7 @@
 //! The roofline plot: each projection's rate against its flops a byte, under its device's ceilings. Both axes are logarithmic.
 
+use super::entry::{Entry, escaped};
 use super::figure;
-use super::page::{Entry, escaped};
 
 const SIZE: [f64; 2] = [760.0, 420.0];
 /// Left, right, top and bottom.

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::Outcome;
+use crate::outcome::Outcome;
 
 const OF_RESULT: &str = "op device device_kind placement format rows width batch states tables may_be_cached load_ms \
     median_ms min_ms p10_ms p90_ms samples kernel_ms gb_per_s gflop_per_s bound ceiling_share kernel_ceiling_share";

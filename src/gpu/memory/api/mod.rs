@@ -6,33 +6,18 @@
 mod dx12;
 #[cfg(target_vendor = "apple")]
 mod metal;
+mod sharing;
 #[cfg(any(windows, target_os = "linux", target_os = "android", target_os = "freebsd"))]
 mod vulkan;
 #[cfg(any(windows, target_os = "linux", target_os = "android", target_os = "freebsd"))]
 pub(super) mod vulkan_mapped;
 
 #[cfg(not(target_family = "wasm"))]
-use crate::table::Pages;
+pub(super) use sharing::Imported;
+pub(crate) use sharing::{Memory, Residency};
 
-/// What a driver says of its memory.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Memory {
-    pub size: Option<u64>,
-    /// What the address and the length of an import must be multiples of. `None` if the driver imports nothing.
-    pub import_alignment: Option<usize>,
-    /// Whether there is memory that the GPU and the CPU can both read, by an import or otherwise.
-    pub shares: bool,
-}
-
-/// While it lives, the system keeps an import within the GPU's reach.
-pub(crate) type Residency = Box<dyn Send + Sync>;
-
-/// A buffer over host memory.
 #[cfg(not(target_family = "wasm"))]
-pub(super) struct Imported {
-    pub buffer: wgpu::Buffer,
-    pub residency: Option<Residency>,
-}
+use crate::table::Pages;
 
 /// Returns the first answer that an API gives.
 macro_rules! return_from_any_api {
@@ -95,12 +80,6 @@ pub(super) fn import(device: &wgpu::Device, pages: &Pages, label: &str) -> Resul
     if !device_memory(device).import_alignment.is_some_and(aligned) {
         return Err("the pages are not aligned as the driver needs".into());
     }
-    return_from_any_api!(import(device, pages, &shared_buffer(label, pages.len() as u64)));
+    return_from_any_api!(import(device, pages, &sharing::shared_buffer(label, pages.len() as u64)));
     Err("this backend imports no memory".into())
-}
-
-#[cfg(not(target_family = "wasm"))]
-fn shared_buffer(label: &str, size: u64) -> wgpu::BufferDescriptor<'_> {
-    let usage = wgpu::BufferUsages::STORAGE | wgpu::BufferUsages::COPY_SRC;
-    wgpu::BufferDescriptor { label: Some(label), size, usage, mapped_at_creation: false }
 }

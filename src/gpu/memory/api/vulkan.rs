@@ -6,13 +6,11 @@ use ash::vk;
 use wgpu::hal::api::Vulkan;
 use wgpu::hal::vulkan as hal;
 
-use super::{Imported, Memory, vulkan_mapped};
+use super::vulkan_mapped::{self, USAGE, refused};
+use super::{Imported, Memory};
 use crate::table::{Pages, page_size};
 
 const HANDLE: vk::ExternalMemoryHandleTypeFlags = vk::ExternalMemoryHandleTypeFlags::HOST_ALLOCATION_EXT;
-pub(super) const USAGE: vk::BufferUsageFlags = vk::BufferUsageFlags::from_raw(
-    vk::BufferUsageFlags::STORAGE_BUFFER.as_raw() | vk::BufferUsageFlags::TRANSFER_SRC.as_raw(),
-);
 
 pub(super) fn adapter_memory(adapter: &wgpu::Adapter) -> Option<Memory> {
     // SAFETY: the adapter is only queried.
@@ -134,10 +132,6 @@ pub(super) fn import(
         };
         Imported { buffer, residency: None }
     }))
-}
-
-pub(super) fn refused(call: &'static str) -> impl Fn(vk::Result) -> String {
-    move |result| format!("{call} gave {result:?}")
 }
 
 fn bind(device: &hal::Device, pages: &Pages) -> Result<Bound, String> {

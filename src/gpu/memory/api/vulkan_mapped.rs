@@ -9,7 +9,9 @@ use ash::vk;
 use wgpu::hal::api::Vulkan;
 use wgpu::hal::vulkan as hal;
 
-use super::vulkan::{USAGE, refused};
+pub(super) const USAGE: vk::BufferUsageFlags = vk::BufferUsageFlags::from_raw(
+    vk::BufferUsageFlags::STORAGE_BUFFER.as_raw() | vk::BufferUsageFlags::TRANSFER_SRC.as_raw(),
+);
 
 /// Buffers start and end on multiples of this, which is past what any driver asks of them.
 pub(crate) const BLOCK: usize = 64 << 10;
@@ -97,6 +99,10 @@ pub(crate) fn allocate(device: &wgpu::Device, len: usize) -> Option<Result<Mappe
     }))
 }
 
+pub(super) fn refused(call: &'static str) -> impl Fn(vk::Result) -> String {
+    move |result| format!("{call} gave {result:?}")
+}
+
 fn failure(call: &'static str) -> impl Fn(vk::Result) -> Failure {
     move |result| match result {
         vk::Result::ERROR_OUT_OF_DEVICE_MEMORY | vk::Result::ERROR_OUT_OF_HOST_MEMORY => Failure::OutOfMemory,
@@ -165,7 +171,7 @@ impl DriverMemory {
         // SAFETY: the buffer is this device's, has the descriptor's size and usages, and lives until the callback runs.
         Ok(unsafe {
             let buffer = hal::Buffer::from_raw_externally_owned(buffer, Box::new(move || drop(bound)));
-            self.device.create_buffer_from_hal::<Vulkan>(buffer, &super::shared_buffer(label, len))
+            self.device.create_buffer_from_hal::<Vulkan>(buffer, &super::sharing::shared_buffer(label, len))
         })
     }
 }

@@ -9,7 +9,7 @@ use super::Hub;
 use super::cache::Absence;
 use super::failure::NotFound;
 use super::listing::Listing;
-use crate::error::{Result, ensure};
+use crate::error::{Error, Result, ensure, error};
 
 impl Hub {
     /// Succeeds if a 404 for a file means that the model has no such file, and records that in the cache.
@@ -82,5 +82,36 @@ impl Hub {
             "{name} is taken as absent, as the cache at {folder} says; the Hub could not be asked to confirm it"
         );
         None
+    }
+}
+
+impl Hub {
+    pub(super) fn listing_url(&self, revision: &str) -> String {
+        format!("{}/api/models/{}/revision/{revision}", self.endpoint, self.id.repository)
+    }
+
+    /// The list that this load has already fetched, unless it is of another commit than the one being read.
+    pub(super) fn held_listing(&self) -> Option<Rc<Listing>> {
+        let commit = self.commit();
+        self.listing.borrow().clone().filter(|listing| commit.is_none() || listing.commit == commit)
+    }
+
+    pub(super) fn hold_listing(&self, listing: Listing) -> Rc<Listing> {
+        self.listing.borrow_mut().insert(Rc::new(listing)).clone()
+    }
+
+    /// The list that is held, or else that of the commit which the revision is at now.
+    pub(super) fn current_listing(&self) -> Result<Result<Rc<Listing>, NotFound>> {
+        if let Some(listing) = self.held_listing() {
+            return Ok(Ok(listing));
+        }
+        let url = self.listing_url(&self.id.revision);
+        let answer = self.ask(|client| Listing::parse(&client.body(&url)?))?;
+        Ok(answer.map(|listing| self.hold_listing(listing)))
+    }
+
+    pub(super) fn no_such_model(&self) -> Error {
+        let revision = &self.id.revision;
+        error!(Io, "no such local file or folder, and no such model on the Hugging Face Hub at revision {revision}")
     }
 }

@@ -1,12 +1,10 @@
 //! The Hub's list of a commit's files.
 
-use std::rc::Rc;
-
 use serde::Deserialize;
 
-use super::failure::{Failure, NotFound};
-use super::{Hub, client};
-use crate::error::{Error, Result, error};
+use super::client;
+use super::failure::Failure;
+use crate::error::Result;
 use crate::model::files::locate;
 
 pub struct Listing {
@@ -37,36 +35,5 @@ impl Listing {
 
     pub fn has(&self, name: &str) -> bool {
         self.names.iter().any(|listed| listed == name)
-    }
-}
-
-impl Hub {
-    pub(super) fn listing_url(&self, revision: &str) -> String {
-        format!("{}/api/models/{}/revision/{revision}", self.endpoint, self.id.repository)
-    }
-
-    /// The list that this load has already fetched, unless it is of another commit than the one being read.
-    pub(super) fn held_listing(&self) -> Option<Rc<Listing>> {
-        let commit = self.commit();
-        self.listing.borrow().clone().filter(|listing| commit.is_none() || listing.commit == commit)
-    }
-
-    pub(super) fn hold_listing(&self, listing: Listing) -> Rc<Listing> {
-        self.listing.borrow_mut().insert(Rc::new(listing)).clone()
-    }
-
-    /// The list that is held, or else that of the commit which the revision is at now.
-    pub(super) fn current_listing(&self) -> Result<Result<Rc<Listing>, NotFound>> {
-        if let Some(listing) = self.held_listing() {
-            return Ok(Ok(listing));
-        }
-        let url = self.listing_url(&self.id.revision);
-        let answer = self.ask(|client| Listing::parse(&client.body(&url)?))?;
-        Ok(answer.map(|listing| self.hold_listing(listing)))
-    }
-
-    pub(super) fn no_such_model(&self) -> Error {
-        let revision = &self.id.revision;
-        error!(Io, "no such local file or folder, and no such model on the Hugging Face Hub at revision {revision}")
     }
 }

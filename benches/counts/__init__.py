@@ -1,0 +1,1 @@
+"""Counts of what real compilers make of our shaders and ggml's. benches/compilers is the command."""

@@ -1,1 +1,0 @@
-"""Counts of what real compilers make of our shaders and ggml's. scripts/compilers is the command."""
