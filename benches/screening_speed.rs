@@ -2,8 +2,8 @@
 //!
 //!     cargo run --release --example screening_speed -- MODEL STATES.npy [PART OF A SETTING'S NAME]
 //!
-//! A run is 600 tokens, one after another. A cold one starts with the load just done, so it pays for the whole sketch; in
-//! a built one, the sketch is finished first. The runs take turns, and each ratio is the median of its rounds.
+//! A run is 600 tokens, one after another, on a whole sketch that has learnt nothing yet. The runs take turns, and each
+//! ratio is the median of its rounds.
 
 use std::time::Instant;
 
@@ -94,23 +94,18 @@ fn main() -> Outcome<()> {
     println!("The load takes {loaded:.0?}, and then the sketch of {mib:.1} MiB takes {built:.0?}.\n");
     drop(screened);
 
-    println!("| Settings | Full scan ms | Built | Cold | Cold, `auto` | Slowest token | The scan's own |");
+    println!("| Settings | Full scan ms | Screened ms | Speed-up |");
     for case in cases(model.rows()).iter().filter(|case| rest.first().is_none_or(|part| case.name.contains(part))) {
-        let (states, exact) =
-            (if case.has_random_states { &random } else { &real }, Options::default().screen(&case.sampling));
-        let round = |_| -> Outcome<[f64; 6]> {
-            let built = load(exact.clone())?;
-            built.finish_sketch()?;
-            let built = run(&built, case, states)?;
-            let scan = run(&full, case, states)?;
-            let cold = run(&load(exact.clone())?, case, states)?;
-            let auto = run(&load(Options::default().screen_auto())?, case, states)?;
-            let [built, cold_ratio, auto] = [&built, &cold, &auto].map(|times| mean(&scan) / mean(times));
-            let [slowest, own] = [&cold, &scan].map(|times| times.iter().copied().fold(0.0, f64::max) / mean(&scan));
-            Ok([mean(&scan), built, cold_ratio, auto, slowest, own])
+        let states = if case.has_random_states { &random } else { &real };
+        let round = |_| -> Outcome<[f64; 3]> {
+            let screened = load(Options::default().screen(&case.sampling))?;
+            screened.finish_sketch()?;
+            let screened = mean(&run(&screened, case, states)?);
+            let scan = mean(&run(&full, case, states)?);
+            Ok([scan, screened, scan / screened])
         };
         let rounds = (0..rounds).map(round).collect::<Outcome<Vec<_>>>()?;
-        let cells = (0..6).map(|column| format!("{:.2}", median(rounds.iter().map(|round| round[column]))));
+        let cells = (0..3).map(|column| format!("{:.2}", median(rounds.iter().map(|round| round[column]))));
         println!("| {} | {} |", case.name, Vec::from_iter(cells).join(" | "));
     }
     Ok(())

@@ -1,4 +1,4 @@
-// FP8: a span is 16 weights. src/format/minifloat.rs has the layout.
+// FP8: a span is 16 weights. kernels/src/format/minifloat.rs has the layout.
 
 #import lib/table
 #import lib/codes

@@ -1,4 +1,4 @@
-// IQ3_S: a span is 32 weights, and `side` holds the grid. src/format/iq3_s.rs has the layout.
+// IQ3_S: a span is 32 weights, and `side` holds the grid. kernels/src/format/iq3_s.rs has the layout.
 
 #import lib/table
 #import lib/codes

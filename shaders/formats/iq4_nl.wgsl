@@ -1,4 +1,4 @@
-// IQ4_NL: a span is a block. src/format/iq4.rs has the layout.
+// IQ4_NL: a span is a block. kernels/src/format/iq4.rs has the layout.
 
 #import lib/table
 #import lib/codes

@@ -1,4 +1,4 @@
-// IQ4_XS: a span is a group. src/format/iq4.rs has the layout.
+// IQ4_XS: a span is a group. kernels/src/format/iq4.rs has the layout.
 
 #import lib/table
 #import lib/codes

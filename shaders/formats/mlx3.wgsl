@@ -1,4 +1,4 @@
-// MLX3: a span is 32 codes. src/format/mlx.rs has the layout.
+// MLX3: a span is 32 codes. kernels/src/format/mlx.rs has the layout.
 
 #import lib/packed_codes
 

@@ -1,4 +1,4 @@
-// MLX4: a span is 32 codes, whose runs are the even columns and the odd ones. src/format/mlx.rs has the layout.
+// MLX4: a span is 32 codes, whose runs are the even columns and the odd ones. kernels/src/format/mlx.rs has the layout.
 
 #import lib/table
 #import lib/codes

@@ -1,4 +1,4 @@
-// MLX5: a span is 32 codes. src/format/mlx.rs has the layout.
+// MLX5: a span is 32 codes. kernels/src/format/mlx.rs has the layout.
 
 #import lib/packed_codes
 

@@ -1,4 +1,4 @@
-// MLX8: a span is 16 codes. src/format/mlx.rs has the layout.
+// MLX8: a span is 16 codes. kernels/src/format/mlx.rs has the layout.
 
 #import lib/table
 #import lib/codes

@@ -1,4 +1,4 @@
-// MLX's mxfp4: a span is 32 codes, whose runs are the even columns and the odd ones. src/format/fp4.rs has the layout.
+// MLX's mxfp4: a span is 32 codes, whose runs are the even columns and the odd ones. kernels/src/format/fp4.rs has the layout.
 
 #import lib/table
 #import lib/codes

@@ -1,4 +1,4 @@
-// MXFP4: a span is a block. src/format/fp4.rs has the layout.
+// MXFP4: a span is a block. kernels/src/format/fp4.rs has the layout.
 
 #import lib/table
 #import lib/codes

@@ -1,4 +1,4 @@
-// NVFP4: a span is half a block, so two runs with a scale each. src/format/fp4.rs has the layout.
+// NVFP4: a span is half a block, so two runs with a scale each. kernels/src/format/fp4.rs has the layout.
 
 #import lib/table
 #import lib/codes

@@ -1,4 +1,4 @@
-// Q1_0: a span is a quarter of a block, and its codes are 0 and 2. src/format/q1_0.rs has the layout.
+// Q1_0: a span is a quarter of a block, and its codes are 0 and 2. kernels/src/format/q1_0.rs has the layout.
 
 #import lib/table
 #import lib/codes

@@ -1,4 +1,4 @@
-// Q2_K: a span is two adjacent runs. src/format/q2_k.rs has the layout.
+// Q2_K: a span is two adjacent runs. kernels/src/format/q2_k.rs has the layout.
 
 #import lib/table
 #import lib/codes

@@ -1,4 +1,4 @@
-// Q3_K: a span is two adjacent runs. src/format/q3_k.rs has the layout.
+// Q3_K: a span is two adjacent runs. kernels/src/format/q3_k.rs has the layout.
 
 #import lib/table
 #import lib/codes

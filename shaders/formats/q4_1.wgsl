@@ -1,4 +1,4 @@
-// Q4_1: a span is a block. src/format/q4_1.rs has the layout.
+// Q4_1: a span is a block. kernels/src/format/q4_1.rs has the layout.
 
 #import lib/table
 #import lib/codes

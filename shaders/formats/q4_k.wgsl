@@ -1,4 +1,4 @@
-// Q4_K: a span is 16 bytes of codes, so half each of two adjacent groups. src/format/q4_k.rs has the layout.
+// Q4_K: a span is 16 bytes of codes, so half each of two adjacent groups. kernels/src/format/q4_k.rs has the layout.
 
 #import lib/table
 #import lib/codes

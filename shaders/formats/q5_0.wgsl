@@ -1,4 +1,4 @@
-// Q5_0: a span is a block. src/format/q5.rs has the layout.
+// Q5_0: a span is a block. kernels/src/format/q5.rs has the layout.
 
 #import lib/table
 #import lib/codes

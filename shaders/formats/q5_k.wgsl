@@ -1,4 +1,4 @@
-// Q5_K: a span is half each of two adjacent groups. src/format/q5_k.rs has the layout.
+// Q5_K: a span is half each of two adjacent groups. kernels/src/format/q5_k.rs has the layout.
 
 #import lib/table
 #import lib/codes

@@ -1,4 +1,4 @@
-// Q6_K: a span is 16 bytes of low bits, so half each of two groups 64 apart. src/format/q6_k.rs has the layout.
+// Q6_K: a span is 16 bytes of low bits, so half each of two groups 64 apart. kernels/src/format/q6_k.rs has the layout.
 
 #import lib/table
 #import lib/codes

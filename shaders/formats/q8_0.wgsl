@@ -1,4 +1,4 @@
-// Q8_0: a span is a block. src/format/q8_0.rs has the layout.
+// Q8_0: a span is a block. kernels/src/format/q8_0.rs has the layout.
 
 #import lib/table
 #import lib/codes

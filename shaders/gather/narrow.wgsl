@@ -1,5 +1,5 @@
 // The bits of f32 values as f16, or with BRAIN as bf16, to nearest even. `pack2x16float` may round any way, and may
-// flush or saturate. src/simd/narrow.rs is the twin.
+// flush or saturate. kernels/src/simd/narrow.rs is the twin.
 
 #constant BRAIN
 

@@ -1,4 +1,4 @@
-// Gumbel noise from a step's key and a token id. src/sample/noise.rs is the twin, and explains it.
+// Gumbel noise from a step's key and a token id. kernels/src/select/noise.rs is the twin, and explains it.
 
 fn scramble(word: u32) -> u32 {
     let once = (word ^ (word >> 16u)) * 0x7FEB352Du;

@@ -1,4 +1,4 @@
-// The soft-cap on a logit. src/cpu/finish.rs is the twin.
+// The soft-cap on a logit. kernels/src/finish.rs is the twin.
 
 // From here on, tanh rounds to one in f32.
 const SATURATED = 9.1;

@@ -1,5 +1,5 @@
 // What the projection kernels share: their bindings, and the step from a dot product to a logit.
-// src/cpu/finish.rs is the twin. The entry point's file, or one that it imports, gives `piece_row` and `taken_rows`,
+// kernels/src/finish.rs is the twin. The entry point's file, or one that it imports, gives `piece_row` and `taken_rows`,
 // which say what rows a dispatch takes, and `put_logit`.
 //
 // Binding 1: Projection. Binding 2: states from stage.wgsl. Binding 4: the bias.

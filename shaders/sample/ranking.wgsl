@@ -96,7 +96,7 @@ fn raise_bucket(state: u32, id: u32, key: u32) {
 }
 
 // Finds the first rows that have the best keys, and the rows that pass the floor.
-fn sift_rows(state: u32, rows: u32, thread: u32) {
+fn filter_rows(state: u32, rows: u32, thread: u32) {
     let best = atomicLoad(&best_key);
     let by_reach = least_within(max(best, best_elsewhere), requests[state].listed_reach);
     let floor = max(atomicLoad(&least_bucket), by_reach);
@@ -198,7 +198,7 @@ fn rank_segment(state: u32, segment: u32, rows: u32, thread: u32) {
     workgroupBarrier();
     score_rows(state, rows, thread);
     workgroupBarrier();
-    sift_rows(state, rows, thread);
+    filter_rows(state, rows, thread);
     workgroupBarrier();
     let count = atomicLoad(&passed);
     sort_passers(state, count, thread);

@@ -1,5 +1,5 @@
 // From some rows' products with new directions to their learnt lines. A thread takes one row, and the pairs of
-// directions lie along y. `pair` in src/screen/encode.rs is the twin.
+// directions lie along y. `pair` in kernels/src/sketch/encode.rs is the twin.
 //
 // Binding 0: a piece of the sketch. 1: its learnt lines. 2: the products, direction by direction, of `piece_rows` rows
 // from row `piece_start` of the piece on.

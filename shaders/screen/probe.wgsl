@@ -1,5 +1,5 @@
 // Makes a state ready for scan.wgsl and rescore.wgsl, and starts its board. A workgroup takes one state.
-// src/screen/probe.rs and rotation.rs are the twins.
+// kernels/src/sketch/probe.rs and rotation.rs are the twins.
 //
 // Bindings 1 and 2: lib/states.wgsl. 3: stage_*.wgsl. 7: screening.wgsl. 8: the rotation. 9: the directions, the
 // table's first. 10: the probes. 13: lib/board.wgsl.

@@ -1,10 +1,10 @@
 // Scores exactly the rows that the bounds leave, through project/streaming.wgsl, so that their sums are the full
-// scan's. src/cpu/sift.rs is the twin.
+// scan's. src/cpu/rescore.rs is the twin.
 //
 // A workgroup looks at some rows of a piece for one state, along y. They are a whole grid apart, as likely tokens have
 // adjacent ids. By the stage, it scores:
 //   SEED  its best guess, as a seed; the last workgroup to finish makes the threshold from the seeds
-//   SIFT  those whose bound reaches the threshold or weighs too much to leave out, and ranks them as a segment
+//   REST  those whose bound reaches the threshold or weighs too much to leave out, and ranks them as a segment
 //   REDO  all, if the state is in doubt, and otherwise none
 //
 // Binding 6: the bounds. 8: a Goal for each state. And lib/table.wgsl, project/finish.wgsl, screening.wgsl and
@@ -17,7 +17,7 @@
 const THREADS = TEAMS * LANES;
 
 const SEED = 0u;
-const SIFT = 1u;
+const REST = 1u;
 const REDO = 2u;
 
 const MOST_SCREENED = 16u;
@@ -144,7 +144,7 @@ fn report_left_out(keys: vec2u) {
 // Lists this thread's rows, or for SEED gives its best one and that row's key.
 fn look(rows: u32, thread: u32) -> vec2u {
     let least_listed = threshold();
-    let weighs = screening.stage == SIFT && goals[own_state].slack > 0.0;
+    let weighs = screening.stage == REST && goals[own_state].slack > 0.0;
     var best = vec2(0u, NO_KEY);
     var left_out = vec2(NO_KEY);
     for (var row = thread; row < rows; row += THREADS) {
@@ -233,7 +233,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
         atomicStore(&best_guess, NO_KEY);
         told = u32(stage != REDO) | atomicLoad(&board[on_board(DOUBTS)]);
     }
-    if stage == SIFT && goals[group.y].slack > 0.0 {
+    if stage == REST && goals[group.y].slack > 0.0 {
         weigh_tail(rows, thread);
     }
     if workgroupUniformLoad(&told) == 0u {

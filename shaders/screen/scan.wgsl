@@ -1,6 +1,6 @@
 // From a sketch to the bounds. A workgroup takes one band for STATES states: eight adjacent threads load a line, four
 // rows each, and SHARES such teams take adjacent groups. Then a thread finishes each row. The workgroups of one band are
-// adjacent, along x, so that a batch reads it from memory once. src/cpu/scan.rs is the twin.
+// adjacent, along x, so that a batch reads it from memory once. kernels/src/sketch/scan.rs is the twin.
 //
 // Binding 0: a piece of the sketch. 1: its learnt lines. 2: the probes. 3: the mask, a word for each band. 6: the bounds.
 

@@ -1,11 +1,11 @@
 // What the screening shaders share. They run in this order, each for all the states of a batch:
 //
-//     probe, scan, rescore (SEED), rescore (SIFT), sample/pick
+//     probe, scan, rescore (SEED), rescore (REST), sample/pick
 //
 // Where no host can ask for the full scan of a state that is in doubt, rescore (REDO) comes before the pick, and after a
 // first pick if that can raise a doubt.
 //
-// Binding 7: Screening. src/screen/mod.rs has the layout of a sketch.
+// Binding 7: Screening. kernels/src/sketch/layout.rs has the layout of a sketch.
 //
 // The bounds are two words for each state and row: a guess at its logit, and an upper bound. A bound of minus infinity
 // is a row that cannot be had.
@@ -29,7 +29,7 @@ struct Screening {
 
 @group(0) @binding(7) var<uniform> screening: Screening;
 
-// The words of a probe, which src/screen/probe.rs explains. The step is zero for a state that cannot be bounded.
+// The words of a probe, which kernels/src/sketch/probe.rs explains. The step is zero for a state that cannot be bounded.
 const DIRECTIONS = 16u;
 const TABLE_DIRECTIONS = 4u;
 const AMOUNTS = 0u;

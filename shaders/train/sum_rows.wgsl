@@ -1,5 +1,5 @@
 // The backward pass of a gather. A thread owns one column of one distinct row, and adds that row's terms in the order
-// of their tokens, so no atomic is needed. src/cpu/backward.rs is the twin.
+// of their tokens, so no atomic is needed. kernels/src/train/gradients.rs is the twin.
 //
 // Binding 1: Summing. 2: the gradients, as [token][width]. 3: the sums. 4: for each sum where its entries start, and one
 // more; then the entries, each a token times its ways, plus a way. 5: the sums so far. 6: the row of each entry.

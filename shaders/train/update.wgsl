@@ -1,5 +1,5 @@
 // An optimiser's step on some distinct rows of a piece of an f32 table. A thread takes one weight, with the rows along
-// y. sgd.wgsl or adam.wgsl gives `direction`. src/cpu/update.rs is the twin.
+// y. sgd.wgsl or adam.wgsl gives `direction`. kernels/src/train/step.rs is the twin.
 //
 // Binding 0: the piece. 1: Updating. 2: the gradients. 3: the rows, counted from the start of the piece.
 

@@ -11,7 +11,7 @@ use crate::cpu::Cpu;
 use crate::error::Result;
 use crate::threads::Grain;
 use crate::{Engine, Format};
-use kernels::Isa;
+use kernels::ceilings::Read;
 
 /// Well past any cache. A phone's browser has less to give.
 const BYTES: usize = if cfg!(target_family = "wasm") { 128 << 20 } else { 512 << 20 };
@@ -30,7 +30,7 @@ impl Reader {
     /// Reads it once in each way, and gives the GB/s of each.
     pub fn round(&self) -> Vec<f64> {
         let lines = self.bytes.as_chunks().0;
-        let rate = |read: fn(Isa, &[_])| {
+        let rate = |read: Read| {
             let start = Instant::now();
             let grain = Grain { least: 1 << 14, most: 1 << 18 };
             self.cpu.threads.share(lines.len(), grain, drop, |range, ()| read(self.cpu.isa, &lines[range]));
@@ -44,7 +44,7 @@ impl Reader {
         [false, true].map(|in_bytes| arithmetic_rate(&self.cpu, in_bytes))
     }
 
-    /// The milliseconds of random reads, each at an address that needs the one before. `shaders/chase.wgsl` is the twin.
+    /// The milliseconds of random reads, each at an address that needs the one before. `shaders/measure/chase.wgsl` is the twin.
     pub(super) fn chase(&self, reads: u32, seed: u32) -> f64 {
         let (words, start) = (self.bytes.as_chunks().0, Instant::now());
         let next = |word: u32, read: u32| {

@@ -62,9 +62,8 @@ const RUN: usize = 128;
 /// The bytes of a table with random codes and scales, and finite weights.
 pub fn bytes(format: Format, rows: usize, width: usize, seed: u64) -> Result<Vec<u8>> {
     let layout = Layout::new(format, rows as u64, width as u64)?;
-    let mut bytes = Vec::new();
-    let len = usize::try_from(layout.bytes()).ok().filter(|&len| bytes.try_reserve_exact(len).is_ok());
-    bytes.resize(len.ok_or_else(|| error!(Unsupported, "there is no memory for a table of {layout}"))?, 0);
+    let zeros = usize::try_from(layout.bytes()).ok().and_then(|len| bytemuck::try_zeroed_vec::<u8>(len).ok());
+    let mut bytes = zeros.ok_or_else(|| error!(Unsupported, "there is no memory for a table of {layout}"))?;
     // Drawing each float would take seconds, so a large table's are short runs from anywhere in a pool.
     let is_large = format.block_weights() == 1 && bytes.len() > 4 * POOL * format.block_bytes();
     let pool = if is_large { self::bytes(format, POOL / RUN, RUN, seed)? } else { Vec::new() };

@@ -216,7 +216,7 @@ impl Options {
     /// is slower.
     ///
     /// It applies to a table that is mapped from a file, under [`Precision::Fast`] and with no screening, in the formats
-    /// that `docs/architecture.md` lists. Any other stays as it is. It is off by default.
+    /// that `docs/placement.md` lists. Any other stays as it is. It is off by default.
     pub fn repack(self, repacks: bool) -> Self {
         Options { repacks, ..self }
     }

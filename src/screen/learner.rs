@@ -106,17 +106,17 @@ mod tests {
     const WIDTH: usize = 256;
 
     /// A learner, and the directions that it has given.
-    struct Student(Learner, Basis, Vec<f32>, Random);
+    struct Run(Learner, Basis, Vec<f32>, Random);
 
-    impl Student {
+    impl Run {
         fn new() -> Self {
             let head = Head::new(random::table(Format::F32, 64, WIDTH, 1).unwrap());
-            Student(Learner::default(), basis_of(Isa::Baseline, &head, head.table(), 2), Vec::new(), Random::new(2))
+            Run(Learner::default(), basis_of(Isa::Baseline, &head, head.table(), 2), Vec::new(), Random::new(2))
         }
 
-        /// Shows it states of noise over an offset in one column, and gives the counts at which it reviewed and learnt.
-        fn study(&mut self, states: usize, share: f64, (column, offset): (usize, f32)) -> [Vec<u64>; 2] {
-            let (Student(learner, basis, directions, random), mut events) = (self, [Vec::new(), Vec::new()]);
+        /// Shows the learner states of noise over an offset in one column, and gives the counts at which it reviewed and learnt.
+        fn show(&mut self, states: usize, share: f64, (column, offset): (usize, f32)) -> [Vec<u64>; 2] {
+            let (Run(learner, basis, directions, random), mut events) = (self, [Vec::new(), Vec::new()]);
             for _ in 0..states {
                 let mut state = random.normals(WIDTH);
                 state[column] += offset;
@@ -131,20 +131,20 @@ mod tests {
 
     #[test]
     fn it_reviews_ever_more_rarely_and_learns_nothing_while_rescoring_is_cheap() {
-        let mut student = Student::new();
-        assert_eq!(student.study(2600, 1e-5, (0, 100.0)), [vec![1, 8, 32, 128, 512, 2560], Vec::new()]);
-        assert_eq!(student.0.states.len(), MEMORY);
+        let mut run = Run::new();
+        assert_eq!(run.show(2600, 1e-5, (0, 100.0)), [vec![1, 8, 32, 128, 512, 2560], Vec::new()]);
+        assert_eq!(run.0.states.len(), MEMORY);
     }
 
     #[test]
     fn costly_states_bring_a_review_forward_and_it_learns_only_what_helps() {
-        let mut student = Student::new();
-        assert_eq!(student.study(128, 0.0, (0, 100.0))[1], [0u64; 0]);
+        let mut run = Run::new();
+        assert_eq!(run.show(128, 0.0, (0, 100.0))[1], [0u64; 0]);
         // The alarm needs 32 states. Each review that finds nothing then doubles its cost, from 8 to 64 full scans.
-        assert_eq!(student.study(250, 1.0, (0, 100.0)), [vec![160, 192, 224, 256, 320], vec![160]]);
-        let mut student = Student::new();
-        student.study(128, 0.0, (0, 100.0));
-        assert_eq!(student.study(64, 0.125, (0, 100.0)), [vec![192], vec![192]]);
-        assert_eq!(student.study(36, 1.0, (9, 100.0)), [vec![224], vec![224]]);
+        assert_eq!(run.show(250, 1.0, (0, 100.0)), [vec![160, 192, 224, 256, 320], vec![160]]);
+        let mut run = Run::new();
+        run.show(128, 0.0, (0, 100.0));
+        assert_eq!(run.show(64, 0.125, (0, 100.0)), [vec![192], vec![192]]);
+        assert_eq!(run.show(36, 1.0, (9, 100.0)), [vec![224], vec![224]]);
     }
 }

@@ -30,6 +30,7 @@ mod screening;
 #[cfg(feature = "gpu")]
 mod shaders;
 mod shapes;
+mod sketch_lifecycle;
 mod targets;
 mod training;
 #[cfg(feature = "gpu")]
@@ -114,7 +115,7 @@ fn expected_logits(head: &Head, hidden: &[f32]) -> Vec<Vec<f64>> {
     tokens
 }
 
-/// Whether the CPU's kernels keep 16 bits of a state, as `docs/architecture.md` says.
+/// Whether the CPU's kernels keep 16 bits of a state.
 fn keeps_16_bits(format: Format, batch: usize) -> bool {
     use Format::*;
     let takes_bytes = matches!(format, Q6_K | Q5_K | Q4_K | Q3_K | Q2_K | IQ3_S | Q1_0);

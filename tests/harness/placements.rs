@@ -34,7 +34,7 @@ fn sharing(max_binding: Option<u64>) -> Option<Gpu> {
     let gpu = targets::open(DeviceKind::Integrated, max_binding)?;
     let fresh = random::table(Format::F16, 1, 8, 0).unwrap().copied().unwrap();
     let shares = pollster::block_on(crate::gpu::memory::share(&gpu, &fresh)).unwrap().is_ok();
-    super::no_adapter::needs_imports(shares).then_some(gpu)
+    super::no_adapter::needs("a driver that imports host memory", shares).then_some(gpu)
 }
 
 pub fn tiers(vocab: &Vocabulary) -> Vec<Tier> {

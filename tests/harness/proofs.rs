@@ -51,7 +51,7 @@ fn faults() -> [(Quirks, &'static str); 10] {
 fn a_faulty_pipeline_fails_a_named_device_and_sends_auto_to_the_cpu_until_it_is_mended() {
     let Some(named) = engine(Device::Gpu, Quirks::default()) else { return };
     let (automatic, gpu) = (named.with_options(|options| options.device(Device::Auto)), &named.gpus[0].gpu);
-    for (quirks, cause) in faults() {
+    for &(quirks, cause) in super::swept(&faults()[..4], &faults()) {
         gpu.set_quirks(quirks);
         quirks.misreads.iter().for_each(|[right, _]| gpu.forget_programs_with(right));
         let error = named.load(&model()).expect_err(cause);

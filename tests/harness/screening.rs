@@ -10,17 +10,17 @@ use crate::bench::screening::errors;
 use crate::{Engine, Format, Head, Model, Sampler, Sampling, Table, Vocabulary};
 
 /// The columns that states share an offset in.
-const OFFSET_COLUMNS: usize = 16;
+pub const OFFSET_COLUMNS: usize = 16;
 
 /// One vocabulary with a sketch, and one without.
-struct Pair {
-    screened: Vocabulary,
-    full: Vocabulary,
-    name: String,
+pub struct Pair {
+    pub screened: Vocabulary,
+    pub full: Vocabulary,
+    pub name: String,
 }
 
 impl Pair {
-    fn new(engine: &Engine, model: &Model, bits: u32) -> Pair {
+    pub fn new(engine: &Engine, model: &Model, bits: u32) -> Pair {
         let mut screening = engine.clone();
         screening.options = engine.options.clone().sketch_bits(bits);
         let name = format!("{}, {:?}, {bits} bits", engine.device(), model.head().unwrap().table());
@@ -31,7 +31,7 @@ impl Pair {
 
     /// Both give one token, or one error.
     #[track_caller]
-    fn check(&self, state: &[f32], sampler: &Sampler) {
+    pub fn check(&self, state: &[f32], sampler: &Sampler) {
         let [screened, full] = [&self.screened, &self.full]
             .map(|vocab| vocab.sample(state, &mut sampler.clone()).map_err(|error| error.to_string()));
         assert_eq!(screened, full, "{}: {:?}", self.name, sampler.sampling().filters);
@@ -40,7 +40,7 @@ impl Pair {
 
     /// The share of the table's bytes that each of these states reads, on average.
     #[track_caller]
-    fn bytes(&self, states: &[Vec<f32>]) -> f64 {
+    pub fn bytes(&self, states: &[Vec<f32>]) -> f64 {
         let before = self.screened.counters().bytes_read;
         states.iter().for_each(|state| self.check(state, &greedy()));
         let read = self.screened.counters().bytes_read - before;
@@ -48,28 +48,28 @@ impl Pair {
     }
 }
 
-fn greedy() -> Sampler {
+pub fn greedy() -> Sampler {
     Sampler::new(Sampling::greedy()).unwrap()
 }
 
-fn engines() -> impl Iterator<Item = &'static Engine> {
+pub fn engines() -> impl Iterator<Item = &'static Engine> {
     targets::all().filter(|target| !target.may_round(Format::Q8_0)).map(|target| &target.engine)
 }
 
 /// The best CPU, and a GPU: in a sweep, the one with every ability.
-fn two_engines() -> impl Iterator<Item = &'static Engine> {
+pub fn two_engines() -> impl Iterator<Item = &'static Engine> {
     [targets::cpus().get(1), targets::gpus().get(usize::from(super::is_sweep()))]
         .into_iter()
         .flatten()
         .map(|target| &target.engine)
 }
 
-fn plain(weights: Vec<f32>, width: usize) -> Model {
+pub fn plain(weights: Vec<f32>, width: usize) -> Model {
     headed(Head::new(Table::from_f32(weights.clone(), weights.len() / width, width).unwrap()))
 }
 
 /// States as a model's are: each favours a few rows, on top of an offset that all share.
-fn states(model: &Model, count: usize, offset: f32, seed: u64) -> Vec<Vec<f32>> {
+pub fn states(model: &Model, count: usize, offset: f32, seed: u64) -> Vec<Vec<f32>> {
     let (head, mut random) = (model.head().unwrap(), Random::new(seed));
     let (table, mut shared) = (head.table(), random.normals(OFFSET_COLUMNS));
     shared.resize(table.width(), 0.0);
@@ -92,6 +92,9 @@ fn every_setting_gives_the_token_of_the_full_scan() {
     let dressed = head.clone().with_scale(-0.5).unwrap().with_bias(Random::new(2).normals(ROWS)).unwrap();
     let models = [headed(head), headed(dressed.with_soft_cap(Some(30.0)).unwrap())];
     for (engine, bits) in engines().flat_map(|engine| [2, 3, 4].map(|bits| (engine, bits))) {
+        if !engine.gpus.is_empty() && bits != 3 && !super::is_sweep() {
+            continue;
+        }
         let model = &models[bits as usize % 2];
         let (pair, mut served) = (Pair::new(engine, model, bits), 0);
         for (seed, state) in (u64::from(bits) * 100..).zip(states(model, 40, 0.5, 3)) {
@@ -160,6 +163,9 @@ fn hard_tables_and_states_give_the_token_of_the_full_scan() {
     for (engine, (name, weights)) in
         two_engines().flat_map(|engine| hard_tables(1000, WIDTH).into_iter().map(move |table| (engine, table)))
     {
+        if !engine.gpus.is_empty() && name != "all sizes" && !super::is_sweep() {
+            continue;
+        }
         let mut served = 0;
         for state in hard_states(&weights, WIDTH) {
             // A new one each time, or calls would skip the sketch.
@@ -213,47 +219,6 @@ fn a_bad_weight_or_bias_is_the_same_error() {
             assert!(pair.screened.sample(&state, &mut greedy()).unwrap_err().to_string().contains("token 777"));
             pair.check(&state, &Sampler::new(Sampling::default().top_k(3)).unwrap());
         }
-    }
-}
-
-/// As in GPT-2, the states' offset does not tell its rows apart, and only widens the bounds.
-fn blind_to_the_offset(rows: usize) -> Model {
-    let mut weights = Random::new(1).normals(rows * 201);
-    weights.chunks_mut(201).for_each(|row| row[..OFFSET_COLUMNS].fill(0.0));
-    headed(plain(weights, 201).head().unwrap().clone().with_scale(0.5).unwrap())
-}
-
-fn adapts(pair: &Pair) {
-    let model = pair.full.model();
-    // The first state teaches the offset.
-    let first = states(model, 30, 30.0, 2);
-    assert!(pair.bytes(&first[..1]) > 1.0 && pair.bytes(&first[1..18]) < 0.9, "{}", pair.name);
-    assert!(pair.bytes(&first[18..]) < 0.35, "{}", pair.name);
-    let changed = states(model, 130, 30.0, 3);
-    // Until it has learnt again it costs about a full scan, and the back-off keeps it from costing much more.
-    let [at_first, while_learning] = [0..10, 10..120].map(|states| pair.bytes(&changed[states]));
-    assert!(
-        (0.9..1.2).contains(&at_first) && (0.25..0.9).contains(&while_learning),
-        "{}: {at_first}, {while_learning}",
-        pair.name
-    );
-    assert!(pair.bytes(&changed[120..]) < 0.25, "{}", pair.name);
-    assert_eq!(pair.screened.counters().violations, 0);
-}
-
-#[test]
-fn it_learns_from_the_states_and_again_when_they_change() {
-    let model = blind_to_the_offset(1500);
-    engines().for_each(|engine| adapts(&Pair::new(engine, &model, 3)));
-}
-
-#[test]
-fn where_it_cannot_help_it_settles_at_the_full_scan() {
-    let model = plain(Random::new(1).normals(136).repeat(300), 136);
-    for engine in two_engines() {
-        let (pair, states) =
-            (Pair::new(engine, &model, 4), Vec::from_iter((0..170).map(|seed| Random::new(seed).normals(136))));
-        assert!(pair.bytes(&states[..40]) > 1.0 && pair.bytes(&states[40..]) < 1.03, "{}", pair.name);
     }
 }
 
@@ -395,93 +360,6 @@ fn the_best_logits_and_log_probabilities_are_screened_for() {
     }
 }
 
-/// Just past the size whose sketch the load builds.
-fn large_head() -> Model {
-    headed(Head::new(random::table(Format::Q6_K, 16_500, 512, 1).unwrap()))
-}
-
-#[test]
-fn tokens_are_exact_while_a_large_sketch_is_built_and_it_serves_once_it_is_whole() {
-    let model = large_head();
-    for engine in two_engines() {
-        let load = || engine.with_options(|options| options.sketch_bits(2)).load(&model).unwrap();
-        // Dropping it stops the building.
-        drop(load());
-        let pair = Pair { screened: load(), full: engine.load(&model).unwrap(), name: engine.device().name };
-        let states = states(&model, 6, 0.0, 2);
-        pair.bytes(&states[..3]);
-        pair.screened.finish_sketch().unwrap();
-        let before = pair.screened.counters().fallbacks;
-        assert!(pair.bytes(&states[3..]) < 1.0 && pair.screened.counters().fallbacks == before, "{}", pair.name);
-    }
-}
-
-#[test]
-fn with_one_thread_the_load_builds_a_large_sketch() {
-    let options = crate::Options::default().device(crate::Device::Cpu).threads(1).sketch_bits(2);
-    let vocab = Engine::new(options).unwrap().load(&large_head()).unwrap();
-    vocab.sample(&states(vocab.model(), 1, 0.0, 2)[0], &mut greedy()).unwrap();
-    assert!(vocab.counters().fallbacks == 0 && vocab.counters().rows_rescored > 0);
-}
-
-#[test]
-fn the_fast_scan_gives_exact_tokens_during_a_back_off_unless_screening_is_automatic() {
-    // So flat a nucleus leaves a sketch too many rows.
-    let (model, mut random) = (headed(Head::new(random::table(Format::Q6_K, 2000, 256, 1).unwrap())), Random::new(2));
-    let fast = crate::Options::default().device(crate::Device::Cpu);
-    let load = |options: crate::Options| Engine::new(options).unwrap().load(&model).unwrap();
-    let pair = Pair {
-        screened: load(fast.clone().sketch_bits(2)),
-        full: load(fast.clone().precision(crate::Precision::Exact)),
-        name: "q8_0".into(),
-    };
-    let (automatic, plain) = (load(fast.clone().screen_auto()), load(fast));
-    for seed in 0..60 {
-        let (state, sampler) = (random.normals(256), Sampler::new(Sampling::default().top_p(0.5).seed(seed)).unwrap());
-        pair.check(&state, &sampler);
-        let logits = |vocab: &Vocabulary| {
-            let mut logits = vec![0.0; 2000];
-            vocab.project(&state, &mut logits).map(|()| logits).unwrap()
-        };
-        assert!(logits(&automatic) == logits(&plain) && logits(&pair.screened) == logits(&pair.full));
-        let [exact, rounded] = [&pair.full, &plain].map(|vocab| vocab.sample(&state, &mut sampler.clone()).unwrap());
-        assert!([exact, rounded].contains(&automatic.sample(&state, &mut sampler.clone()).unwrap()));
-    }
-    assert!(pair.screened.counters().fallbacks > 30 && pair.screened.counters().violations == 0);
-}
-
-#[cfg(feature = "gpu")]
-#[test]
-fn every_placement_is_screened_and_outlives_its_device() {
-    use crate::{Device, DeviceKind, Options, Precision, Tier};
-    const ROWS: usize = 1500;
-    let model = blind_to_the_offset(ROWS);
-    let cases: [(_, _, &[Tier]); 3] = [
-        (1, u64::MAX, &[Tier::Device]),
-        (1, 300_000, &[Tier::Sketch]),
-        (2, 150_000, &[Tier::Device, Tier::Device, Tier::Host]),
-    ];
-    for (gpus, budget, tiers) in cases {
-        let open = |_| targets::open(DeviceKind::Discrete, Some(50_000));
-        let Some(gpus) = (0..gpus).map(open).collect() else { return };
-        let options = Options::default().device(Device::Gpu).precision(Precision::Exact).gpu_budget(budget);
-        let engine = targets::engine_over(gpus, options);
-        let pair = Pair::new(&engine, &model, 3);
-        assert_eq!(Vec::from_iter(pair.screened.placement().head.iter().map(|part| part.tier)), tiers);
-        if tiers.len() == 1 {
-            adapts(&pair);
-        }
-        let (pair, states) = (Pair::new(&engine, &model, 3), states(&model, 25, 0.0, 4));
-        (0..).zip(&states).for_each(|(seed, state)| pair.check(state, &Case::random(seed, ROWS).sampler()));
-        assert!(pair.screened.counters().rows_rescored > 0);
-
-        let expected = pair.full.sample(&states[0], &mut greedy()).unwrap();
-        engine.gpus[0].gpu.device.destroy();
-        assert_eq!(pair.screened.sample(&states[0], &mut greedy()).unwrap(), expected);
-        assert!(pair.screened.fault().is_some());
-    }
-}
-
 #[cfg(feature = "gpu")]
 #[test]
 fn a_head_too_long_for_one_submission_is_rescored_on_the_host() {
@@ -490,40 +368,6 @@ fn a_head_too_long_for_one_submission_is_rescored_on_the_host() {
     let (pair, state) = (Pair::new(&target.engine, &model, 4), Random::new(2).normals(24));
     pair.check(&state, &greedy());
     assert!(pair.screened.counters().rows_rescored > 0 && pair.screened.counters().fallbacks == 0);
-}
-
-#[test]
-fn many_threads_can_screen_on_one_vocabulary_while_it_learns() {
-    let model = blind_to_the_offset(1500);
-    for engine in two_engines() {
-        let pair = Pair::new(engine, &model, 3);
-        let states = states(&model, 120, 30.0, 2);
-        std::thread::scope(|scope| {
-            for (thread, states) in (0..).zip(states.chunks(30)) {
-                let sampler =
-                    Sampler::new(Sampling::default().top_k(thread).temperature(0.5).seed(thread as u64)).unwrap();
-                let pair = &pair;
-                scope.spawn(move || states.iter().for_each(|state| pair.check(state, &sampler)));
-            }
-        });
-        let counters = pair.screened.counters();
-        assert!(
-            (counters.states, counters.violations) == (120, 0) && counters.fallbacks < 60,
-            "{}: {counters:?}",
-            pair.name
-        );
-    }
-}
-
-#[test]
-fn a_batch_backs_off_when_together_it_reads_more_than_one_full_scan() {
-    // A third of the rows tie for the best.
-    let model = plain(Random::new(1).normals(3 * 256).repeat(300), 256);
-    let pair = Pair::new(&targets::cpus()[1].engine, &model, 2);
-    for seed in 0..100 {
-        pair.screened.sample_batch(&Random::new(seed).normals(4 * 256), &mut vec![greedy(); 4]).unwrap();
-    }
-    assert!(pair.screened.counters().bytes_read < 125 * model.size());
 }
 
 proptest! {

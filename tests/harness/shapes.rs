@@ -88,7 +88,9 @@ fn shaders_match_the_reference(target: usize, formats: &[Format]) {
         let width = odd_width(format, 600);
         let has_every_batch = is_sweep() || format == Format::Q6_K && formats.len() > 1;
         check(target, &dressed(format, 133, width), if has_every_batch { &GPU_BATCHES } else { &[1] });
-        check(target, &tied(random::table(format, 9, width, 7).unwrap()), swept(&[1], &[1, 9]));
+        if has_every_batch {
+            check(target, &tied(random::table(format, 9, width, 7).unwrap()), &[1, 9]);
+        }
     }
 }
 

@@ -110,6 +110,7 @@ fn report_compares_runs_and_keeps_their_text_as_text() {
 }
 
 #[test]
+#[ignore = "a sweep, for .ci/release"]
 fn check_passes_on_every_device() {
     let report = json_of(&mut bookend(&Folder::new(), "check --json"));
     assert!(report["passed"] == true && list(&report, "devices").len() >= devices().len());
@@ -118,6 +119,10 @@ fn check_passes_on_every_device() {
             list(device, "checks").len() > 30 && list(device, "checks").iter().all(|check| check["error"].is_null())
         );
     }
+}
+
+#[test]
+fn check_takes_one_device_and_format() {
     assert_mentions(
         succeed(&mut bookend(&Folder::new(), "check --device cpu --format f16")),
         &["ok ", "1 of 1 checks passed"],

@@ -219,7 +219,7 @@ fn the_apps_device_shares_a_table_larger_than_its_buffers() {
     let Some(app) = App::new(Options::default(), &model.slice(0..1).unwrap()) else { return };
     let options = Options::default().placement(Tier::Shared);
     let engine = pollster::block_on(interop::engine_on(&app.device, &app.queue, options)).unwrap();
-    if crate::no_adapter::needs_imports(engine.load(app.vocab.model()).is_ok()) {
+    if crate::no_adapter::needs("a driver that imports host memory", engine.load(app.vocab.model()).is_ok()) {
         let vocab = engine.load(&model).unwrap();
         assert_eq!(embed(&vocab, &ids), [0.5; 4 * 1024]);
         assert_eq!(embed(&vocab, &[1, 34_998, 35_001]), [0.0; 3 * 1024]);

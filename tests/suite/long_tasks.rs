@@ -48,13 +48,16 @@ fn a_compression_and_a_copy_to_a_gpu_stop_when_they_are_cancelled() {
 }
 
 #[test]
-fn a_vocabulary_works_after_its_sketch_is_cancelled() {
+fn the_building_of_a_sketch_can_be_cancelled_and_so_can_the_wait_for_it() {
     let (model, state) = (tied(random::table(Format::F16, 10_000, 1024, 1).unwrap()), Random::new(1).normals(1024));
-    let screening = Options::default().device(Device::Cpu).threads(1).screen(&Sampling::greedy());
-    let (options, done) = cancelling(screening, "building the sketch");
-    let vocab = Engine::new(options).unwrap().load(&model).unwrap();
+    let screening = |threads| Options::default().device(Device::Cpu).threads(threads).screen(&Sampling::greedy());
+    // With one thread, the load builds it.
+    let (options, done) = cancelling(screening(1), "building the sketch");
+    assert_eq!(Engine::new(options).unwrap().load(&model).unwrap_err().kind(), ErrorKind::Cancelled);
+    assert!(done.load(Ordering::Relaxed) < model.size() / 2);
+
+    let vocab = Engine::new(cancelling(screening(2), "building the sketch").0).unwrap().load(&model).unwrap();
     assert_eq!(vocab.finish_sketch().unwrap_err().kind(), ErrorKind::Cancelled);
-    assert!(done.load(Ordering::Relaxed) < model.size() / 10);
     let [found, expected] = [vocab, cpu().load(&model).unwrap()]
         .map(|vocab| vocab.sample(&state, &mut Sampler::new(Sampling::greedy()).unwrap()).unwrap());
     assert_eq!(found, expected);

@@ -1,6 +1,6 @@
 //! Tests through the public API and the command. They are one program, which links once.
 //!
-//! Those marked `ignore` need the network or gigabytes of memory. CI runs them too.
+//! Those marked `ignore` need the network, gigabytes of memory or minutes. `.ci/release` runs them too.
 
 mod api;
 #[cfg(feature = "gpu")]

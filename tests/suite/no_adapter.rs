@@ -10,13 +10,13 @@ pub fn skip() {
     _ = writeln!(std::io::stderr(), "SKIPPED on the GPU, as there is no adapter: {test}");
 }
 
-/// Returns `shares`. If the driver imports nothing, it says that the test is skipped, or fails it where
+/// Returns `has_it`. If the adapter lacks what a test needs, it says that the test is skipped, or fails it where
 /// `BOOKEND_EXPECT_ABILITIES` is set, as in CI.
-pub fn needs_imports(shares: bool) -> bool {
-    if !shares {
+pub fn needs(what: &str, has_it: bool) -> bool {
+    if !has_it {
         let test = std::thread::current().name().unwrap_or("a test").to_owned();
-        assert!(std::env::var_os("BOOKEND_EXPECT_ABILITIES").is_none(), "{test} needs a driver that imports memory");
-        _ = writeln!(std::io::stderr(), "SKIPPED, as the driver imports no host memory: {test}");
+        assert!(std::env::var_os("BOOKEND_EXPECT_ABILITIES").is_none(), "{test} needs {what}");
+        _ = writeln!(std::io::stderr(), "SKIPPED, as it needs {what}: {test}");
     }
-    shares
+    has_it
 }

@@ -39,11 +39,12 @@ fn its_bench_json_is_reported_and_a_new_one_has_all_its_keys() {
     assert_eq!(lost_keys(&old, &serde_json::json!({ "schema": "1" }), "").len(), old.as_object().unwrap().len());
 }
 
+#[cfg(feature = "gpu")]
 #[test]
 fn its_tuning_file_is_used() {
     let Some(device) = gpu().map(|engine| engine.device()) else { return };
-    if device.kind != bookend::DeviceKind::Software {
-        return println!("SKIPPED: the file has a software adapter's kernels");
+    if !crate::no_adapter::needs("a software adapter", device.kind == bookend::DeviceKind::Software) {
+        return;
     }
     let (folder, mut file) = (Folder::new(), released("tuning.json"));
     let tuned = json_of(&mut bookend(&folder, "tune --device gpu --shape 64x32 --format f32 --batch 1 --json"));

@@ -43,7 +43,7 @@ fn to_floats(shorts: v128) -> Pair {
     [f32x4_convert_i32x4(i32x4_extend_low_i16x8(shorts)), f32x4_convert_i32x4(i32x4_extend_high_i16x8(shorts))]
 }
 
-/// Four f16 values of any kind, each in the top of a word. `shaders/half_bits.wgsl` explains the arithmetic.
+/// Four f16 values of any kind, each in the top of a word. `shaders/lib/half_bits.wgsl` explains the arithmetic.
 #[inline(always)]
 fn any_halves(bits: v128) -> v128 {
     let magnitude = v128_and(u32x4_shr(bits, 3), u32x4_splat(0x0FFF_E000));

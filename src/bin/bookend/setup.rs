@@ -93,7 +93,7 @@ impl Load {
 #[derive(Args)]
 pub struct Screen {
     /// Scan a small sketch of the head, and score only the rows that could win; implies --exact, but --screen=auto does not, and
-    /// screens only where that is faster
+    /// leaves the sketch out where it would not read fewer bytes
     #[arg(long, value_name = "WHEN", num_args = 0..=1, require_equals = true, default_missing_value = "exact")]
     screen: Option<When>,
     /// Screen with a sketch of 2, 3 or 4 bits a weight [default: from the sampling settings]

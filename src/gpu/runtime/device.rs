@@ -265,7 +265,7 @@ impl Gpu {
     pub fn now(&self) -> Instant {
         let now = Instant::now();
         #[cfg(test)]
-        let now = now + self.quirks().trip_delay.unwrap_or_default() * self.trips() as u32;
+        let now = now + self.quirks().trip_delay.unwrap_or_default() * self.trips();
         now
     }
 

@@ -66,7 +66,7 @@ impl From<Goal> for GpuGoal {
 #[derive(Clone, Copy, PartialEq)]
 enum Pass {
     Seed,
-    Sift,
+    Rest,
     Redo,
 }
 
@@ -197,10 +197,10 @@ impl Screened<'_> {
         probe
     }
 
-    /// Fills `parcel` with the [`Report`] of the latest states.
-    pub fn record_report(&self, recording: &mut Recording, parcel: &wgpu::Buffer) {
+    /// Fills `readback` with the [`Report`] of the latest states.
+    pub fn record_report(&self, recording: &mut Recording, readback: &wgpu::Buffer) {
         let (_, board) = board::binding(recording, self.report_words());
-        recording.copy_out(&board.start, parcel);
+        recording.copy_out(&board.start, readback);
     }
 
     /// Writes a guess and a bound for each state and row.
@@ -258,7 +258,7 @@ impl Screened<'_> {
             selecting: &selecting,
         };
         rescoring.record(recording, Pass::Seed);
-        rescoring.record(recording, Pass::Sift);
+        rescoring.record(recording, Pass::Rest);
         if matches!(answers, Answers::Ids { .. }) {
             if requests.iter().zip(&goals).any(|(request, goal)| request.want == Want::Draw && goal.slack > 0.0) {
                 selecting.record_pick(recording);
