@@ -31,7 +31,7 @@
 //! | `hub` | models by Hugging Face id |
 //! | `cli` | the `bookend` command |
 //! | `capi` | the C functions of `include/bookend.h` |
-//! | `web`, `page` | the bindings of the npm package and its page; no Rust API |
+//! | `web` | the bindings of the npm package and its page; no Rust API |
 
 #![warn(missing_docs)]
 // A browser has no files to map and no threads, so the code for those has no caller there. wgpu's handles are not
@@ -39,8 +39,6 @@
 #![cfg_attr(target_family = "wasm", allow(dead_code, clippy::arc_with_non_send_sync))]
 // Nor has the code that only the GPU side calls, in a build without that.
 #![cfg_attr(not(feature = "gpu"), allow(dead_code))]
-// See `src/web/workers.rs`. Only the npm package's own build gets here.
-#![cfg_attr(all(feature = "web", target_feature = "atomics"), feature(thread_local))]
 
 #[doc(hidden)]
 pub mod bench;

@@ -9,9 +9,10 @@ const CHAINS: usize = if cfg!(target_family = "wasm") { 6 } else { 12 };
 /// Turns over the chains in one task, about half a millisecond.
 const TURNS: usize = 1 << 18;
 
+type Read = fn(Isa, &[[u8; CACHE_LINE]]);
+
 /// Ways to read memory, of which the fastest differs between processors.
-pub const READS: [fn(Isa, &[[u8; CACHE_LINE]]); 6] =
-    [read::<1, 0>, read::<4, 0>, read::<8, 0>, read::<2, 16>, read::<4, 16>, read::<8, 8>];
+pub const READS: [Read; 6] = [read::<1, 0>, read::<4, 0>, read::<8, 0>, read::<2, 16>, read::<4, 16>, read::<8, 8>];
 
 /// Reads from `STREAMS` distant places in turn, and prefetches `AHEAD` lines on.
 fn read<const STREAMS: usize, const AHEAD: usize>(isa: Isa, lines: &[[u8; CACHE_LINE]]) {

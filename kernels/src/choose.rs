@@ -72,6 +72,7 @@ pub fn choose(call: Call) -> Kernel {
 }
 
 /// The largest batch for which 16-bit levels along the row beat the panel kernel, which first has to turn the rows.
+#[allow(unreachable_patterns, reason = "wasm has one instruction set")]
 fn most_streamed(isa: Isa, is_signed: bool) -> usize {
     match isa {
         Isa::Baseline => FEW,

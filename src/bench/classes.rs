@@ -1,5 +1,5 @@
 //! Holding the default kernels of each class of GPU to the reference, on whatever adapter there is. The harness does
-//! that natively, and the page's build of the wasm lets a test do it in a browser.
+//! that natively, and the wasm lets a test do it in a browser.
 
 use std::sync::Arc;
 

@@ -8,7 +8,7 @@ mod case;
 mod ceilings;
 #[cfg(not(target_family = "wasm"))]
 pub mod check;
-#[cfg(all(feature = "gpu", any(test, all(feature = "page", target_family = "wasm"))))]
+#[cfg(all(feature = "gpu", any(test, all(feature = "web", target_family = "wasm"))))]
 pub(crate) mod classes;
 mod clock;
 pub mod costs;

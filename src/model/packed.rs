@@ -88,7 +88,7 @@ impl Packing {
     fn zeros(&self, source: &mut dyn Tensors, name: &str) -> Result<Vec<f32>> {
         let name = sibling(name, if self.is_transposed { "qzeros" } else { "weight_zero_point" });
         let Some(words) = integers(source, &name)? else {
-            return Ok(memory::filled((1 << (self.bits - 1)) as f32, self.rows * self.groups)?);
+            return memory::filled((1 << (self.bits - 1)) as f32, self.rows * self.groups);
         };
         let in_word = 32 / self.bits;
         let size = [self.rows.div_ceil(in_word), self.groups];
@@ -107,7 +107,7 @@ impl Packing {
             let word = u32::from_le_bytes(words[self.place([row / in_word, group], size)]);
             ((word >> (row % in_word * self.bits)).wrapping_add(lost) % (1 << self.bits)) as f32
         };
-        Ok(memory::collected((0..self.rows * self.groups).map(zero))?)
+        memory::collected((0..self.rows * self.groups).map(zero))
     }
 
     fn check_order(&self, source: &mut dyn Tensors, name: &str) -> Result<()> {

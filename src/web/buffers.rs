@@ -4,6 +4,7 @@ use std::cell::RefCell;
 
 use wasm_bindgen::prelude::*;
 
+use super::Thrown;
 use super::engine::RawEngine;
 use super::sampler::{RawSampler, unwrapped};
 use super::vocabulary::RawVocabulary;
@@ -20,7 +21,7 @@ pub struct RawSlice(Slice);
 #[wasm_bindgen]
 impl RawEngine {
     /// The storage buffer that web/src/lease.ts is lending, which wgpu takes for a new one.
-    pub fn buffer(&self, size: f64) -> Result<RawBuffer> {
+    pub fn buffer(&self, size: f64) -> Result<RawBuffer, Thrown> {
         let (device, _) = interop::device_of(&self.0).ok_or_else(on_cpu)?;
         let usage = wgpu::BufferUsages::STORAGE;
         let descriptor = wgpu::BufferDescriptor { label: None, size: size as u64, usage, mapped_at_creation: false };
@@ -63,13 +64,15 @@ type Record<'a> = &'a mut dyn FnMut(&Vocabulary, &mut Workspace, &mut wgpu::Comm
 
 impl RawVocabulary {
     /// wgpu cannot record into a page's own encoder, so each call is a submission. The queue keeps them in order.
-    fn submit(&self, record: Record<'_>) -> Result<()> {
+    fn submit(&self, record: Record<'_>) -> Result<(), Thrown> {
         let OnGpu { device, queue, workspace } = self.on_gpu.as_ref().ok_or_else(on_cpu)?;
         let mut encoder =
             device.create_command_encoder(&wgpu::CommandEncoderDescriptor { label: Some("bookend call") });
         let mut workspace = workspace.borrow_mut();
         workspace.reset();
-        record(&self.vocab, &mut workspace, &mut encoder).map(|()| _ = queue.submit([encoder.finish()]))
+        record(&self.vocab, &mut workspace, &mut encoder)?;
+        queue.submit([encoder.finish()]);
+        Ok(())
     }
 }
 
@@ -83,21 +86,21 @@ impl RawVocabulary {
     }
 
     #[wasm_bindgen(js_name = submitEmbed)]
-    pub fn submit_embed(&self, ids: &RawSlice, count: usize, rows: &RawSlice) -> Result<()> {
+    pub fn submit_embed(&self, ids: &RawSlice, count: usize, rows: &RawSlice) -> Result<(), Thrown> {
         self.submit(&mut |vocab, workspace, encoder| {
             interop::record_embed(vocab, workspace, encoder, ids.0.clone(), count, rows.0.clone())
         })
     }
 
     #[wasm_bindgen(js_name = submitEmbedIds)]
-    pub fn submit_embed_ids(&self, ids: &[u32], rows: &RawSlice) -> Result<()> {
+    pub fn submit_embed_ids(&self, ids: &[u32], rows: &RawSlice) -> Result<(), Thrown> {
         self.submit(&mut |vocab, workspace, encoder| {
             interop::record_embed_ids(vocab, workspace, encoder, ids, rows.0.clone())
         })
     }
 
     #[wasm_bindgen(js_name = submitProject)]
-    pub fn submit_project(&self, hidden: &RawSlice, batch: usize, logits: &RawSlice) -> Result<()> {
+    pub fn submit_project(&self, hidden: &RawSlice, batch: usize, logits: &RawSlice) -> Result<(), Thrown> {
         self.submit(&mut |vocab, workspace, encoder| {
             interop::record_project(vocab, workspace, encoder, hidden.0.clone(), batch, logits.0.clone())
         })
@@ -110,7 +113,7 @@ impl RawVocabulary {
         samplers: Vec<RawSampler>,
         tokens: &RawSlice,
         position: usize,
-    ) -> Result<()> {
+    ) -> Result<(), Thrown> {
         let mut samplers = unwrapped(samplers);
         self.submit(&mut |vocab, workspace, encoder| {
             interop::record_sample(
@@ -126,7 +129,7 @@ impl RawVocabulary {
     }
 
     #[wasm_bindgen(js_name = submitScores)]
-    pub fn submit_scores(&self, scoring: &RawScoring) -> Result<()> {
+    pub fn submit_scores(&self, scoring: &RawScoring) -> Result<(), Thrown> {
         self.submit(&mut |vocab, workspace, encoder| interop::record_scores(vocab, workspace, encoder, &scoring.0))
     }
 }

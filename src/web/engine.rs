@@ -8,7 +8,7 @@ use wasm_bindgen::prelude::*;
 use super::files::RemoteModel;
 use super::types::{EngineInfo, TableSettings};
 use super::vocabulary::RawVocabulary;
-use super::{parsed, promise, workers, written};
+use super::{Thrown, parsed, promise, workers, written};
 use crate::error::{Result, error};
 use crate::interop;
 use crate::{Device, DeviceInfo, Engine, Format, Model, Options, Precision, Tier};
@@ -19,7 +19,7 @@ pub struct RawEngine(pub(super) Engine);
 #[wasm_bindgen]
 impl RawEngine {
     #[wasm_bindgen(js_name = onCpu)]
-    pub fn on_cpu(threads: usize) -> Result<RawEngine> {
+    pub fn on_cpu(threads: usize) -> Result<RawEngine, Thrown> {
         let options = Options::default().device(Device::Cpu);
         let options = match threads {
             2.. if workers::CAN_SHARE => {
@@ -27,7 +27,7 @@ impl RawEngine {
             }
             _ => options.threads(threads.min(1)),
         };
-        Engine::on_cpu(options).map(RawEngine)
+        Ok(RawEngine(Engine::on_cpu(options)?))
     }
 
     /// On the device that web/src/lease.ts is lending. wgpu takes that for one that it has opened itself, and gives it no

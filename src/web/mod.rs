@@ -4,14 +4,11 @@
 mod buffers;
 mod engine;
 mod files;
-#[cfg(feature = "page")]
 mod page;
 mod sampler;
 mod types;
 mod vocabulary;
 mod workers;
-
-use std::pin::Pin;
 
 use js_sys::Promise;
 use serde::Serialize;
@@ -21,9 +18,17 @@ use wasm_bindgen::prelude::*;
 use crate::error::{Error, Result, error};
 use crate::threads::Lock;
 
-/// An `Error` with a `kind`, which the package turns into its own.
-impl From<Error> for JsValue {
-    fn from(error: Error) -> JsValue {
+/// The error of an exported function. JavaScript gets an `Error` with a `kind`, which the package turns into its own.
+pub struct Thrown(Error);
+
+impl From<Error> for Thrown {
+    fn from(error: Error) -> Thrown {
+        Thrown(error)
+    }
+}
+
+impl From<Thrown> for JsValue {
+    fn from(Thrown(error): Thrown) -> JsValue {
         let thrown = js_sys::Error::new(&error.to_string());
         _ = js_sys::Reflect::set(&thrown, &"kind".into(), &format!("{:?}", error.kind()).to_ascii_lowercase().into());
         thrown.into()
@@ -41,13 +46,9 @@ fn written(facts: &impl Serialize) -> String {
     serde_json::to_string(facts).expect("no key of the facts is anything but text")
 }
 
-/// As an exported `async fn`, each of which would bring its own copy of the code that runs it.
+/// Unlike an exported `async fn`, a function that returns this has let go of its arguments, so JavaScript may free them.
 fn promise(call: impl Future<Output = Result<JsValue>> + 'static) -> Promise {
-    #[inline(never)]
-    fn of_any(call: Pin<Box<dyn Future<Output = Result<JsValue>>>>) -> Promise {
-        wasm_bindgen_futures::future_to_promise(async { Ok(call.await?) })
-    }
-    of_any(Box::pin(call))
+    wasm_bindgen_futures::future_to_promise(async { Ok(call.await.map_err(Thrown)?) })
 }
 
 /// What a panic on any thread has said. The trap that follows says only `unreachable`.

@@ -5,7 +5,7 @@ use serde_json::json;
 use wasm_bindgen::prelude::*;
 
 use super::engine::RawEngine;
-use super::parsed;
+use super::{Thrown, parsed};
 use crate::Format;
 use crate::bench::costs::{PRESETS, cost};
 use crate::bench::{self, Host, Plan, Subject, System};
@@ -44,19 +44,19 @@ impl Host for Browser {
 
 /// Gives the JSON of `bookend bench`.
 #[wasm_bindgen]
-pub async fn benchmark(engines: Vec<RawEngine>, request: String, progress: js_sys::Function) -> Result<String> {
+pub async fn benchmark(engines: Vec<RawEngine>, request: String, progress: js_sys::Function) -> Result<String, Thrown> {
     let Request { shape, seconds, system } = parsed("the benchmark", &request)?;
     let subject = Subject::Random { shapes: shape.into_iter().collect(), formats: Vec::new() };
     let plan = Plan { subject, ops: Vec::new(), batches: Vec::new(), states: None, seconds: Some(seconds) };
     let engines = engines.into_iter().map(|engine| (engine.0.device(), Ok(engine.0))).collect();
     let report = bench::run(engines, &plan, &Browser(system, progress)).await?;
-    serde_json::to_string(&report).map_err(|cause| error!(Input, "{cause}"))
+    Ok(serde_json::to_string(&report).map_err(|cause| error!(Input, "{cause}"))?)
 }
 
 /// Runs the default shaders of every class of GPU on this one, and names the projection kernels that it has checked.
 #[wasm_bindgen(js_name = checkClasses)]
-pub async fn check_classes(engine: &RawEngine) -> Result<Vec<String>> {
-    bench::classes::check_all(&engine.0).await
+pub async fn check_classes(engine: &RawEngine) -> Result<Vec<String>, Thrown> {
+    Ok(bench::classes::check_all(&engine.0).await?)
 }
 
 #[wasm_bindgen]
@@ -66,7 +66,7 @@ pub fn presets() -> String {
 
 /// The `formats` of `bookend estimate`.
 #[wasm_bindgen]
-pub fn estimate(rows: f64, width: f64, gb_per_s: f64) -> Result<String> {
+pub fn estimate(rows: f64, width: f64, gb_per_s: f64) -> Result<String, Thrown> {
     let Layout { rows, width, .. } = Layout::new(Format::F32, rows as u64, width as u64)?;
     Ok(json!(Vec::from_iter(Format::ALL.iter().filter_map(|&format| cost(format, [rows, width], 1, gb_per_s))))
         .to_string())

@@ -2,7 +2,7 @@
 
 use wasm_bindgen::prelude::*;
 
-use super::{parsed, types};
+use super::{Thrown, parsed, types};
 use crate::error::{Result, error};
 use crate::model::settings::float_of;
 use crate::{Sampler, Sampling};
@@ -51,13 +51,13 @@ impl RawSampler {
     }
 
     #[wasm_bindgen(js_name = setSampling)]
-    pub fn set_sampling(&mut self, settings: &str) -> Result<()> {
-        self.0.set_sampling(parsed::<types::Sampling>("the sampling settings", settings)?.checked()?)
+    pub fn set_sampling(&mut self, settings: &str) -> Result<(), Thrown> {
+        Ok(self.0.set_sampling(parsed::<types::Sampling>("the sampling settings", settings)?.checked()?)?)
     }
 
     #[wasm_bindgen(js_name = setMask)]
-    pub fn set_mask(&mut self, mask: Option<Vec<u32>>) -> Result<()> {
-        self.0.set_mask(mask.as_deref())
+    pub fn set_mask(&mut self, mask: Option<Vec<u32>>) -> Result<(), Thrown> {
+        Ok(self.0.set_mask(mask.as_deref())?)
     }
 
     pub fn observe(&mut self, ids: &[u32]) {

@@ -39,7 +39,7 @@ pub(super) struct TableSettings {
     pub compress: Option<String>,
     /// Never round hidden states, even for a block-quantised table.
     pub exact: Option<bool>,
-    /// `auto` screens the head wherever that is measured to be faster. Otherwise this screens it with a sketch that suits
+    /// `auto` screens the head wherever that reads fewer bytes. Otherwise this screens it with a sketch that suits
     /// these settings, and implies `exact`; `true` suits greedy draws.
     #[cfg_attr(test, ts(optional, type = r#""auto" | boolean | Sampling"#))]
     pub screen: Option<Sampling>,

@@ -2,9 +2,9 @@
 //!
 //! A caller offers seats and waits only for those that were taken.
 //!
-//! Only this crate is compiled with atomics, which saves rebuilding the standard library with a nightly compiler. That
-//! library's `Mutex`, `OnceLock` and thread-locals are then for one thread, and JavaScript's values are each thread's own. So
-//! a task of `Threads::share` must use none of those: it computes, and may allocate.
+//! Stable Rust's standard library for wasm is built for one thread, and JavaScript's values are each thread's own. So a
+//! task of `Threads::share` must use no `Mutex`, `OnceLock`, thread-local or `JsValue`: it computes, and may allocate.
+//! `web/scripts/patches.mjs` has the build's side of this.
 #![allow(unsafe_code)]
 
 use std::alloc::{GlobalAlloc, Layout, System};
@@ -16,7 +16,7 @@ use wasm_bindgen::prelude::*;
 use crate::threads::spin::{HAS_FAILED, Lock, spin_until};
 
 /// Whether this build's memory can be shared.
-pub(super) const CAN_SHARE: bool = cfg!(target_feature = "atomics");
+pub(super) const CAN_SHARE: bool = cfg!(bookend_shared_memory);
 const PAGE: usize = 64 << 10;
 /// How often a worker looks for an offer before it sleeps, about 0.1 ms. The parts of one token follow each other within that.
 const LOOKS: usize = 200_000;
@@ -32,10 +32,6 @@ static OFFER: Lock<Option<Offer>> = Lock::new(None);
 static SEATED: AtomicUsize = AtomicUsize::new(0);
 /// It counts the offers, and workers sleep on it.
 static OFFERED: AtomicI32 = AtomicI32::new(0);
-
-/// wasm-bindgen allocates each thread's locals, and traps if there are none, as their alignment is then zero.
-#[cfg_attr(target_feature = "atomics", thread_local)]
-static SOME_LOCAL: AtomicUsize = AtomicUsize::new(0);
 
 // Rust's own instructions for these are not stable.
 #[wasm_bindgen]
@@ -68,10 +64,15 @@ pub(super) fn run(seats: usize, work: &(dyn Fn() + Sync)) {
     spin_until(|| SEATED.load(Ordering::Acquire) == 0);
 }
 
+/// The `WebAssembly.Module` that each worker instantiates.
+#[wasm_bindgen(js_name = compiledModule, unchecked_return_type = "WebAssembly.Module")]
+pub fn compiled_module() -> JsValue {
+    wasm_bindgen::module()
+}
+
 /// A worker's whole life.
 #[wasm_bindgen]
 pub fn help() {
-    std::hint::black_box(&SOME_LOCAL);
     loop {
         let seen = OFFERED.load(Ordering::Acquire);
         let seat = OFFER.with(|offer| {
@@ -99,7 +100,7 @@ pub fn give_up() {
 /// The standard allocator, for one thread at a time.
 struct Shared(Lock<System>);
 
-#[cfg_attr(target_feature = "atomics", global_allocator)]
+#[cfg_attr(bookend_shared_memory, global_allocator)]
 static ALLOCATOR: Shared = Shared(Lock::new(System));
 
 /// A thread may not yet have heard that another has grown the memory, and its copies and fills would trap there. Growing by
@@ -114,13 +115,11 @@ fn in_reach(block: *mut u8, size: usize) -> *mut u8 {
 // SAFETY: each call is `System`'s, under the caller's own duties, and the lock keeps them from overlapping.
 // `System`'s own `realloc` would copy before the block is in reach.
 unsafe impl GlobalAlloc for Shared {
-    #[inline(never)]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: as above.
         in_reach(self.0.with(|system| unsafe { system.alloc(layout) }), layout.size())
     }
 
-    #[inline(never)]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         // SAFETY: as above.
         self.0.with(|system| unsafe { system.dealloc(block, layout) });

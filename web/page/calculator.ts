@@ -2,8 +2,8 @@
 
 import { messageOf } from "../src/error.js";
 import type { ModelInfo } from "../src/index.js";
+import { wasm } from "../src/wasm.js";
 import { byId, bytes, figure, make, onSubmit, table, tile } from "./dom.js";
-import { extras } from "./wasm.js";
 
 export type Preset = [name: string, rows: number, width: number];
 
@@ -42,9 +42,7 @@ export function startCalculator(presets: Preset[]): Calculator {
     if (wrong) {
       throw new Error(`${wrong.labels?.[0]?.textContent?.trim()}: ${wrong.validationMessage}`);
     }
-    const costs: Cost[] = JSON.parse(
-      extras().estimate(rows.valueAsNumber, width.valueAsNumber, bandwidth.valueAsNumber),
-    );
+    const costs: Cost[] = JSON.parse(wasm.estimate(rows.valueAsNumber, width.valueAsNumber, bandwidth.valueAsNumber));
     // Only the formats whose blocks fit the width are offered.
     const at = Math.max(
       costs.findIndex((cost) => cost.format === wanted),

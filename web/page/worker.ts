@@ -3,8 +3,7 @@
 import { Device } from "../src/device.js";
 import { messageOf } from "../src/error.js";
 import { faultSignal, until } from "../src/fault.js";
-import { startWasm } from "../src/wasm.js";
-import { extras } from "./wasm.js";
+import { startWasm, wasm } from "../src/wasm.js";
 
 export interface Job {
   shape?: number[];
@@ -32,7 +31,7 @@ async function run(job: Job): Promise<void> {
   const { platform: os, hardwareConcurrency: cores, userAgent: browser } = navigator;
   const system = { os, arch: "wasm32", cores, browser, memory: deviceMemory && deviceMemory * 2 ** 30 };
   const progress = (task: string, done: number): void => send({ task, done });
-  const running = extras().benchmark(
+  const running = wasm.benchmark(
     devices.map((device) => device.raw),
     JSON.stringify({ ...job, system }),
     progress,

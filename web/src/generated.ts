@@ -40,7 +40,7 @@ compress?: "sfp" | "fp8" | "q8_0" | "q4_0" | "f16" | "bf16",
  */
 exact?: boolean,
 /**
- * `auto` screens the head wherever that is measured to be faster. Otherwise this screens it with a sketch that suits
+ * `auto` screens the head wherever that reads fewer bytes. Otherwise this screens it with a sketch that suits
  * these settings, and implies `exact`; `true` suits greedy draws.
  */
 screen?: "auto" | boolean | Sampling, sketchBits?: 2 | 3 | 4,

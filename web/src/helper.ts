@@ -1,4 +1,4 @@
-// A worker that helps with the wasm's tasks, as src/threads/workers.rs says.
+// A worker that helps with the wasm's tasks, as src/web/workers.rs says.
 
 import { giveUp, help, initSync } from "../wasm/relaxed.js";
 

@@ -1,7 +1,7 @@
 // Lending a `GPUDevice` and its buffers to wgpu, which can adopt neither.
 //
-// wgpu asks an adapter for its device, and the device for its buffers. So it gets stand-ins that answer with ours. The
-// build points its one reading of `navigator.gpu` at `hooks.gpu`: no global and no object of the app's is changed.
+// wgpu asks an adapter for its device, and the device for its buffers. So it gets stand-ins that answer with ours.
+// scripts/patches.mjs points its one reading of `navigator.gpu` at `hooks.gpu`: no global and no object of the app's is changed.
 
 import type { RawBuffer, RawEngine } from "../wasm/bookend.js";
 import { wasm } from "./wasm.js";

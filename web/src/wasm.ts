@@ -31,7 +31,7 @@ async function start(build: typeof plain, location: WasmOptions["wasm"]): Promis
   const { memory } = await build.default({ module_or_path: location } as Parameters<typeof build.default>[0]);
   build.keepPanics();
   wasm = build;
-  return { module: build.hooks.module, memory, isRelaxed: build !== plain };
+  return { module: build.compiledModule(), memory, isRelaxed: build !== plain };
 }
 
 async function startBest(options: WasmOptions): Promise<Started> {

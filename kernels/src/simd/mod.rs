@@ -20,6 +20,7 @@ mod multiply;
 mod narrow;
 #[cfg(target_arch = "aarch64")]
 pub(crate) mod neon;
+#[cfg_attr(all(target_arch = "wasm32", target_feature = "simd128"), allow(dead_code))]
 pub(crate) mod portable;
 mod registers;
 #[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]

@@ -12,7 +12,9 @@ pub(crate) use device::{OpenGpu, Opening};
 pub(crate) use embedding::EmbeddingOnGpu;
 pub(crate) use head::HeadOnGpu;
 pub(crate) use link::{Link, Links, Role};
-pub(crate) use proofs::{PATIENCE, Proofs, Use, run_all};
+#[cfg(not(target_family = "wasm"))]
+pub(crate) use proofs::PATIENCE;
+pub(crate) use proofs::{Proofs, Use, run_all};
 pub(crate) use train::TrainableOnGpu;
 pub(crate) use wgpu::Adapter;
 
