@@ -24,14 +24,16 @@ pub(crate) fn prepare(table: &Rows<'_>, states: &[&[f32]]) -> Option<Prepared> {
     if !table.layout.width.is_multiple_of(STEP) || (format == Format::F16 && !states.iter().all(|state| suits(state))) {
         return None;
     }
-    let mut packed = vec![[f32x4_splat(0.0); 2]; states.len() * steps];
+    let mut packed = vec![f32x4_splat(0.0); states.len() * 2 * steps];
     let scale = f32x4_splat(if format == Format::F16 { STATE_SCALE } else { 1.0 });
     for (state, values) in states.iter().enumerate() {
         for (step, &values) in values.as_chunks::<STEP>().0.iter().enumerate() {
             let [a, b]: [v128; 2] = must_cast(values);
             let [evens, odds] = [i32x4_shuffle::<0, 2, 4, 6>(a, b), i32x4_shuffle::<1, 3, 5, 7>(a, b)];
-            let [a, b] = if format == Format::F16 { [evens, odds] } else { [a, b] };
-            packed[place(state, step, [states.len(), steps])] = [f32x4_mul(a, scale), f32x4_mul(b, scale)];
+            let halves = if format == Format::F16 { [evens, odds] } else { [a, b] };
+            for (half, values) in (2 * step..).zip(halves) {
+                packed[place(state, half, [states.len(), 2 * steps])] = f32x4_mul(values, scale);
+            }
         }
     }
     Some(Prepared::new(Narrow(Floats { packed, plain: states.concat() }), vec![0.0; states.len()]))
@@ -75,7 +77,8 @@ impl Weights<16> for F16 {
 }
 
 struct Floats {
-    packed: Vec<[v128; 2]>,
+    /// A pass is `[step][half][state]`.
+    packed: Vec<v128>,
     /// `[state][column]`, as they came.
     plain: Vec<f32>,
 }
@@ -100,13 +103,16 @@ impl Floats {
         first: usize,
     ) -> Sums<B> {
         let steps = table.layout.width / STEP;
-        let states = &self.packed.as_chunks::<B>().0[first / B * steps..][..steps];
+        let states = &self.packed.as_chunks::<B>().0.as_chunks::<2>().0[first / B * steps..][..steps];
         let mut sums = [[f32x4_splat(0.0); ROWS]; B];
         // The sums of several states leave no register for the bits.
         let mut bits = if W::IS_TINY && B > 1 { bits_of(table, rows) } else { u16x8_splat(0) };
         unroll!(start in [0, 2] {
-            if B > 1 {
-                multiply::<W, N, 2, B>(table, (rows, start), states, &mut sums);
+            match (B, W::IS_TINY, N) {
+                (1, ..) => {}
+                (_, true, _) => _ = multiply::<W, N, 2, B>(table, (rows, start), states, &mut sums),
+                (.., 32) => multiply_by_halves::<16, B>(table, (rows, start), states.as_flattened(), &mut sums),
+                _ => multiply_by_halves::<8, B>(table, (rows, start), states.as_flattened(), &mut sums),
             }
         });
         if B == 1 {
@@ -169,7 +175,7 @@ fn is_finite(halves: &[[u8; 16]]) -> bool {
 fn multiply<W: Weights<N>, const N: usize, const R: usize, const B: usize>(
     table: &Rows<'_>,
     (rows, start): (&[usize; ROWS], usize),
-    states: &[[[v128; 2]; B]],
+    states: &[[[v128; B]; 2]],
     out: &mut [[v128; ROWS]; B],
 ) -> v128 {
     let (mut weights, mut sums) = ([&[][..]; R], [[f32x4_splat(0.0); R]; B]);
@@ -192,7 +198,7 @@ fn multiply<W: Weights<N>, const N: usize, const R: usize, const B: usize>(
                 unroll!(r in [0, 1, 2, 3] {
                     if b < B && r < R {
                         let (row, sum) = (&weights[r % R][step], &mut sums[b % B][r % R]);
-                        *sum = multiply_add(W::half(row, half, tiny_bits), states[step][b % B][half], *sum);
+                        *sum = multiply_add(W::half(row, half, tiny_bits), states[step][half][b % B], *sum);
                     }
                 });
             });
@@ -208,4 +214,31 @@ fn multiply<W: Weights<N>, const N: usize, const R: usize, const B: usize>(
         }
     });
     bits
+}
+
+/// The same for two rows of F32 or BF16, half a step of `M` bytes at a time. With whole steps, V8 runs out of registers and
+/// takes up to a third longer.
+#[inline(always)]
+fn multiply_by_halves<const M: usize, const B: usize>(
+    table: &Rows<'_>,
+    (rows, start): (&[usize; ROWS], usize),
+    states: &[[v128; B]],
+    out: &mut [[v128; ROWS]; B],
+) {
+    let widened = |bytes: &[u8; M]| match bytes.first_chunk::<16>() {
+        Some(&floats) => must_cast(floats),
+        None => from_halves(u16x8_splat(0), u64x2(u64::from_le_bytes(bytes.as_chunks().0[0]), 0))[0],
+    };
+    let upper = row_of::<M>(table, rows[start], states.len());
+    let lower = row_of::<M>(table, rows[start + 1], states.len());
+    let mut sums = [[f32x4_splat(0.0); 2]; B];
+    for ((states, upper), lower) in states.iter().zip(upper).zip(lower) {
+        let weights = [widened(upper), widened(lower)];
+        for (sums, &state) in sums.iter_mut().zip(states) {
+            *sums = [multiply_add(weights[0], state, sums[0]), multiply_add(weights[1], state, sums[1])];
+        }
+    }
+    for (out, sums) in out.iter_mut().zip(sums) {
+        [out[start], out[start + 1]] = sums;
+    }
 }

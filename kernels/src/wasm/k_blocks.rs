@@ -161,33 +161,28 @@ impl<const N: usize> Block<'_, N> {
         unroll!(group in [0, 1, 2, 3, 4, 5, 6, 7] {
             let codes = [self.codes(2 * group, masks), self.codes(2 * group + 1, masks)];
             let scales = if Self::IS_Q6 { [scales[2 * group], scales[2 * group + 1]] } else { [scales[group]; 2] };
-            unroll!(state in [0, 1, 2, 3] {
-                if let (Some(products), Some(levels)) = (products.get_mut(state), states.get(state)) {
-                    let pairs = [pair_sums(codes[0], &levels.runs[2 * group]), pair_sums(codes[1], &levels.runs[2 * group + 1])];
-                    let scaled = if Self::IS_Q6 {
-                        i32x4_add(i32x4_dot_i16x8(pairs[0], i16x8_splat(scales[0])), i32x4_dot_i16x8(pairs[1], i16x8_splat(scales[1])))
-                    } else {
-                        i32x4_dot_i16x8(i16x8_add(pairs[0], pairs[1]), i16x8_splat(scales[0]))
-                    };
-                    *products = multiply_add(f32x4_convert_i32x4(scaled), f32x4_splat(levels.steps[group]), *products);
-                    // Otherwise LLVM puts all of a block's loads before any arithmetic, and the browser spills them.
-                    black_box(*products);
-                }
-            });
-        });
-        unroll!(state in [0, 1, 2, 3] {
-            if let (Some(sum), Some(levels)) = (sums.get_mut(state), states.get(state)) {
-                let mut shifts = f32x4_splat(0.0);
-                unroll!(four in [0, 1, 2, 3] {
-                    if Self::IS_Q6 || four < 2 {
-                        let eight = offsets[four / 2];
-                        let own = if four.is_multiple_of(2) { i32x4_extend_low_i16x8(eight) } else { i32x4_extend_high_i16x8(eight) };
-                        shifts = multiply_add(f32x4_convert_i32x4(own), must_cast(levels.sums.as_chunks::<4>().0[four]), shifts);
-                    }
-                });
-                *sum = multiply_add(shifts, f32x4_splat(offset_unit), multiply_add(products[state % B], f32x4_splat(unit), *sum));
+            for (products, levels) in products.iter_mut().zip(states) {
+                let pairs = [pair_sums(codes[0], &levels.runs[2 * group]), pair_sums(codes[1], &levels.runs[2 * group + 1])];
+                let scaled = if Self::IS_Q6 {
+                    i32x4_add(i32x4_dot_i16x8(pairs[0], i16x8_splat(scales[0])), i32x4_dot_i16x8(pairs[1], i16x8_splat(scales[1])))
+                } else {
+                    i32x4_dot_i16x8(i16x8_add(pairs[0], pairs[1]), i16x8_splat(scales[0]))
+                };
+                *products = multiply_add(f32x4_convert_i32x4(scaled), f32x4_splat(levels.steps[group]), *products);
+                // Otherwise LLVM puts all of a block's loads before any arithmetic, and the browser spills them.
+                black_box(*products);
             }
         });
+        for state in 0..B {
+            let (mut shifts, level_sums) = (f32x4_splat(0.0), states[state].sums.as_chunks::<4>().0);
+            for four in 0..if Self::IS_Q6 { 4 } else { 2 } {
+                let eight = offsets[four / 2];
+                let own = if four % 2 == 0 { i32x4_extend_low_i16x8(eight) } else { i32x4_extend_high_i16x8(eight) };
+                shifts = multiply_add(f32x4_convert_i32x4(own), must_cast(level_sums[four]), shifts);
+            }
+            let sum = multiply_add(products[state], f32x4_splat(unit), sums[state]);
+            sums[state] = multiply_add(shifts, f32x4_splat(offset_unit), sum);
+        }
     }
 }
 

@@ -5,7 +5,6 @@ use std::arch::wasm32::{f32x4_add, i32x4_shuffle, v128};
 use crate::products::Products;
 use crate::ranges::cut;
 use crate::rows::Rows;
-use crate::simd::unroll;
 
 /// The rows of a tile, which come from as many distant places: wasm cannot prefetch, and a core does that for each.
 pub(super) const ROWS: usize = 4;
@@ -52,11 +51,10 @@ impl<T: Tiles> Narrow<T> {
         for step in steps {
             let rows = rows_of_tile(table, step);
             let sums = self.0.tile::<B>(table, &rows, first);
-            for state in 0..B {
-                let (logits, sums) = (&mut *out[state], sums[state]);
-                unroll!(row in [0, 1, 2, 3] {
-                    logits[rows[row]] = sums[row];
-                });
+            for (logits, sums) in out.iter_mut().zip(&sums) {
+                for (&row, &sum) in rows.iter().zip(sums) {
+                    logits[row] = sum;
+                }
             }
         }
     }
