@@ -6,7 +6,7 @@ import { mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { after, before, test } from "node:test";
-import { Browser, WEB } from "./support/browser.mjs";
+import { Browser, SWEEP, WEB } from "./support/browser.mjs";
 import { noise, product, relativeError } from "./support/in_page.mjs";
 import { bytesOf, header, repeating, safetensors } from "./support/models.mjs";
 import { inMemory } from "./support/server.mjs";
@@ -50,12 +50,10 @@ test("Chromium compiles every shader variant", async (t) => {
   assert.deepEqual([found.count > 500, found.errors], [true, [""]]);
 });
 
-test("the default kernels of every class of GPU give the f64 reference's answers", async () => {
+test("the default kernels of every class of GPU give the f64 reference's answers", SWEEP, async () => {
   const checked = await browser.visit(`${browser.web}test/support/blank.html`, (page) =>
     page.evaluate(async () => {
-      const [{ Device }, loader] = await Promise.all(
-        ["device", "wasm"].map((name) => import(`../../site/src/${name}.js`)),
-      );
+      const [{ Device }, loader] = await Promise.all(["device", "wasm"].map((name) => import(`../../dist/${name}.js`)));
       await loader.startWasm();
       return loader.wasm.checkClasses((await Device.open({ device: "gpu" })).raw);
     }),

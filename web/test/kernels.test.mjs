@@ -74,7 +74,7 @@ async function check(cases) {
 }
 
 for (const [name, setup] of Object.entries(ON_WASM)) {
-  test(`every format, shape and batch is right ${name}`, async (t) => {
+  test(`every format, shape and batch is right ${name}`, { skip: setup.skip }, async (t) => {
     const browser = await Browser.start(setup);
     t.after(() => browser.stop());
     const found = await browser.run(check, 210);

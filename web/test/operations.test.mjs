@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { readdirSync } from "node:fs";
 import { join } from "node:path";
 import { after, before, describe, test } from "node:test";
-import { Browser, ON_WASM } from "./support/browser.mjs";
+import { Browser, ON_WASM, SWEEP } from "./support/browser.mjs";
 import { noise, relativeError } from "./support/in_page.mjs";
 import { bytesOf, FIXTURES, fixture, gguf, native, smolLm2 } from "./support/models.mjs";
 import { inMemory } from "./support/server.mjs";
@@ -35,7 +35,8 @@ const onCpu = ["--device", "cpu"];
 
 for (const [name, setup] of Object.entries({ "with WebGPU": { webgpu: true }, ...ON_WASM })) {
   const { webgpu } = setup;
-  describe(name, () => {
+  const slowOnWebGpu = webgpu ? SWEEP : {};
+  describe(name, { skip: setup.skip }, () => {
     let browser;
     before(async () => {
       browser = await Browser.start(setup);
@@ -107,13 +108,11 @@ for (const [name, setup] of Object.entries({ "with WebGPU": { webgpu: true }, ..
           const greedy = () => engine.createSampler({ temperature: 0 });
           const [sampler, tokens] = [greedy(), []];
           const state = (step) => hidden.slice(576 * (step % 3), 576 * ((step % 3) + 1));
-          // On wasm, calls build the sketch in their spare time, which takes hundreds of them.
-          let leanCalls = 0;
-          for (let step = 0; leanCalls < 9 && step < 3000; step++) {
+          const shares = [];
+          for (let step = 0; step < 18; step++) {
             const before = vocab.counters.bytesRead;
             tokens.push(await vocab.sample(state(step), sampler));
-            const read = vocab.counters.bytesRead - before;
-            leanCalls += read > 0 && read < vocab.model.bytes / 3 ? 1 : 0;
+            shares.push((vocab.counters.bytesRead - before) / vocab.model.bytes);
           }
           const { counters, placement } = vocab;
           sampler.setMask(Uint32Array.from({ length: 1536 }, (_, word) => (word === 100 ? 0b1010 : 0)));
@@ -125,7 +124,7 @@ for (const [name, setup] of Object.entries({ "with WebGPU": { webgpu: true }, ..
             listed: [await vocab.best(state(0), 3), await vocab.candidates(state(0), 3)],
             drawn: [await vocab.sampleWithLogProbs(state(0), plain, 3, 0.01), plain.step],
             tokens,
-            leanCalls,
+            shares,
             counters,
             placement,
             masked: [...masked],
@@ -140,7 +139,9 @@ for (const [name, setup] of Object.entries({ "with WebGPU": { webgpu: true }, ..
         found.tokens.map((_, step) => columns[step % 3]),
       );
       assert.deepEqual([found.counters.violations, found.placement.sketchBits], [0, 2]);
-      assert.ok(found.counters.rowsRescored > 0 && found.leanCalls === 9, JSON.stringify(found.counters));
+      // The sketch has learnt from the first eight states.
+      const isLean = (share) => share > 0 && share < 1 / 3;
+      assert.ok(found.counters.rowsRescored > 0 && found.shares.slice(-9).every(isLean), String(found.shares));
       assert.deepEqual([found.masked, found.allowed[0].id], [[found.best, columns[1]], found.best]);
       const [[best, likeliest], [drawn, step]] = [found.listed, found.drawn];
       const ids = (list) => list.map(({ id }) => id);
@@ -151,7 +152,7 @@ for (const [name, setup] of Object.entries({ "with WebGPU": { webgpu: true }, ..
       assert.ok(drawn.best.every(({ logProb }, at) => Math.abs(logProb - likeliest[at].logProb) <= 0.01));
     });
 
-    test("compression gives the native command's rows and logits", async () => {
+    test("compression gives the native command's rows and logits", slowOnWebGpu, async () => {
       const path = join(FIXTURES, "families/gemma2");
       const url = browser.server.mount(path).url;
       const cases = ["sfp", "fp8", "f16", "bf16"].map((format) => ({ format, path, url, width: 16 }));
@@ -304,7 +305,7 @@ for (const [name, setup] of Object.entries({ "with WebGPU": { webgpu: true }, ..
       }
     };
     test("f16's subnormals, infinities and NaNs multiply as they should", () => multiplySpecials(48));
-    test("they do in rows that end within a register too", () => multiplySpecials(45));
+    test("they do in rows that end within a register too", slowOnWebGpu, () => multiplySpecials(45));
 
     test("ONNX tables give onnxruntime's rows and logits", async () => {
       const all = readdirSync(join(FIXTURES, "onnx")).flatMap((file) => /^(.*)\.onnx$/.exec(file)?.[1] ?? []);

@@ -9,11 +9,14 @@ import { Server } from "./server.mjs";
 
 export const WEB = fileURLToPath(new URL("../..", import.meta.url));
 
+/** The options of a slow test, which runs only in the release checks. */
+export const SWEEP = { skip: process.env.BOOKEND_SWEEP !== "1" && "it is slow; set BOOKEND_SWEEP=1" };
+
 /** The ways that wasm is tested, as `Browser.start` takes them. Three threads are more than CI has cores. */
 export const ON_WASM = {
   "on the plain wasm": { isPlain: true },
   "on relaxed SIMD and three threads": { threads: 3 },
-  "in Firefox, on two threads": { isFirefox: true, threads: 2 },
+  "in Firefox, on two threads": { isFirefox: true, threads: 2, ...SWEEP },
 };
 
 export const ISOLATION = {

@@ -14,8 +14,19 @@ export function fixture(name) {
   return arrays(new Uint8Array(readFileSync(join(FIXTURES, name))).buffer);
 }
 
+/** By their arguments, as each device's tests ask for the same. */
+const answers = new Map();
+
 /** Runs the native command: `$BOOKEND`, or else the checkout's. Arrays among the arguments become .npy files. */
 export function native(...args) {
+  const key = JSON.stringify(args);
+  if (!answers.has(key)) {
+    answers.set(key, runNative(args));
+  }
+  return answers.get(key);
+}
+
+function runNative(args) {
   const folder = mkdtempSync(join(tmpdir(), "bookend-"));
   const [command, ...start] = process.env.BOOKEND
     ? [process.env.BOOKEND]
