@@ -2,9 +2,8 @@
 
 use wasm_bindgen::prelude::*;
 
-use super::{parsed, types};
+use super::{Thrown, parsed, types};
 use crate::error::{Result, error};
-use crate::model::settings::float_of;
 use crate::{Sampler, Sampling};
 
 impl types::Sampling {
@@ -28,9 +27,11 @@ impl types::Sampling {
         }
         sampling = self.top_k.into_iter().fold(sampling, Sampling::top_k);
         sampling = self.penalty_window.into_iter().fold(sampling, Sampling::penalty_window);
-        Ok(self.logit_bias.iter().flatten().fold(sampling, |sampling, (id, bias)| {
-            sampling.bias(*id, float_of(bias).map_or(f32::NAN, |bias| bias as f32))
-        }))
+        Ok(self
+            .logit_bias
+            .iter()
+            .flatten()
+            .fold(sampling, |sampling, (id, bias)| sampling.bias(*id, bias.parse().unwrap_or(f32::NAN))))
     }
 }
 
@@ -51,13 +52,13 @@ impl RawSampler {
     }
 
     #[wasm_bindgen(js_name = setSampling)]
-    pub fn set_sampling(&mut self, settings: &str) -> Result<()> {
-        self.0.set_sampling(parsed::<types::Sampling>("the sampling settings", settings)?.checked()?)
+    pub fn set_sampling(&mut self, settings: &str) -> Result<(), Thrown> {
+        Ok(self.0.set_sampling(parsed::<types::Sampling>("the sampling settings", settings)?.checked()?)?)
     }
 
     #[wasm_bindgen(js_name = setMask)]
-    pub fn set_mask(&mut self, mask: Option<Vec<u32>>) -> Result<()> {
-        self.0.set_mask(mask.as_deref())
+    pub fn set_mask(&mut self, mask: Option<Vec<u32>>) -> Result<(), Thrown> {
+        Ok(self.0.set_mask(mask.as_deref())?)
     }
 
     pub fn observe(&mut self, ids: &[u32]) {

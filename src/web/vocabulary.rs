@@ -3,7 +3,7 @@
 use js_sys::{Float32Array, Float64Array, Promise, Uint32Array};
 use wasm_bindgen::prelude::*;
 
-use super::buffers::OnGpu;
+use super::on_gpu::OnGpu;
 use super::sampler::{RawSampler, unwrapped};
 use super::types::{Counters, HeadInfo, ModelInfo, Placement, TableInfo};
 use super::{promise, written};

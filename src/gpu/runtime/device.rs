@@ -1,6 +1,5 @@
 //! An open device, and waiting on it without a panic.
 
-use std::pin::Pin;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use futures_channel::oneshot;
@@ -65,12 +64,6 @@ impl Arrived {
         gpu.checked_now(|| self.buffer.unmap()).map(|()| value)
     }
 }
-
-/// A browser's futures stay on their thread.
-#[cfg(target_family = "wasm")]
-pub(super) type Pending<'a, T> = Pin<Box<dyn Future<Output = Result<T>> + 'a>>;
-#[cfg(not(target_family = "wasm"))]
-pub(super) type Pending<'a, T> = Pin<Box<dyn Future<Output = Result<T>> + Send + 'a>>;
 
 impl Gpu {
     /// It has only baseline abilities until it has been [tried](Gpu::tried).
@@ -171,12 +164,11 @@ impl Gpu {
         filters.map(|filter| self.device.push_error_scope(filter))
     }
 
-    /// The future is boxed so that its code is there once, and not in every caller's.
-    #[inline(never)]
-    fn close_scopes(&self, [outer, middle, inner]: [wgpu::ErrorScopeGuard; 3]) -> Pending<'_, ()> {
+    /// The guards stay on their thread, so they are gone before the future starts.
+    fn close_scopes(&self, [outer, middle, inner]: [wgpu::ErrorScopeGuard; 3]) -> impl Future<Output = Result<()>> {
         // Lack of memory comes first, as it causes validation errors in the calls after it.
         let outcomes = [inner.pop(), middle.pop(), outer.pop()];
-        Box::pin(async move {
+        async move {
             for outcome in outcomes {
                 match outcome.await {
                     Some(cause @ wgpu::Error::OutOfMemory { .. }) => {
@@ -187,7 +179,7 @@ impl Gpu {
                 }
             }
             Ok(())
-        })
+        }
     }
 
     /// [`Gpu::checked`] for a caller that cannot wait. Natively, errors are known at once. In a browser they come late,

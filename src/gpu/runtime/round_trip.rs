@@ -2,7 +2,7 @@
 
 use std::sync::PoisonError;
 
-use super::device::{Arrived, Pending, Reading};
+use super::device::{Arrived, Reading};
 use super::encode::OUTPUT_START;
 use super::workspace::Trip;
 use super::{Gpu, Recording, SEAL_BITS, Workspace};
@@ -29,35 +29,31 @@ impl Gpu {
         Ok(taken)
     }
 
-    /// The future is boxed so that its code is there once, and not in every caller's.
-    #[inline(never)]
-    fn go_and_return<'a>(
-        &'a self,
+    async fn go_and_return(
+        &self,
         mut recording: Recording,
-        stamps: Option<&'a wgpu::QuerySet>,
-    ) -> Pending<'a, (Trip, Arrived)> {
-        Box::pin(async move {
-            for program in recording.programs().filter(|program| !self.has_compiled(program)) {
-                self.compile(program).await?;
-            }
-            let idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
-            let new_trip = || Trip { workspace: Workspace::new(self, true), readback: self.readback("readback", 4) };
-            let mut trip = match idle {
-                Some(trip) => trip,
-                None => self.checked(new_trip).await?,
-            };
-            let submitted = self.checked(|| self.submit(&mut trip, &mut recording, stamps)).await;
-            let arrived = self.arrival(trip.workspace.settle(self, &recording, submitted)?).await?;
-            let status: u32 = bytemuck::pod_read_unaligned(&arrived.view[..4]);
-            if status & SEAL_BITS != trip.workspace.seal() && !self.quirks().is_trusted {
-                let unsealed =
-                    error!(Device, "{} took the work of `{}` and did not run it", self.info.name, recording.label);
-                return Err(self.loss().cloned().unwrap_or(unsealed.unproven()));
-            }
-            #[cfg(test)]
-            self.check_for_strays(&recording.label).await?;
-            Ok((trip, arrived))
-        })
+        stamps: Option<&wgpu::QuerySet>,
+    ) -> Result<(Trip, Arrived)> {
+        for program in recording.programs().filter(|program| !self.has_compiled(program)) {
+            self.compile(program).await?;
+        }
+        let idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
+        let new_trip = || Trip { workspace: Workspace::new(self, true), readback: self.readback("readback", 4) };
+        let mut trip = match idle {
+            Some(trip) => trip,
+            None => self.checked(new_trip).await?,
+        };
+        let submitted = self.checked(|| self.submit(&mut trip, &mut recording, stamps)).await;
+        let arrived = self.arrival(trip.workspace.settle(self, &recording, submitted)?).await?;
+        let status: u32 = bytemuck::pod_read_unaligned(&arrived.view[..4]);
+        if status & SEAL_BITS != trip.workspace.seal() && !self.quirks().is_trusted {
+            let unsealed =
+                error!(Device, "{} took the work of `{}` and did not run it", self.info.name, recording.label);
+            return Err(self.loss().cloned().unwrap_or(unsealed.unproven()));
+        }
+        #[cfg(test)]
+        self.check_for_strays(&recording.label).await?;
+        Ok((trip, arrived))
     }
 
     fn submit(&self, trip: &mut Trip, recording: &mut Recording, stamps: Option<&wgpu::QuerySet>) -> Reading {
