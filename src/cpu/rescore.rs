@@ -1,6 +1,7 @@
 //! Answering requests from bounds on the logits, by scoring exactly the few rows that could matter.
 //! `shaders/screen/rescore.wgsl` does the same on a GPU.
 
+use std::cell::Cell;
 use std::ops::Range;
 
 use kernels::ranges::take;
@@ -22,7 +23,9 @@ const TASK_WEIGHTS: [usize; 2] = [1 << 20, 1 << 25];
 pub(crate) struct Rescored {
     /// `None` if it needs the full scan: too many rows were left, or one passed its bound.
     pub found: Option<Found>,
+    /// The rows that were scored exactly, and those that were read before that, to narrow their bounds.
     pub rows: usize,
+    pub narrowed: usize,
     pub violated: bool,
 }
 
@@ -74,7 +77,11 @@ impl<'a> Rescorer<'a> {
             adjust(ids, &mut scores, request, true);
             scores
         };
-        let narrow = |ids: &[u32]| self.narrow(cpu, state, ids);
+        let narrowed = Cell::new(0);
+        let narrow = |ids: &[u32]| {
+            narrowed.update(|count| count + ids.len());
+            self.narrow(cpu, state, ids)
+        };
         let narrow = (!is_two_sided && self.can_round()).then_some(&narrow as _);
         let seeds = Scores { ids, scores: lower }.top(isa, seeds_for(request, goal).min(budget / (2 * EXACT_COST)));
         let seeds = Vec::from_iter(seeds.iter().map(|seed| ids.partition_point(|&id| id < seed.id)));
@@ -84,7 +91,12 @@ impl<'a> Rescorer<'a> {
         let mut brackets =
             Brackets { isa, request, ids, lower, upper, score: &score, narrow, budget, scored: Vec::new() };
         let found = brackets.find(goal, seeds);
-        Rescored { violated: found == Err(Stop::Violated), found: found.ok(), rows: brackets.scored.len() }
+        Rescored {
+            violated: found == Err(Stop::Violated),
+            found: found.ok(),
+            rows: brackets.scored.len(),
+            narrowed: narrowed.get(),
+        }
     }
 
     /// Lower and upper bounds on one state's scores of some ids, from a kernel that rounds the state.

@@ -124,7 +124,12 @@ impl SketchOnGpu {
 }
 
 pub(super) fn as_rescored(Picked { found, screened }: Picked) -> Rescored {
-    Rescored { found: (!screened.is_in_doubt).then_some(found), rows: screened.rescored, violated: screened.violated }
+    Rescored {
+        found: (!screened.is_in_doubt).then_some(found),
+        rows: screened.rescored,
+        narrowed: 0,
+        violated: screened.violated,
+    }
 }
 
 /// `pairs` are the GPU's guess and bound for each state and row.

@@ -22,6 +22,10 @@ use crate::sample::{Allowed, Batch, Request};
 use crate::table::Head;
 use crate::threads::locked;
 
+/// Where the host's full scan rounds the states, the back-off counts a rescored row as this many of that scan's. It is
+/// decoded to floats, and fetched by itself. Measured on Q6_K with AVX2.
+const RESCORED_ROW: usize = 8;
+
 pub(crate) struct Screen {
     /// The part's rows that are no padding.
     head: Head,
@@ -200,16 +204,22 @@ impl Screen {
     /// Notes what some screened states cost, and gives that. The full scan of those with no answer is not in it.
     pub(super) fn count(&self, hidden: &[f32], answers: &[Rescored], read: Read) -> Counters {
         let mut work = Counters { states: answers.len() as u64, ..Counters::of_bytes(read.sketch_bytes) };
-        for (state, Rescored { found, rows, violated }) in hidden.chunks_exact(self.basis.shape.width).zip(answers) {
+        for (state, Rescored { found, rows, narrowed, violated }) in
+            hidden.chunks_exact(self.basis.shape.width).zip(answers)
+        {
             let fell_back = found.is_none() || *violated || *rows >= read.allowed_rows.max(1);
             let share = if fell_back { 1.0 } else { *rows as f64 / self.head.table().rows() as f64 };
             locked(&self.learner).observe(state, share);
-            work.bytes_read += self.head.bytes_of_rows(*rows);
+            work.bytes_read += self.head.bytes_of_rows(rows + narrowed);
             work.rows_rescored += if fell_back { 0 } else { *rows as u64 };
             work.fallbacks += u64::from(fell_back);
             work.violations += u64::from(*violated);
         }
-        let full_scans = work.bytes_read as f64 / self.head.bytes_of_rows(read.allowed_rows).max(1) as f64;
+        let scan_rounds = !self.norms.is_empty() && self.head.table().format().may_round();
+        let exact_rows: usize = answers.iter().map(|answer| answer.rows).sum();
+        let surcharge = self.head.bytes_of_rows(if scan_rounds { (RESCORED_ROW - 1) * exact_rows } else { 0 });
+        let full_scans =
+            (work.bytes_read + surcharge) as f64 / self.head.bytes_of_rows(read.allowed_rows).max(1) as f64;
         let needs_scan = answers.iter().any(|answer| answer.found.is_none());
         locked(&self.back_off).charge(full_scans + f64::from(needs_scan));
         work

@@ -1,6 +1,6 @@
 //! Web workers that help a caller, each with an instance of this wasm on the same memory. `web/src/helpers.ts` starts them.
 //!
-//! A caller offers seats and waits only for those that were taken.
+//! A caller offers its work to some workers, and waits only for those that have joined in.
 //!
 //! Stable Rust's standard library for wasm is built for one thread, and JavaScript's values are each thread's own. So a
 //! task of `Threads::share` must use no `Mutex`, `OnceLock`, thread-local or `JsValue`: it computes, and may allocate.
@@ -22,14 +22,14 @@ const PAGE: usize = 64 << 10;
 const LOOKS: usize = 200_000;
 
 struct Offer {
-    /// It is a borrow of the caller's, and may be used only from a seat.
+    /// It is a borrow of the caller's, and only a worker that has joined may use it.
     work: &'static (dyn Fn() + Sync),
-    seats: usize,
+    wanted: usize,
 }
 
 static OFFER: Lock<Option<Offer>> = Lock::new(None);
-/// The workers that have taken a seat, and have not left it.
-static SEATED: AtomicUsize = AtomicUsize::new(0);
+/// The workers that have joined, and have not finished.
+static ACTIVE: AtomicUsize = AtomicUsize::new(0);
 /// It counts the offers, and workers sleep on it.
 static OFFERED: AtomicI32 = AtomicI32::new(0);
 
@@ -47,21 +47,21 @@ fn offered_as_words() -> &'static [i32] {
     unsafe { std::slice::from_raw_parts(OFFERED.as_ptr(), 1) }
 }
 
-/// Calls `work` on this thread, and on up to `seats` workers that get to it before that call returns.
-pub(super) fn run(seats: usize, work: &(dyn Fn() + Sync)) {
-    // SAFETY: only the lifetime changes. A worker uses the borrow only while it is seated, and takes a seat only under the
-    // lock. This function takes the offer back and waits for the seats to empty before it returns, and nothing unwinds.
+/// Calls `work` on this thread, and on up to `wanted` workers that get to it before that call returns.
+pub(super) fn run(wanted: usize, work: &(dyn Fn() + Sync)) {
+    // SAFETY: only the lifetime changes. A worker uses the borrow only while it counts as active, and joins only under the
+    // lock. This function takes the offer back and waits for the active workers before it returns, and nothing unwinds.
     let lent = unsafe { std::mem::transmute::<&(dyn Fn() + Sync), &'static (dyn Fn() + Sync)>(work) };
     // A task that shares its own work does that alone.
-    let is_free = |offer: &Option<Offer>| offer.is_none() && SEATED.load(Ordering::Acquire) == 0;
-    if seats == 0 || !OFFER.with(|offer| is_free(offer) && offer.replace(Offer { work: lent, seats }).is_none()) {
+    let is_free = |offer: &Option<Offer>| offer.is_none() && ACTIVE.load(Ordering::Acquire) == 0;
+    if wanted == 0 || !OFFER.with(|offer| is_free(offer) && offer.replace(Offer { work: lent, wanted }).is_none()) {
         return work();
     }
     OFFERED.fetch_add(1, Ordering::Release);
-    notify(offered_as_words(), 0, seats);
+    notify(offered_as_words(), 0, wanted);
     work();
     OFFER.with(|offer| *offer = None);
-    spin_until(|| SEATED.load(Ordering::Acquire) == 0);
+    spin_until(|| ACTIVE.load(Ordering::Acquire) == 0);
 }
 
 /// The `WebAssembly.Module` that each worker instantiates.
@@ -75,15 +75,15 @@ pub fn compiled_module() -> JsValue {
 pub fn help() {
     loop {
         let seen = OFFERED.load(Ordering::Acquire);
-        let seat = OFFER.with(|offer| {
-            let offer = offer.as_mut().filter(|offer| offer.seats > 0)?;
-            offer.seats -= 1;
-            SEATED.fetch_add(1, Ordering::Relaxed);
+        let joined = OFFER.with(|offer| {
+            let offer = offer.as_mut().filter(|offer| offer.wanted > 0)?;
+            offer.wanted -= 1;
+            ACTIVE.fetch_add(1, Ordering::Relaxed);
             Some(offer.work)
         });
-        if let Some(work) = seat {
+        if let Some(work) = joined {
             work();
-            SEATED.fetch_sub(1, Ordering::Release);
+            ACTIVE.fetch_sub(1, Ordering::Release);
         }
         if (0..LOOKS).all(|_| OFFERED.load(Ordering::Relaxed) == seen) {
             wait(offered_as_words(), 0, seen);
