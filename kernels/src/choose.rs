@@ -1,6 +1,5 @@
 //! Which inner loop multiplies a table by a batch of states. It is decided here, and nowhere else.
 
-use crate::blocks::panel::FEW;
 use crate::format::{Family, Format, Words};
 use crate::simd::{GROUP, Isa};
 
@@ -44,7 +43,6 @@ pub struct Call {
 
 pub fn choose(call: Call) -> Kernel {
     let Call { isa, format, batch, .. } = call;
-    let is_baseline = matches!(isa, Isa::Baseline);
     let is_wasm = cfg!(all(target_arch = "wasm32", target_feature = "simd128"));
     let may_round = !call.exact && call.width.is_multiple_of(GROUP);
     match format.family() {
@@ -52,7 +50,7 @@ pub fn choose(call: Call) -> Kernel {
 
         Family::Floats if call.has_scales_along_rows => Kernel::Decoded,
         Family::Floats if is_wasm && format.block_bytes() > 1 => Kernel::WasmFloats,
-        Family::Floats if is_baseline && format == Format::F16 => Kernel::ScaledHalves,
+        Family::Floats if is_baseline(isa) && format == Format::F16 => Kernel::ScaledHalves,
         Family::Floats => Kernel::Floats,
 
         Family::Blocks { .. } if !may_round => Kernel::Decoded,
@@ -66,25 +64,24 @@ pub fn choose(call: Call) -> Kernel {
         {
             Kernel::Shorts
         }
-        Family::Blocks { is_common: false, .. } if is_baseline => Kernel::Decoded,
+        Family::Blocks { .. } if is_baseline(isa) => Kernel::Decoded,
         Family::Blocks { .. } => Kernel::Panels,
     }
 }
 
+fn is_baseline(isa: Isa) -> bool {
+    matches!(isa, Isa::Baseline)
+}
+
 /// The largest batch for which 16-bit levels along the row beat the panel kernel, which first has to turn the rows.
-#[allow(unreachable_patterns, reason = "wasm has one instruction set")]
 fn most_streamed(isa: Isa, is_signed: bool) -> usize {
-    match isa {
-        Isa::Baseline => FEW,
-        _ if is_signed && !isa.has_fast_signed_bytes() => STREAMED_SIGNED,
-        _ => 1,
-    }
+    if is_signed && !is_baseline(isa) && !isa.has_fast_signed_bytes() { STREAMED_SIGNED } else { 1 }
 }
 
 /// How to repack a format, if the panel kernel is fast enough here to serve every batch of it.
 pub fn repacking(isa: Isa, format: Format) -> Option<Words> {
     let Family::Blocks { is_signed, words, .. } = format.family() else { return None };
-    words.filter(|_| most_streamed(isa, is_signed) == 1)
+    words.filter(|_| !is_baseline(isa) && most_streamed(isa, is_signed) == 1)
 }
 
 #[cfg(test)]
@@ -105,7 +102,7 @@ mod tests {
 
     #[test]
     fn only_the_panel_kernel_rounds_for_a_repacked_table() {
-        for isa in Isa::available() {
+        for isa in Isa::available().filter(|&isa| !is_baseline(isa)) {
             assert_eq!([1, 16].map(|batch| choose(call(isa, Format::Q4_0, batch))), [Kernel::Shorts, Kernel::Panels]);
             assert_eq!(choose(Call { is_repacked: true, ..call(isa, Format::Q4_0, 1) }), Kernel::Panels);
         }

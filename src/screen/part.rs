@@ -23,8 +23,8 @@ use crate::table::Head;
 use crate::threads::locked;
 
 /// Where the host's full scan rounds the states, the back-off counts a rescored row as this many of that scan's. It is
-/// decoded to floats, and fetched by itself. Measured on Q6_K with AVX2.
-const RESCORED_ROW: usize = 8;
+/// decoded to floats, and fetched by itself. On Q6_K with AVX2, more gives up on the best 40 logits, which still pay.
+const RESCORED_ROW: usize = 5;
 
 pub(crate) struct Screen {
     /// The part's rows that are no padding.

@@ -274,8 +274,6 @@ pub(crate) trait Panels: Encoding {
     const SCALES_APART: bool = false;
     /// With this, it can be repacked: the bytes of a block before its first whole word.
     const LEAD: Option<usize> = None;
-    /// Whether it gets a kernel where [`Simd::IS_LEAN`].
-    const IS_COMMON: bool = Self::LEAD.is_some();
     const UNIT_GROUPS: usize = Self::SPEC.block_weights.div_ceil(GROUP);
     const UNIT_BYTES: usize = Self::UNIT_GROUPS * GROUP / Self::SPEC.block_weights * Self::SPEC.block_bytes;
 

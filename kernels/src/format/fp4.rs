@@ -186,7 +186,6 @@ fn scale_at<S: Simd, W: Registers<S>>(s: S, scales: &[f32; 256], words: W::Bytes
 
 impl Panels for Mxfp4 {
     const CODING: Coding = Coding::around(12);
-    const IS_COMMON: bool = true;
 
     #[inline(always)]
     fn unpack<S: Simd, W: Registers<S>>(s: S, blocks: &impl Fields<S, W>, sink: &mut impl Sink<S, W>) {

@@ -145,7 +145,6 @@ impl<const BITS: usize> Panels for Mlx<BITS> {
         Coding { is_signed: BITS == 8, is_split: BITS == 6, has_mins: true, ..around.with_fields(fields) }
     };
     const SCALES_APART: bool = true;
-    const IS_COMMON: bool = BITS == 6;
 
     #[inline(always)]
     fn unpack<S: Simd, W: Registers<S>>(s: S, blocks: &impl Fields<S, W>, sink: &mut impl Sink<S, W>) {

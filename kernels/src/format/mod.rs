@@ -1,7 +1,7 @@
 //! Element encodings: their layouts, their reference decoders and their vector decoders.
 //!
-//! To add a format, write its [`Encoding`] in a file here and its decoder in `shaders/formats/`, and add a line to
-//! the list below. That gives it every operation on every device, and every test. [`Elements`] or [`Panels`] adds
+//! To add a format, write its `Encoding` in a file here and its decoder in `shaders/formats/`, and add a line to
+//! the list below. That gives it every operation on every device, and every test. `Elements` or `Panels` adds
 //! tuned CPU kernels.
 
 mod encode;
@@ -170,8 +170,6 @@ pub(crate) enum Family {
         /// Whether it has [`SmallBlocks`] too.
         is_small: bool,
         is_signed: bool,
-        /// As [`Panels::IS_COMMON`].
-        is_common: bool,
         /// If it can be repacked.
         words: Option<Words>,
     },
@@ -217,7 +215,7 @@ impl Format {
     pub(crate) fn family(self) -> Family {
         fn blocks<F: Panels>(is_small: bool) -> Family {
             let words = F::LEAD.map(|lead| Words { lead, block_bytes: F::UNIT_BYTES });
-            Family::Blocks { is_small, is_signed: F::CODING.is_signed, is_common: F::IS_COMMON, words }
+            Family::Blocks { is_small, is_signed: F::CODING.is_signed, words }
         }
 
         struct Which;

@@ -164,7 +164,7 @@ impl<'a> Rows<'a> {
         scales.by_row(self.source(row))
     }
 
-    /// The factor that [`Rows::decode`] leaves out of each row. Empty if it leaves out none.
+    /// The factor that `Rows::decode` leaves out of each row. Empty if it leaves out none.
     pub fn row_factors(&self) -> Vec<f32> {
         let scales = self.scales.iter().filter(|scales| !scales.along_rows);
         Vec::from_iter(scales.flat_map(|scales| (0..self.layout.rows).map(|row| scales.at(self.source(row), 0).0)))

@@ -101,7 +101,7 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     const SIGNED_BYTE_DOT: bool = false;
     /// Whether only eight vectors fit the registers, and not sixteen.
     const CRAMPED: bool = false;
-    /// Whether it gets the fewest kernels: plain arrays are a last resort, and wasm has those of `wasm/`.
+    /// Whether it goes without the panel kernel: on plain arrays that is slower than decoding, and wasm has `wasm/`.
     const IS_LEAN: bool = false;
     /// Whether an instruction converts f16.
     const CONVERTS_F16: bool = true;

@@ -24,7 +24,7 @@ use crate::products::Prepared;
 use crate::simd::{GROUP, Isa, Multiplier, Simd, with_multiplier};
 
 /// Up to this many states count as few: reading the table takes about as long as multiplying it.
-pub(crate) const FEW: usize = 4;
+const FEW: usize = 4;
 
 /// `None` if a state is too extreme to round.
 pub(crate) fn prepare<F: Panels>(isa: Isa, states: &[&[f32]]) -> Option<Prepared> {
@@ -32,12 +32,12 @@ pub(crate) fn prepare<F: Panels>(isa: Isa, states: &[&[f32]]) -> Option<Prepared
 }
 
 fn prepare_with<M: Multiplier, F: Panels>(m: M, states: &[&[f32]]) -> Option<Prepared> {
-    // These are never chosen, and saying so keeps them from being compiled.
-    if const { M::Simd::IS_LEAN && !F::IS_COMMON } {
+    // It is never chosen there, and saying so keeps it from being compiled.
+    if const { M::Simd::IS_LEAN } {
         return None;
     }
     let terms = rounded::<_, F>(m.simd(), states)?;
-    Some(if const { M::Simd::IS_LEAN } || states.len() > 1 {
+    Some(if states.len() > 1 {
         let unpacker = Unpacker::new::<M::Registers, F>(states[0].len() / GROUP);
         Prepared::new(Passes::new(m, F::CODING, unpacker, &terms), terms.changes)
     } else if const { !F::TAKES_BYTES } {
@@ -59,7 +59,7 @@ const fn fineness<F: Panels>(states: usize) -> Fineness {
         _ if F::SCALES_APART => Fineness::Shorts,
         ..=FEW if F::TAKES_BYTES => Fineness::Bytes,
         1 => Fineness::Shorts,
-        ..=FEW if F::CODING.is_signed && F::IS_COMMON => Fineness::Shorts,
+        ..=FEW if F::CODING.is_signed && F::LEAD.is_some() => Fineness::Shorts,
         _ => Fineness::Refined,
     }
 }

@@ -37,11 +37,7 @@ pub(super) struct Passes<M: Multiplier> {
 
 impl<M: Multiplier> Passes<M> {
     /// Eight sums hide the latency of a product, and leave room for its operands.
-    const SIZES: &[usize] = match (M::Simd::IS_LEAN, M::Registers::PARTS) {
-        (true, _) => &[4, 1],
-        (false, 1) => &[8, 4, 3, 2, 1],
-        (false, _) => &[4, 3, 2, 1],
-    };
+    const SIZES: &[usize] = if M::Registers::PARTS == 1 { &[8, 4, 3, 2, 1] } else { &[4, 3, 2, 1] };
 
     pub fn new(multiplier: M, coding: Coding, unpacker: Unpacker<M::Simd>, terms: &Terms) -> Self {
         let (groups, mut rest, mut passes) = (terms.groups.clone(), &terms.rounded[..], Vec::new());
@@ -70,8 +66,6 @@ impl<M: Multiplier> Passes<M> {
             };
             let totals = take(&mut totals, size);
             match size {
-                1 if const { M::Simd::IS_LEAN } => pass.add::<M, 1, 2>(m, totals, next),
-                _ if const { M::Simd::IS_LEAN } => pass.add::<M, 4, 1>(m, totals, next),
                 1 if const { M::Registers::PARTS == 1 } => pass.add::<M, 1, 1>(m, totals, next),
                 2 if const { M::Registers::PARTS == 1 } => pass.add::<M, 2, 1>(m, totals, next),
                 3 if const { M::Registers::PARTS == 1 } => pass.add::<M, 3, 1>(m, totals, next),
@@ -123,7 +117,7 @@ impl<M: Multiplier> Passes<M> {
             (self.unpacker.unpack)(self.multiplier.simd(), source, groups.clone(), unpacked, next);
             let chunk = (&*unpacked, groups);
             match (self.coding.is_signed, self.coding.is_split, self.coding.has_mins) {
-                (true, _, true) if const { !M::Simd::IS_LEAN } => self.add::<true, false, true>(chunk, totals, next),
+                (true, _, true) => self.add::<true, false, true>(chunk, totals, next),
                 (true, ..) => self.add::<true, false, false>(chunk, totals, next),
                 (_, false, false) => self.add::<false, false, false>(chunk, totals, next),
                 (_, false, true) => self.add::<false, false, true>(chunk, totals, next),

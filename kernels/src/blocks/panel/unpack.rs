@@ -55,7 +55,7 @@ fn unpack<S: Simd, W: Registers<S>, F: Panels>(
             let mut store = Store::<S, W, F> { s, groups: &mut *out, part, next: *cursor, format: PhantomData };
             match source {
                 Source::Apart(rows) => read_apart::<S, W, F>(s, (rows, part), units.clone(), &mut store),
-                Source::Together(_) if const { S::IS_LEAN || F::LEAD.is_none() } => {
+                Source::Together(_) if const { F::LEAD.is_none() } => {
                     unreachable!("its tables are not repacked")
                 }
                 Source::Together(panel) => read_together::<S, W, F>(s, (panel, part), units.clone(), &mut store),
