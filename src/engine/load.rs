@@ -15,7 +15,7 @@ use crate::process::{FORKED, may_use_gpus};
 impl Engine {
     /// Where a model would go, without loading it. A load may still step down from this.
     ///
-    /// With [`Device::Auto`] and a GPU, it races that against the CPU on some of the head's rows, unless it remembers
+    /// With [`Device::Auto`](crate::Device::Auto) and a GPU, it races that against the CPU on some of the head's rows, unless it remembers
     /// the times.
     ///
     /// # Errors
@@ -28,12 +28,12 @@ impl Engine {
     /// answers for a few of their rows.
     ///
     /// Where a driver refuses to share a table or runs out of memory, the load steps down, and
-    /// [`Placement::setbacks`] says how. With [`Device::Auto`], it does not wait for a slow shader compiler: the CPU
+    /// [`Placement::setbacks`] says how. With [`Device::Auto`](crate::Device::Auto), it does not wait for a slow shader compiler: the CPU
     /// answers until that is done, and dropping the vocabulary waits for it.
     ///
     /// # Errors
     /// If a placement that was asked for cannot be had, or a GPU that was asked for fails in any other way. With
-    /// [`Device::Auto`], the CPU takes over then.
+    /// [`Device::Auto`](crate::Device::Auto), the CPU takes over then.
     #[cfg(not(target_family = "wasm"))]
     pub fn load(&self, model: &Model) -> Result<Vocabulary> {
         pollster::block_on(self.load_async(model))
