@@ -4,8 +4,10 @@ use wasm_bindgen::prelude::*;
 
 use super::Thrown;
 use super::engine::RawEngine;
+use super::on_gpu::OnGpu;
 use super::sampler::{RawSampler, unwrapped};
 use super::vocabulary::RawVocabulary;
+use crate::Vocabulary;
 use crate::error::{Result, error};
 use crate::interop::{self, Scoring, Slice, Workspace};
 
