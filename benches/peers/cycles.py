@@ -130,7 +130,7 @@ def ggml_functions(processor: Processor) -> dict[str, Function]:
     ggml = Path(crate["manifest_path"]).parent / "llama.cpp/ggml"
     prefix, arch = ("aarch64-linux-gnu-", "arm") if processor.target == ARM else ("", "x86")
     includes = [f"-I{ggml / folder}" for folder in ["include", "src", "src/ggml-cpu"]]
-    functions = {}
+    functions: dict[str, Function] = {}
     with tempfile.TemporaryDirectory() as folder:
         for compiler, source in [("gcc", "quants.c"), ("g++", "repack.cpp")]:
             path, built = ggml / "src/ggml-cpu/arch" / arch / source, Path(folder) / "built.o"
