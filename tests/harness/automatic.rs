@@ -68,6 +68,23 @@ fn the_race_counts_the_trip_is_remembered_and_changes_no_token() {
 }
 
 #[test]
+fn a_race_in_the_first_schema_is_recalled() {
+    let folder = tempfile::tempdir().unwrap();
+    let Some(engine) = engine(folder.path()) else { return };
+    engine.plan(&model()).unwrap();
+    change_file(folder.path(), |file| {
+        let keys = ["format", "rows", "width", "batch", "exact", "sketch_bits", "tier", "kernel", "isa", "threads"];
+        let course: serde_json::Map<_, _> =
+            keys.into_iter().map(|key| (key.into(), file["races"][0]["course"][key].clone())).collect();
+        *file = serde_json::json!({
+            "schema": 1, "shaders": 1, "adapter": file["adapter"], "backend": file["backend"], "driver": file["driver"],
+            "races": [{ "course": course, "times": { "cpu_ms": 2.0, "gpu_ms": 1.0 } }],
+        });
+    });
+    assert_eq!(engine.plan(&model()).unwrap().race, Some(Race { batch: 1, cpu_ms: 2.0, gpu_ms: 1.0 }));
+}
+
+#[test]
 fn another_batch_or_driver_or_a_damaged_file_means_a_new_race() {
     let folder = tempfile::tempdir().unwrap();
     let Some(engine) = engine(folder.path()) else { return };
