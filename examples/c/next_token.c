@@ -22,6 +22,9 @@ int main(int argc, char **argv) {
     check(bookend_options_screen(options, sampler));
     check(bookend_open(argv[1], options, &vocabulary));
     bookend_options_free(options);
+    for (size_t index = 0; bookend_warning(vocabulary, index); index++) {
+        fprintf(stderr, "warning: %s\n", bookend_warning(vocabulary, index));
+    }
 
     size_t rows = bookend_rows(vocabulary);
     float *hidden = malloc(bookend_width(vocabulary) * sizeof(float)), *logits = malloc(rows * sizeof(float));

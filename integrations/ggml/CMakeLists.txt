@@ -25,10 +25,15 @@ else()
 endif()
 
 add_library(ggml-bookend SHARED
-    src/backend.cpp src/buffer.cpp src/choice.cpp src/draw.cpp src/graph.cpp src/head.cpp src/registry.cpp src/workers.cpp)
+    src/backend.cpp src/buffer.cpp src/choice.cpp src/deferred.cpp src/draw.cpp src/graph.cpp src/head.cpp src/registry.cpp
+    src/workers.cpp)
 set_target_properties(ggml-bookend PROPERTIES CXX_VISIBILITY_PRESET hidden)
 target_compile_definitions(ggml-bookend PRIVATE GGML_SHARED GGML_BACKEND_DL GGML_BACKEND_SHARED GGML_BACKEND_BUILD)
 target_compile_options(ggml-bookend PRIVATE -Wall -Wextra)
+file(STRINGS "${LLAMA_CPP}/include/llama.h" suppresses REGEX llama_vocab_get_suppress_tokens)
+if(NOT suppresses)
+    target_compile_definitions(ggml-bookend PUBLIC BOOKEND_LLAMA_SUPPRESSES_NONE)
+endif()
 target_include_directories(ggml-bookend PUBLIC include "$<TARGET_PROPERTY:${bookend},INTERFACE_INCLUDE_DIRECTORIES>")
 target_include_directories(ggml-bookend SYSTEM PUBLIC "${LLAMA_CPP}/include" "${LLAMA_CPP}/ggml/include")
 target_include_directories(ggml-bookend SYSTEM PRIVATE "${LLAMA_CPP}/ggml/src")

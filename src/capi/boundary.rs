@@ -65,8 +65,12 @@ pub(super) fn guarded(call: impl FnOnce() -> Result<()>) -> BookendStatus {
             (BookendStatus::Internal, format!("bookend panicked: {}", text.unwrap_or("no message")))
         }
     };
-    _ = LAST_ERROR.try_with(|last| last.replace(CString::new(message.replace('\0', "\\0")).unwrap_or_default()));
+    _ = LAST_ERROR.try_with(|last| last.replace(c_text(&message)));
     status
+}
+
+pub(super) fn c_text(text: &str) -> CString {
+    CString::new(text.replace('\0', "\\0")).unwrap_or_default()
 }
 
 pub(super) fn given<T>(name: &str, handle: Option<T>) -> Result<T> {

@@ -4,6 +4,7 @@ use std::ffi::c_char;
 
 use super::boundary::{BookendStatus, free, given, guarded, text};
 use crate::error::error;
+use crate::model::stated::Stated;
 use crate::threads::default_count;
 use crate::{Device, Loader, Options, Precision, Tier};
 
@@ -12,13 +13,17 @@ use crate::{Device, Loader, Options, Precision, Tier};
 pub struct BookendOptions {
     pub(super) engine: Options,
     pub(super) loader: Loader,
-    pub(super) tokens: Option<usize>,
+    pub(super) stated: Stated,
 }
 
 impl Default for BookendOptions {
     /// A C app has no Rayon pool to ask for a number of threads.
     fn default() -> Self {
-        BookendOptions { engine: Options::default().threads(default_count()), loader: Loader::new(), tokens: None }
+        BookendOptions {
+            engine: Options::default().threads(default_count()),
+            loader: Loader::new(),
+            stated: Stated::default(),
+        }
     }
 }
 
@@ -42,6 +47,8 @@ pub extern "C" fn bookend_options_free(options: Option<Box<BookendOptions>>) {
 /// - "exact" and "repack": true or false
 /// - "screen": auto, which screens wherever that is faster and leaves "exact" as it is, or false
 /// - "threads", "batch", "token-count", "sketch-bits", and "gpu-budget" in bytes: a number
+/// - "embedding-scale", "logit-scale" and "soft-cap", where 0 is none: a number in place of the model's own
+/// - "embedding-name", "head-name" and "bias-name": the tensor to take
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn bookend_options_set(
     options: Option<&mut BookendOptions>,
@@ -55,6 +62,7 @@ pub unsafe extern "C" fn bookend_options_set(
         let wrong = |expected: &str| error!(Input, "the option {name:?} is {value:?}; expected {expected}");
         let (engine, number) = (options.engine.clone(), || value.parse::<u64>().map_err(|_| wrong("a whole number")));
         let count = || number().map(|number| usize::try_from(number).unwrap_or(usize::MAX));
+        let float = || value.parse::<f32>().map_err(|_| wrong("a number"));
         match name {
             "device" => options.engine = engine.device(value.parse().unwrap_or(Device::Auto)),
             "placement" if value == "auto" => (options.engine.embedding, options.engine.head) = (None, None),
@@ -76,7 +84,13 @@ pub unsafe extern "C" fn bookend_options_set(
             "threads" => options.engine = engine.threads(count()?),
             "sketch-bits" => options.engine = engine.sketch_bits(value.parse().map_err(|_| wrong("2, 3 or 4"))?),
             "batch" => options.engine = engine.expected_batch(count()?),
-            "token-count" => options.tokens = Some(count()?),
+            "token-count" => options.stated.token_count = Some(count()?),
+            "embedding-scale" => options.stated.embedding_scale = Some(float()?),
+            "logit-scale" => options.stated.logit_scale = Some(float()?),
+            "soft-cap" => options.stated.soft_cap = Some(float()?),
+            "embedding-name" => options.loader = options.loader.clone().embedding_name(value),
+            "head-name" => options.loader = options.loader.clone().head_name(value),
+            "bias-name" => options.loader = options.loader.clone().bias_name(value),
             "gpu-budget" => options.engine = engine.gpu_budget(number()?),
             _ => return Err(error!(Input, "there is no option {name:?}")),
         }

@@ -21,6 +21,7 @@ impl Engine {
     /// # Errors
     /// If a placement that was asked for cannot be had.
     pub fn plan(&self, model: &Model) -> Result<Placement> {
+        model.check_unchanged()?;
         self.plan_on(&self.offers(), model, race(self, model))
     }
 
@@ -45,6 +46,7 @@ impl Engine {
     /// As for `Engine::load`.
     pub async fn load_async(&self, model: &Model) -> Result<Vocabulary> {
         ensure!(self.gpus.is_empty() || may_use_gpus(), Device, "{FORKED}; make a new engine");
+        model.check_unchanged()?;
         self.options.reporter.report("loading", 0, model.size())?;
         let loading: Loading = match self.gpus.is_empty() {
             true => on_cpu::load(self, model)?.into(),

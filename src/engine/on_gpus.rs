@@ -8,9 +8,10 @@ use super::parts::{EmbeddingPart, HeadPart, Parts};
 use super::setup::Engine;
 use crate::device::Device;
 use crate::error::{Error, ErrorKind, Result, error};
-use crate::gpu::calls::proof::{KnownLogits, Trial, gather_trial};
+use crate::gpu::calls::gather_proof::{gather_trial, row_cache_trial};
+use crate::gpu::calls::proof::{KnownLogits, Trial};
 use crate::gpu::memory::{self, KnownRows, Resident, RowCache, Shared};
-use crate::gpu::ops::gather::Gather;
+use crate::gpu::ops::gather::{Form, Gather};
 use crate::gpu::ops::project::GpuHead;
 use crate::gpu::runtime::Gpu;
 use crate::gpu::screen::record::check_fits;
@@ -164,7 +165,10 @@ impl<'a> Attempt<'a> {
             run_all(&self.links[index].gpu, trials).await.map_err(on(index))?;
         }
         let tables = self.tables.iter().map(|table| table.resident.clone()).collect();
-        Ok(Parts { links: Links { each: self.links.clone(), row_cache, tables }, ..parts })
+        Ok(Parts {
+            links: Links { each: self.links.clone(), row_cache, cached_forms: Default::default(), tables },
+            ..parts
+        })
     }
 
     async fn head(&mut self, end: Head, part: &Part, sketch_bits: Option<u32>) -> Result<HeadPart, Failure> {
@@ -222,11 +226,15 @@ impl<'a> Attempt<'a> {
         let Some(index) = part.gpu else { return Ok(EmbeddingPart::on_cpu(end)) };
         let OnGpu { on_host, resident, .. } = self.table(end.table(), index, part.tier).await?;
         let (link, rows) = (self.links[index].clone(), Gather::of(&end, resident.clone()));
-        self.trials[index].push(gather_trial(&link.gpu, &rows, &resident.known, end.scale()));
+        self.trials[index].push(gather_trial(&link.gpu, &rows, &resident.known, Form::plain(end.table().width())));
         // The CPU reads a row in less time than a trip to the GPU takes.
         let is_automatic = self.engine.options.device == Device::Auto;
         let prefers_cpu = is_automatic && on_host.is_on_host() && self.engine.options.embedding != Some(Tier::Device);
-        Ok(EmbeddingPart { end: end.with_table(Some(on_host)), gpu: Some(EmbeddingOnGpu { link, rows }), prefers_cpu })
+        Ok(EmbeddingPart {
+            end: end.with_table(Some(on_host)),
+            gpu: Some(EmbeddingOnGpu::new(link, rows)),
+            prefers_cpu,
+        })
     }
 
     async fn row_cache(
@@ -236,16 +244,7 @@ impl<'a> Attempt<'a> {
         bytes: u64,
     ) -> Result<RowCache> {
         let gpu = &*self.links[0].gpu;
-        // A cache with no room sends each row by itself, through the same pipeline, and leaves the real one untouched.
-        let passing = RowCache::new(gpu, embedding, None, 0).await?;
-        let fetched = gpu.checked(|| passing.fetch(gpu, &[embedding.ids().start as u32])).await?;
-        let known = [KnownRows { first: 0, table: embedding.table().slice(0..1) }];
-        self.trials[0].push(gather_trial(
-            gpu,
-            &Gather::by_number(fetched.tables, embedding.scale()),
-            &known,
-            embedding.scale(),
-        ));
+        self.trials[0].push(row_cache_trial(gpu, embedding, Form::plain(embedding.table().width())).await?);
         RowCache::new(gpu, embedding, held.map(|held| (held.rows.ids(), held.rows.tables[0].clone())), bytes).await
     }
 

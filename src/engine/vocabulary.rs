@@ -74,16 +74,21 @@ impl Vocabulary {
     }
 
     pub(crate) fn check_ids(&self, ids: &[u32]) -> Result<()> {
-        check_ids(ids, "table", self.model().embedding()?.all_rows())
+        let embedding = self.model().embedding()?;
+        embedding.check()?;
+        check_ids(ids, "table", embedding.all_rows())
     }
 
-    /// The number of states, if the model has a head and they are whole and finite.
+    /// The number of states, if the model has a head that can be used, and they are whole and finite.
     pub(crate) fn check_hidden(&self, hidden: &[f32]) -> Result<usize> {
-        check_hidden(hidden, self.model().head()?.table().width())
+        let head = self.model().head()?;
+        head.check()?;
+        check_hidden(hidden, head.table().width())
     }
 
     pub(crate) fn check_lookup(&self, lookup: &Lookup) -> Result<()> {
         let embedding = self.model().embedding()?;
+        embedding.check()?;
         let is_whole = embedding.table().rows() == embedding.all_rows();
         ensure!(
             is_whole || !lookup.bags().multiplies,
@@ -109,7 +114,7 @@ impl Vocabulary {
     pub async fn embed_async(&self, ids: &[u32], rows: &mut [f32]) -> Result<()> {
         check_output("rows", rows.len(), ids.len(), self.model().embedding()?.table().width())?;
         self.check_ids(ids)?;
-        let grid = Grid::plain(ids.len(), self.model().width());
+        let grid = Grid::plain(ids.len(), self.model().embedding_width());
         self.parts().gather(Bags::plain(ids), grid, bytemuck::cast_slice_mut(rows), self.deduplicate).await
     }
 
@@ -129,7 +134,7 @@ impl Vocabulary {
     /// As for `Vocabulary::embed_into`.
     pub async fn embed_into_async<T: Value>(&self, lookup: &Lookup, layout: RowLayout, out: &mut [T]) -> Result<()> {
         self.check_lookup(lookup)?;
-        let grid = layout.grid(("out", out.len()), T::FORMAT, lookup.tokens(), self.model().width())?;
+        let grid = layout.grid(("out", out.len()), T::FORMAT, lookup.tokens(), self.model().embedding_width())?;
         self.parts().gather(lookup.bags(), grid, bytemuck::cast_slice_mut(out), self.deduplicate).await
     }
 

@@ -1,13 +1,12 @@
 //! For apps that use wgpu themselves: their device, their encoder and their buffers.
 //!
-//! Nothing here submits or waits, apart from [`engine_on`] and loading, which test the device and place tables. Nothing
-//! is read back, apart from what [`record_sample`] says of screening.
-//!
 //! Loading compiles and proves the kernels for one token and for [`expected_batch`](crate::Options::expected_batch). The first call in another
-//! class of batch (2, 4, 8, 16, 32, more) compiles one more, as does the first mask, and cannot wait for its proof.
-//! [`Workspace::sealed`] shows that calls have run. A recorded call has no fallback: on a lost device, or
-//! with no memory for its scratch buffers, it returns an error and records nothing. In a browser, those errors go to
-//! the device's own handler instead.
+//! class of batch (2, 4, 8, 16, 32, more) compiles one more, as do the first mask and the first gather into another layout. It then
+//! submits that kernel's proof and waits for it. A browser cannot wait, so there a failed proof fails the calls after it.
+//!
+//! No other recorded call submits or waits. Each reads back only a nonce for its [`Workspace`], and what [`record_sample`] says of
+//! screening. A recorded call has no fallback: on a lost device, or with no memory for its scratch buffers, it returns an error
+//! and records nothing. In a browser, those errors go to the device's own handler instead.
 //!
 //! ```
 //! use bookend::interop::{self, Slice, Workspace, wgpu};

@@ -7,10 +7,11 @@ use crate::engine::parts::Parts;
 use crate::error::{Result, ensure, error};
 use crate::gpu::memory::{RowCache, RowCacheStats};
 use crate::gpu::ops::answers::Answers;
-use crate::gpu::ops::gather::{self, Destination, Gather};
+use crate::gpu::ops::gather::{self, Destination, Form};
 use crate::gpu::ops::project::{GpuHead, Taken};
 use crate::gpu::ops::stage::Hidden;
 use crate::gpu::runtime::{BINDING_ALIGNMENT, MAX_WORKGROUPS, Recording, THREADS};
+use crate::gpu::serve::{EmbeddingOnGpu, HeadOnGpu};
 use crate::lookup::{Bags, Lookup};
 use crate::placement::Part;
 use crate::sample::plan::{Slab, slabs};
@@ -24,19 +25,18 @@ fn check_whole(end: &str, parts: &[Part], remedy: &str) -> Result<()> {
     Err(error!(Device, "rows {rows:?} of the {end} are on {device}, so this GPU cannot read them; {remedy}"))
 }
 
-fn embedding(vocab: &Vocabulary) -> Result<&Gather> {
-    vocab.model().embedding()?;
+fn embedding(vocab: &Vocabulary) -> Result<&EmbeddingOnGpu> {
+    vocab.model().embedding()?.check()?;
     let remedy = "give record_embed_ids the ids on the host, or choose Options::embedding_placement";
     check_whole("embedding", &vocab.placement().embedding, remedy)?;
-    let on_gpu = vocab.parts().embedding[0].gpu.as_ref();
-    on_gpu.map(|on_gpu| &on_gpu.rows).ok_or_else(|| error!(Device, "the embedding is not on the GPU"))
+    vocab.parts().embedding[0].gpu.as_ref().ok_or_else(|| error!(Device, "the embedding is not on the GPU"))
 }
 
-pub(super) fn head(vocab: &Vocabulary) -> Result<&GpuHead> {
-    vocab.model().head()?;
+pub(super) fn head(vocab: &Vocabulary) -> Result<&HeadOnGpu> {
+    vocab.model().head()?.check()?;
     const REMEDY: &str = "call interop::device_of before the load, or choose Options::head_placement";
     check_whole("head", &vocab.placement().head, REMEDY)?;
-    let on_gpu = vocab.parts().head[0].gpu.as_ref().map(|on_gpu| &on_gpu.rows);
+    let on_gpu = vocab.parts().head[0].gpu.as_ref();
     on_gpu.ok_or_else(|| error!(Device, "only the head's sketch is on this GPU; {REMEDY}"))
 }
 
@@ -57,14 +57,15 @@ pub fn record_embed(
     let gpu = workspace.serving(vocab)?;
     let embedding = embedding(vocab)?;
     let ids = ids.holding("ids", count, 1)?;
-    let (rows, rows_end) = rows.rows(count, vocab.model().width())?;
+    let (rows, rows_end) = rows.rows(count, vocab.model().embedding_width())?;
     let first_row = rows.place.skip_bytes((rows.grid.offset as u64 * rows.grid.value_bytes() as u64) & !3);
     // One dispatch binds both for writing, and a browser refuses such bindings if they overlap.
     let margin = if cfg!(target_family = "wasm") { BINDING_ALIGNMENT } else { 1 };
     check_apart(["ids", "rows"], [ids.clone(), (first_row, rows_end)], margin)?;
+    embedding.require(Form::of(rows.grid, rows.place.offset, false))?;
     let mut recording = Recording::new("gather", gpu.profile());
-    embedding.record_from(&mut recording, &ids.0, Bags::plain(&[]), &rows);
-    workspace.inner.encode(gpu, recording, encoder)
+    embedding.rows.record_from(&mut recording, &ids.0, Bags::plain(&[]), &rows);
+    workspace.encode(gpu, recording, encoder)
 }
 
 /// Records a gather of ids that the host knows, wherever the embedding is.
@@ -98,16 +99,23 @@ pub fn record_lookup(
     let gpu = workspace.serving(vocab)?;
     vocab.check_lookup(lookup)?;
     let (bags, cache) = (lookup.bags(), vocab.parts().links.row_cache.as_ref());
-    let (rows, _) = rows.rows(bags.tokens(), vocab.model().width())?;
+    let (rows, _) = rows.rows(bags.tokens(), vocab.model().embedding_width())?;
     let held = cache.is_none().then(|| embedding(vocab)).transpose()?;
     let is_direct = vocab.deduplicate != Some(true) && held.map_or(bags.ways == 1, |held| held.is_direct(bags));
     if !is_direct {
         gather::check_stages(gpu.profile(), bags, rows.grid.width)?;
     }
+    let form = Form::of(rows.grid, rows.place.offset, !is_direct);
+    let on_gpu =
+        vocab.parts().embedding.iter().zip(&vocab.placement().embedding).filter(|(_, part)| part.gpu == Some(0));
+    on_gpu.flat_map(|(part, _)| &part.gpu).try_for_each(|held| held.require(form))?;
+    if cache.is_some() {
+        vocab.parts().links.require_cached(vocab.model().embedding()?, form)?;
+    }
     let (scale, mut pins) = (vocab.model().embedding()?.scale(), Vec::new());
     let mut fetch = |recording: &mut Recording, bags: Bags<'_>, to: &Destination| match (cache, held) {
         (Some(cache), _) => pins.push(gather::record_fetched(recording, cache.fetch(gpu, bags.ids), scale, to)),
-        (None, held) => held.into_iter().for_each(|held| held.record(recording, bags, to)),
+        (None, held) => held.into_iter().for_each(|held| held.rows.record(recording, bags, to)),
     };
     let mut recording = Recording::new("gather", gpu.profile());
     // The row cache sends rows as it goes.
@@ -115,7 +123,7 @@ pub fn record_lookup(
         true => fetch(&mut recording, bags, &rows),
         false => gather::through_distinct_rows(&mut recording, bags, &rows, fetch),
     })?;
-    workspace.inner.encode(gpu, recording, encoder)?;
+    workspace.encode(gpu, recording, encoder)?;
     encoder.on_submitted_work_done(move || drop(pins));
     Ok(())
 }
@@ -141,13 +149,15 @@ pub fn record_project(
     logits: Slice,
 ) -> Result<()> {
     let gpu = workspace.serving(vocab)?;
-    let (head, rows) = (head(vocab)?, vocab.model().rows());
+    let on_gpu = head(vocab)?;
+    let (head, rows) = (&on_gpu.rows, vocab.model().rows());
     let (hidden, hidden_end) = hidden.hidden(batch, head.width())?;
     let logits = logits.holding("logits", batch, rows)?;
     check_apart(["hidden", "logits"], [(hidden.place.clone(), hidden_end), logits.clone()], 1)?;
+    on_gpu.require_logits(batch)?;
     let mut recording = head.recording("project");
     head.record_logits(&mut recording, &hidden, batch, &Taken::rows(0..rows), &logits.0);
-    workspace.inner.encode(gpu, recording, encoder)
+    workspace.encode(gpu, recording, encoder)
 }
 
 /// Records a draw for each of `samplers`, from its hidden state, and moves them on a step.
@@ -174,8 +184,8 @@ pub fn record_sample(
     position: usize,
 ) -> Result<()> {
     let gpu = workspace.serving(vocab)?;
-    let head = head(vocab)?;
-    let (parts, batch) = (vocab.parts(), samplers.len());
+    let on_gpu = head(vocab)?;
+    let (head, parts, batch) = (&on_gpu.rows, vocab.parts(), samplers.len());
     let part = &parts.head[0];
     let (hidden, hidden_end) = hidden.hidden(batch, head.width())?;
     let drawn = tokens.holding("tokens", position.saturating_add(1), batch)?;
@@ -189,13 +199,13 @@ pub fn record_sample(
     screen.iter().for_each(|screen| parts.count(screen.collect_reports()));
     let admission = screen.map_or(Admission::Refused, |screen| screen.admit(&requests, Some(states_at_once)));
     let is_screened = matches!(admission, Admission::Screen(_));
-    let scans = Scans::new(&part.end, if is_screened { &[] } else { &requests }, states_at_once)?;
+    let scans = Scans::new(on_gpu, &part.end, if is_screened { &[] } else { &requests }, states_at_once)?;
 
     let mut recording = head.recording(if is_screened { "screen" } else { "sample" });
     let draws = RecordedDraws { head, hidden: &hidden, requests: &requests, answers: &answers };
     let report = screen.map(|screen| screen.record(&parts.cpu, &mut recording, draws, &admission)).transpose()?;
     scans.record(&mut recording, head, &hidden, &requests, &answers);
-    workspace.inner.encode(gpu, recording, encoder)?;
+    workspace.encode(gpu, recording, encoder)?;
     report.flatten().into_iter().for_each(|report| report.map_on_submit(encoder));
     scans.count(parts);
     samplers.iter_mut().for_each(|sampler| sampler.advance(None));
@@ -206,11 +216,13 @@ pub fn record_sample(
 pub(super) struct Scans(Vec<Slab>);
 
 impl Scans {
-    pub fn new(head: &Head, requests: &[Request<'_>], states_at_once: usize) -> Result<Self> {
+    /// Their kernels are proven.
+    pub fn new(on_gpu: &HeadOnGpu, head: &Head, requests: &[Request<'_>], states_at_once: usize) -> Result<Self> {
         let ids = head.token_ids();
         let slabs = Vec::from_iter(slabs(ids.clone(), requests, states_at_once));
         let have_rows = slabs.iter().all(|slab| slab.allowed.count > 0);
         ensure!(have_rows, Input, "the mask allows none of this slice's ids, {ids:?}");
+        slabs.iter().try_for_each(|slab| on_gpu.require_scan(slab.states.len(), &slab.allowed))?;
         Ok(Scans(slabs))
     }
 

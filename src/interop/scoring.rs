@@ -99,7 +99,8 @@ pub fn record_scores(
     scoring: &Scoring,
 ) -> Result<()> {
     let gpu = workspace.serving(vocab)?;
-    let (head, parts) = (head(vocab)?, vocab.parts());
+    let on_gpu = head(vocab)?;
+    let (head, parts) = (&on_gpu.rows, vocab.parts());
     let (part, batch) = (&parts.head[0], scoring.batch);
     let (hidden, hidden_end) = scoring.hidden.hidden(batch, head.width())?;
     let request = scoring.sampler.request_of(Want::Top(scoring.depth()?), &part.end, 0)?;
@@ -127,9 +128,9 @@ pub fn record_scores(
     let room = head.profile.window_values() / scores.candidates.as_ref().map_or(1, |each| CANDIDATE_WORDS * each.count);
     ensure!(room > 0, Unsupported, "one state's candidates are more than a binding of this device holds");
     let states_at_once = check_requests(head, ids, &requests)?.min(room);
-    let (scans, mut recording) = (Scans::new(&part.end, &requests, states_at_once)?, head.recording("scores"));
+    let (scans, mut recording) = (Scans::new(on_gpu, &part.end, &requests, states_at_once)?, head.recording("scores"));
     scans.record(&mut recording, head, &hidden, &requests, &Answers::Scores(scores));
-    workspace.inner.encode(gpu, recording, encoder)?;
+    workspace.encode(gpu, recording, encoder)?;
     scans.count(parts);
     Ok(())
 }

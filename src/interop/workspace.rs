@@ -1,8 +1,10 @@
 //! What recorded calls need on the app's device.
 
+use std::sync::Arc;
+
 use crate::engine::Vocabulary;
 use crate::error::{Result, ensure, error};
-use crate::gpu::runtime::{self, Gpu};
+use crate::gpu::runtime::{self, Gpu, Receipts, Recording};
 use crate::gpu::serve::Link;
 
 /// The GPU that calls are recorded on, if it still works.
@@ -14,9 +16,13 @@ fn link(vocab: &Vocabulary) -> Result<&Link> {
 
 /// The parameters, scratch memory and status word of recorded calls. Each call takes slots of its own, so any number
 /// can share an encoder or a submission.
+///
+/// Some drivers report work that has failed as done, and buffers then hold what they held before. So each call ends with a
+/// nonce, which is read back with no wait. If one is missing, the next call is an error, and so is [`Workspace::check`].
 pub struct Workspace {
-    pub(super) inner: runtime::Workspace,
-    device: wgpu::Device,
+    inner: runtime::Workspace,
+    receipts: Receipts,
+    gpu: Arc<Gpu>,
 }
 
 impl Workspace {
@@ -36,13 +42,21 @@ impl Workspace {
     /// If the vocabulary is not on a GPU.
     pub fn new(vocab: &Vocabulary) -> Result<Self> {
         let gpu = &link(vocab)?.gpu;
-        Ok(Workspace { inner: gpu.checked_now(|| runtime::Workspace::new(gpu, false))?, device: gpu.device.clone() })
+        let (inner, receipts) = gpu.checked_now(|| (runtime::Workspace::new(gpu, false), Receipts::new(gpu)))?;
+        Ok(Workspace { inner, receipts, gpu: gpu.clone() })
     }
 
-    /// Makes each call end by writing a fresh number to the status word, beside its flags.
+    /// Looks at the nonces that have come back, as each recorded call does first. Once the app has waited for a submission,
+    /// this covers all of its calls.
     ///
-    /// Some drivers report work that has failed as done, and buffers then hold what they held before. An app that reads
-    /// the status word back with its results can tell, by `status & Workspace::SEAL_BITS == workspace.seal()`.
+    /// # Errors
+    /// If the device has reported a call as done, and has not run it.
+    pub fn check(&mut self) -> Result<()> {
+        self.receipts.check(&self.gpu)
+    }
+
+    /// Makes each call also write a nonce to the status word, beside its flags, for an app that reads that back with its
+    /// results. They are good if `status & Workspace::SEAL_BITS == workspace.seal()`.
     #[must_use]
     pub fn sealed(mut self) -> Self {
         self.inner.seals = true;
@@ -70,12 +84,25 @@ impl Workspace {
     #[cfg(all(feature = "web", target_family = "wasm"))]
     pub(crate) fn destroy(&self) {
         self.inner.destroy();
+        self.receipts.destroy();
     }
 
-    pub(super) fn serving<'a>(&self, vocab: &'a Vocabulary) -> Result<&'a Gpu> {
+    pub(super) fn serving<'a>(&mut self, vocab: &'a Vocabulary) -> Result<&'a Gpu> {
         let gpu = &link(vocab)?.gpu;
-        ensure!(gpu.device == self.device, Input, "the workspace was made for another device");
-        Ok(gpu)
+        ensure!(gpu.device == self.gpu.device, Input, "the workspace was made for another device");
+        self.check().map(|()| &**gpu)
+    }
+
+    pub(super) fn encode(
+        &mut self,
+        gpu: &Gpu,
+        mut recording: Recording,
+        encoder: &mut wgpu::CommandEncoder,
+    ) -> Result<()> {
+        let receipt = self.receipts.record(gpu, &mut recording)?;
+        self.inner.encode(gpu, recording, encoder)?;
+        self.receipts.map_on_submit(encoder, receipt);
+        Ok(())
     }
 }
 

@@ -44,6 +44,14 @@ pub(super) enum Quirk {
     BakedByMlx(Factor),
     /// llama.cpp's converter does, and keeps no keys to work out what a tied head lacks.
     BakedWithNoRecord,
+    /// It gives the ids of image tokens no chance.
+    MasksImageTokens,
+    /// A draft model. With no head of its own it uses its target's, and not its embedding.
+    BorrowsHead,
+    /// With no embedding of its own it gathers from its head.
+    GathersFromHead,
+    /// Its head is the embedding and a second tensor, side by side.
+    HeadInParts,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -57,12 +65,14 @@ pub(super) struct Family {
     /// The default of `tie_word_embeddings`.
     pub tied: bool,
     pub quirk: Option<Quirk>,
+    /// Its own keys and tensors that name an end, and that do nothing there or belong to the layers.
+    pub idle: &'static str,
 }
 
 const ONE: Factor = Is(1.0);
 const CAP: &str = "final_logit_softcapping";
 pub(super) const UNTIED: Family =
-    Family { names: "", embedding: ONE, logits: ONE, cap: None, tied: false, quirk: None };
+    Family { names: "", embedding: ONE, logits: ONE, cap: None, tied: false, quirk: None, idle: "" };
 const TIED: Family = Family { tied: true, ..UNTIED };
 const GEMMA: Family = Family { embedding: RootOfWidth, ..TIED };
 const GRANITE: Family =
@@ -75,15 +85,17 @@ const T5_FLAGS: &[&str] = &["scale_decoder_outputs", "tie_word_embeddings"];
 #[rustfmt::skip]
 pub(super) const CONFIG_FAMILIES: &[Family] = &[
     Family { names: "gemma paligemma ctrl", ..GEMMA },
-    Family { names: "gemma2 gemma3n gemma3n_text vaultgemma t5gemma t5_gemma_module", cap: Some((CAP, 30.0)), ..GEMMA },
-    Family { names: "gemma3 gemma3_text gemma4 gemma4_text gemma4_unified gemma4_unified_text t5gemma2 t5gemma2_decoder", cap: Some((CAP, 0.0)), ..GEMMA },
+    Family { names: "gemma2 gemma3n gemma3n_text vaultgemma t5gemma t5_gemma_module diffusion_gemma diffusion_gemma_text", cap: Some((CAP, 30.0)), ..GEMMA },
+    Family { names: "gemma3 gemma3_text gemma4 gemma4_text gemma4_unified gemma4_unified_text", cap: Some((CAP, 0.0)), ..GEMMA },
+    // The app puts that row in place, as it does an image's own.
+    Family { names: "t5gemma2 t5gemma2_decoder", cap: Some((CAP, 0.0)), idle: "eoi_embedding", ..GEMMA },
     Family { names: "recurrent_gemma", cap: Some(("logits_soft_cap", 30.0)), ..GEMMA },
     Family { names: "bart blenderbot florence2 marian mbart mvp pegasus speecht5 trocr", embedding: RootOfWidthIf("scale_embedding", false), ..TIED },
     Family { names: "bigbird_pegasus biogpt fsmt kosmos-2 kosmos_2_text_model kosmos-2.5 kosmos_2_5_text_model m2m_100 nllb-moe pegasus_x plbart", embedding: RootOfWidthIf("scale_embedding", true), ..TIED },
     Family { names: "pp_formulanet pp_formulanet_text seamless_m4t seamless_m4t_v2 speech_to_text xglm", embedding: RootOfWidthIf("scale_embedding", true), ..TIED },
     Family { names: "big_bird", embedding: RootOfWidthIf("rescale_embeddings", false), ..TIED },
     Family { names: "afmoe", embedding: RootOfWidthIf("mup_enabled", false), ..UNTIED },
-    Family { names: "beam inkling2 inkling2_text inkling2_loop inkling2_loop_text mistral_large4 mistral_large4_text", cap: Some((CAP, 30.0)), ..UNTIED },
+    Family { names: "beam inkling2 inkling2_text inkling2_loop inkling2_loop_text mistral_large4 mistral_large4_text", cap: Some((CAP, 30.0)), idle: "embed_norm.weight", ..UNTIED },
     Family { names: "nanochat", cap: Some((CAP, 15.0)), ..UNTIED },
     Family { names: "xlstm", cap: Some(("output_logit_soft_cap", 30.0)), ..UNTIED },
     Family { names: "cohere cohere2 cohere2_moe aya_vision", logits: Key("logit_scale", 0.0625), ..TIED },
@@ -92,16 +104,23 @@ pub(super) const CONFIG_FAMILIES: &[Family] = &[
     Family { names: "granite_docling granite_docling_text", embedding: Key("embedding_multiplier", 12.0), logits: OverKey("logits_scaling", 4.0), ..TIED },
     Family { names: "hyperclovax hyperclovax_vision_v2", logits: Key("logits_scaling", 1.0), ..GRANITE },
     Family { names: "hrm_text", embedding: IfGiven("embedding_scale", &Key("embedding_scale", 1.0), &OverKey("initializer_range", 0.02)), ..UNTIED },
-    Family { names: "inkling_text inkling_mm_model", logits: OverKey("logits_mup_width_multiplier", 24.0), ..UNTIED },
+    Family { names: "inkling_text inkling_mm_model", logits: OverKey("logits_mup_width_multiplier", 24.0), idle: "embed_norm.weight", ..UNTIED },
     Family { names: "muse_glimmer muse_glimmer_text", logits: Key("output_multiplier", 0.196_116_135_138_184), cap: Some((CAP, 20.0)), ..UNTIED },
     Family { names: "muse_spark muse_spark_text", logits: Key("output_multiplier", 0.176_776_695_296_636_9), cap: Some((CAP, 20.0)), ..UNTIED },
     Family { names: "minicpm minicpm3", ..MINICPM },
     Family { names: "falcon_h1", logits: Key("lm_head_multiplier", 1.0), quirk: Some(Quirk::BakedByMlx(IfTied(&Ratio("lm_head_multiplier", "embedding_multiplier")))), ..GRANITE },
     Family { names: "t5 longt5 umt5 pop2piano switch_transformers udop", logits: OverRootOfWidthUnless(T5_FLAGS), quirk: Some(Quirk::TiesAnyway), ..TIED },
-    Family { names: "whisper", quirk: Some(Quirk::HasNoPadding), ..TIED },
+    Family { names: "whisper", quirk: Some(Quirk::HasNoPadding), idle: "scale_embedding", ..TIED },
     // Baichuan 1, which does not, has the same `model_type`, and 64,000 tokens before any are added.
     Family { names: "baichuan baichuan_m1", quirk: Some(Quirk::NormalisesRowsUnless([64_000, 80_000])), ..UNTIED },
     Family { names: "dory", quirk: Some(Quirk::ScalesRows("logit_scale", OverKey("initializer_range", 0.0177))), ..UNTIED },
+    Family { names: "chameleon", quirk: Some(Quirk::MasksImageTokens), ..UNTIED },
+    Family { names: "mobilebert", quirk: Some(Quirk::HeadInParts), ..TIED },
+    // Only its encoder scales.
+    Family { names: "blenderbot-small", idle: "scale_embedding", ..TIED },
+    Family { names: "mpt", idle: "embedding_fraction logit_scale", ..TIED },
+    Family { names: "tapas", idle: "average_logits_per_cell", ..TIED },
+    Family { names: "zaya", idle: "input_hidden_states_scale", ..TIED },
     Family { names: plain::TIED, ..TIED },
     Family { names: plain::UNTIED, ..UNTIED },
 ];
@@ -116,7 +135,7 @@ pub(super) const GGUF_FAMILIES: &[Family] = &[
     Family { names: "cohere2 cohere2moe command-r talkie", logits: Key("logit_scale", 1.0), ..TIED },
     Family { names: "granite granite_swa granitehybrid granitemoe graniteswitch", embedding: Key("embedding_scale", 1.0), logits: OverKey("logit_scale", 1.0), ..TIED },
     Family { names: "grok", embedding: Key("embedding_scale", 78.383_671_769_061_69), logits: Key("logit_scale", 0.577_350_269_189_625_7), cap: Some((CAP, 0.0)), ..TIED },
-    Family { names: "dflash", embedding: Key("embedding_scale", 1.0), logits: Key("logit_scale", 1.0), cap: Some((CAP, 0.0)), ..TIED },
+    Family { names: "dflash", embedding: Key("embedding_scale", 1.0), logits: Key("logit_scale", 1.0), cap: Some((CAP, 0.0)), quirk: Some(Quirk::BorrowsHead), ..TIED },
     Family { names: "hrm_text", embedding: Key("embedding_scale", 1.0), ..TIED },
     Family { names: "muse-glimmer", logits: Key("logit_scale", 1.0), cap: Some((CAP, 30.0)), ..TIED },
     // For old files with no keys, llama.cpp divides by 256 / width, where the model multiplies by it.
@@ -125,14 +144,40 @@ pub(super) const GGUF_FAMILIES: &[Family] = &[
     // llama.cpp leaves this out. GGUF keeps neither flag, but a T5 scales exactly when it is tied.
     Family { names: "t5", logits: IfTied(&OverRootOfWidthUnless(&[])), ..TIED },
     Family { names: "falcon-h1", quirk: Some(Quirk::BakedWithNoRecord), ..TIED },
+    Family { names: "chameleon", quirk: Some(Quirk::MasksImageTokens), ..TIED },
+    Family { names: "codeshell", quirk: Some(Quirk::GathersFromHead), ..TIED },
+    Family { names: "eagle3", quirk: Some(Quirk::BorrowsHead), ..TIED },
     Family { names: plain::GGUF, ..TIED },
 ];
 
-/// The ends of the names of tables that are gathered beside the embedding, and their scales: Gemma 3n's and 4's.
-pub(super) const SIDE_TABLES: [(&str, Factor); 2] = [
-    ("embed_tokens_per_layer.weight", RootOfKey("hidden_size_per_layer_input", 256.0)),
-    ("per_layer_token_embd.weight", RootOfKey("embedding_length_per_layer_input", 256.0)),
+/// The ends of the names of the tables that Gemma 3n and 4 gather beside the embedding, and their scales there.
+pub(super) const PER_LAYER_TABLES: [(&str, Factor); 2] = [
+    ("embed_tokens_per_layer", RootOfKey("hidden_size_per_layer_input", 256.0)),
+    ("per_layer_token_embd", RootOfKey("embedding_length_per_layer_input", 256.0)),
 ];
+
+impl Factor {
+    fn reads(self, key: &str) -> bool {
+        match self {
+            Is(_) | RootOfWidth => false,
+            RootOfWidthIf(own, _) | Key(own, _) | OverKey(own, _) | KeyOverWidth(own, _) | RootOfKey(own, _) => {
+                own == key
+            }
+            OverRootOfWidthUnless(keys) => keys.contains(&key),
+            Ratio(over, under) => [over, under].contains(&key),
+            IfTied(factor) => factor.reads(key),
+            IfGiven(own, given, absent) => own == key || given.reads(key) || absent.reads(key),
+        }
+    }
+}
+
+impl Family {
+    /// Whether its rules say what a key or a tensor does.
+    pub fn knows(&self, key: &str) -> bool {
+        let is_cap = self.cap.is_some_and(|(own, _)| own == key);
+        self.embedding.reads(key) || self.logits.reads(key) || is_cap || lists(self.idle, key)
+    }
+}
 
 /// Whether a list with spaces between its words has this one.
 pub(super) fn lists(list: &str, word: &str) -> bool {

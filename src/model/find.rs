@@ -3,37 +3,13 @@
 
 use super::family::lists;
 use super::identity::Identity;
+use super::names::{self, EMBEDDING, HEAD, Role, before, is_in_a_layer, is_in_other_tower};
 use super::tables;
-use super::tensors::{self, Tensors};
-use crate::error::{ErrorKind, Result, error};
+use super::tensors::Tensors;
+use crate::error::{Error, ErrorKind, Result, error};
 
-/// The ends of the names of the modules that may hold one table. Of two under usual names, the earlier is taken.
-struct Role {
-    what: &'static str,
-    sure: &'static str,
-    /// These also name other things, so their shapes must fit.
-    likely: &'static str,
-}
-
-const EMBEDDING: Role = Role {
-    what: "embedding",
-    sure: "shared embed_tokens word_embeddings word_embedding wte tok_embeddings token_embedding token_embeddings \
-           token_embd tokens_embed embed_in",
-    likely: "embeddings embedding embed emb tok_emb w",
-};
-const HEAD: Role = Role {
-    what: "head",
-    sure: "embed_out lm_head predictions.decoder lm_head.decoder output_layer output_projection \
-           generator_lm_head vocab_projector unembed",
-    likely: "proj_out output head decoder cls lm_loss pred_layer.proj log_softmax.mlp.layer0 ff_out",
-};
 /// Besides a head's own `bias`.
 const BIAS_ENDS: &str = "final_logits_bias predictions.bias embedding_decoder.bias";
-/// The parts of the names that transformers, llama.cpp and the models' makers give when nothing wraps the model.
-const USUAL_PARTS: &str =
-    "model language_model text_model transformer decoder backbone bert roberta gpt_neox rwkv cls embeddings";
-/// Parts of the names of towers beside the language model, some of which have tables of their own.
-const OTHER_TOWERS: &str = "vision visual image audio speech talker vocoder t2u codec depth token2wav qformer vq mtp draft projector connector";
 
 /// Tensor names, given by the caller or found.
 #[derive(Clone, Debug, Default)]
@@ -43,11 +19,8 @@ pub(super) struct Chosen {
     pub bias: Option<String>,
 }
 
-/// The tensor of each end, or why there is no telling which it is. `None` where nothing could be it.
-pub(super) struct Found {
-    pub ends: [Option<Result<String>>; 2],
-    pub doubt: Option<String>,
-}
+/// The tensor of an end, or why there is no telling which it is. `None` where nothing could be it.
+pub(super) type Found = Option<Result<String>>;
 
 struct Candidate {
     name: String,
@@ -57,43 +30,26 @@ struct Candidate {
     rank: [usize; 3],
 }
 
-/// What precedes `end`, if a name ends in those whole parts.
-fn before<'a>(name: &'a str, end: &str) -> Option<&'a str> {
-    name.strip_suffix(end).filter(|start| start.is_empty() || start.ends_with('.'))
-}
-
-/// A number in front is no layer's: sentence-transformers puts one there.
-fn is_in_a_layer(name: &str) -> bool {
-    name.split('.').skip(1).any(|part| part.bytes().all(|byte| byte.is_ascii_digit()))
-}
-
-fn is_in_other_tower(name: &str) -> bool {
-    OTHER_TOWERS.split(' ').any(|mark| name.contains(mark))
-}
-
 impl Role {
-    fn ends(&self) -> impl Iterator<Item = &'static str> {
-        self.sure.split(' ').chain(self.likely.split(' '))
-    }
-
     fn candidate(&self, name: &str) -> Option<Candidate> {
-        let module = tensors::module_of(name);
-        let (order, start) = self.ends().enumerate().find_map(|(order, end)| Some((order, before(module, end)?)))?;
+        let module = names::outer_module_of(name);
+        let (order, start) = self.place(module)?;
         // With nothing before them, these are GGUF's and Meta's head, and Whisper's.
         let is_sure = order < self.sure.split(' ').count() || ["output", "proj_out"].contains(&module);
-        let is_usual = start.split_terminator('.').all(|part| lists(USUAL_PARTS, part));
+        let is_usual = start.split_terminator('.').all(names::is_usual_part);
         let is_encoders = start.split('.').any(|part| part.ends_with("encoder"));
         let among_usual = if is_usual { order * 1000 + start.len() } else { usize::MAX };
         let rank = [usize::from(is_encoders), usize::from(!is_sure), among_usual];
         Some(Candidate { name: name.into(), is_sure, in_other_tower: is_in_other_tower(start), rank })
     }
 
-    fn either(&self, first: &str, second: &str) -> crate::Error {
-        let what = self.what;
-        error!(
-            Model,
-            "the {what} could be {first:?} or {second:?}; name it by hand, with --{what}-name or Loader::{what}_name"
-        )
+    fn either(&self, first: &str, second: &str) -> Error {
+        error!(Model, "the {} could be {first:?} or {second:?}; name it by hand, with {}", self.what, self.by_hand())
+    }
+
+    fn perhaps(&self, name: &str) -> Error {
+        let (what, way) = (self.what, self.by_hand());
+        error!(Model, "the model has no {what} under a known name; if it is {name:?}, say so with {way}")
     }
 }
 
@@ -121,10 +77,10 @@ impl Search<'_> {
             // Opening it then says what is wrong.
             Err(error) => return matches!(error.kind(), ErrorKind::Io | ErrorKind::Cancelled),
         };
-        let by_settings = self.identity.gives_rows() && self.fits_settings(name) == Some(true);
+        let by_settings = self.identity.vocab_size().is_some() && self.fits_settings(name) == Some(true);
         // The two ends may differ by a few special tokens.
         let is_like = |other: [u64; 2]| other[1] == width && other[0].abs_diff(rows) <= rows / 2;
-        by_settings || other.and_then(|other| self.shape(other)).map_or(!self.identity.gives_rows(), is_like)
+        by_settings || other.and_then(|other| self.shape(other)).map_or(self.identity.vocab_size().is_none(), is_like)
     }
 
     fn choose(&mut self, role: &Role, candidates: &[Candidate], other: Option<&str>) -> Option<Result<String>> {
@@ -156,8 +112,11 @@ impl Search<'_> {
         let Some(shape) = self.shape(table) else { return Vec::new() };
         let is_unknown = |name: &String| {
             let is_known = EMBEDDING.candidate(name).or_else(|| HEAD.candidate(name)).is_some();
-            let is_other = is_in_other_tower(name) || name.contains("pos") || name.contains("wpe");
-            let is_weights = tensors::module_of(name) != name || !name.contains('.');
+            let is_other = is_in_other_tower(name)
+                || name.split('.').any(names::is_pefts)
+                || name.contains("pos")
+                || name.contains("wpe");
+            let is_weights = names::module_of(name) != name || !name.contains('.');
             name != table && is_weights && !is_known && !is_other
         };
         let unknown: Vec<_> = self.names.iter().filter(|name| is_unknown(name)).cloned().collect();
@@ -166,7 +125,7 @@ impl Search<'_> {
 }
 
 /// The tensors of the embedding and the head, but for those that the caller has `chosen`.
-pub(super) fn tables(source: &mut dyn Tensors, identity: &Identity, chosen: &Chosen) -> Found {
+pub(super) fn tables(source: &mut dyn Tensors, identity: &Identity, chosen: &Chosen) -> [Found; 2] {
     let names: Vec<_> = source.names().into_iter().filter(|name| !is_in_a_layer(name)).map(String::from).collect();
     let roles = [&EMBEDDING, &HEAD];
     let mut candidates = roles.map(|role| Vec::from_iter(names.iter().filter_map(|name| role.candidate(name))));
@@ -184,7 +143,6 @@ pub(super) fn tables(source: &mut dyn Tensors, identity: &Identity, chosen: &Cho
         given[end].clone().map(Ok).or_else(|| search.choose(roles[end], &candidates[end], other))
     });
 
-    let mut doubt = None;
     let lone = match &ends {
         [None, Some(Ok(head))] => Some((0, head.clone())),
         [Some(Ok(embedding)), None] if identity.tied != Some(true) => Some((1, embedding.clone())),
@@ -193,35 +151,35 @@ pub(super) fn tables(source: &mut dyn Tensors, identity: &Identity, chosen: &Cho
     if let Some((lacking, table)) = lone.filter(|_| given == [&None; 2]) {
         let role = roles[lacking];
         ends[lacking] = match &search.twins(&table)[..] {
-            [] if lacking == 0 => search.part_of_embedding().map(|name| {
-                Err(error!(
-                    Model,
-                    "the model has no embedding under a known name; if it is {name:?}, name that by hand"
-                ))
-            }),
+            [] if lacking == 0 => search.part_of_embedding().map(|name| Err(role.perhaps(name))),
             [] => None,
-            [only] => {
-                doubt = Some(format!("{only:?} is taken for the {}, as it has the shape of {table:?}", role.what));
-                Some(Ok(only.clone()))
-            }
+            [only] => Some(Err(role.perhaps(only))),
             [first, second, ..] => Some(Err(role.either(first, second))),
         };
     }
-    Found { ends, doubt }
+    ends
 }
 
-/// The bias of a head of `rows` rows, whose weights are the tensor `head`, or else the embedding's.
+/// Whether a name is that of a head's bias, and if so, whether that head is in another tower.
+fn bias_in_other_tower(name: &str) -> Option<bool> {
+    let of_a_head = name.strip_suffix(".bias").filter(|module| !module.ends_with(".weight"));
+    let of_a_head = of_a_head.and_then(|module| HEAD.candidate(module)).map(|head| head.in_other_tower);
+    let start = || BIAS_ENDS.split(' ').find_map(|end| before(name, end));
+    of_a_head.or_else(|| start().map(is_in_other_tower)).filter(|_| !is_in_a_layer(name))
+}
+
+pub(super) fn is_bias(name: &str) -> bool {
+    bias_in_other_tower(name) == Some(false)
+}
+
+/// The bias of the model's head of `rows` rows, whose weights are the tensor `head`, or else the embedding's.
 pub(super) fn bias(source: &mut dyn Tensors, head: Option<&str>, rows: usize) -> Option<String> {
-    let own = head.map(|head| tensors::sibling(head, "bias"));
+    let own = head.map(|head| names::sibling(head, "bias"));
     if let Some(own) = own.filter(|own| source.has(own)) {
         return Some(own);
     }
-    let is_bias = |name: &&str| {
-        let of_a_head = name.strip_suffix(".bias").and_then(|module| HEAD.candidate(module));
-        let start = BIAS_ENDS.split(' ').find_map(|end| before(name, end));
-        let in_other_tower = of_a_head.map(|head| head.in_other_tower).or(start.map(is_in_other_tower));
-        !is_in_a_layer(name) && in_other_tower.is_some_and(|is_in| !is_in || head.is_some_and(is_in_other_tower))
-    };
+    let is_ours = |is_in_other: bool| !is_in_other || head.is_some_and(is_in_other_tower);
+    let is_bias = |name: &&str| bias_in_other_tower(name).is_some_and(is_ours);
     let mut names: Vec<_> = source.names().into_iter().filter(is_bias).map(String::from).collect();
     // Of `predictions.bias` and `predictions.decoder.bias`, the model adds the second.
     names.sort_by_key(|name| !name.ends_with("decoder.bias"));
@@ -230,12 +188,11 @@ pub(super) fn bias(source: &mut dyn Tensors, head: Option<&str>, rows: usize) ->
     names.into_iter().find(|name| source.describe(name).map_or(true, |tensor| has_rows(&tensor.shape)))
 }
 
-/// A tensor of a head whose weights are packed in some way that has no `weight`.
-pub(super) fn packed_head(source: &dyn Tensors) -> Option<&str> {
+/// A tensor of a head that has no `weight`, and so may be packed or factored in a way that is not known.
+pub(super) fn part_of_head(source: &dyn Tensors) -> Option<&str> {
     let is_part = |name: &&str| {
-        let part = name.split_once("lm_head.").filter(|(start, _)| !is_in_other_tower(start)).map(|(_, part)| part);
-        let is_weights = |part: &str| !part.contains('.') || part.starts_with("weight.") || part == "base_layer.weight";
-        !is_in_a_layer(name) && part.is_some_and(|part| part != "bias" && is_weights(part))
+        let is_known = is_bias(name) || names::is_before_the_head(name) || name.split('.').any(names::is_pefts);
+        (name.starts_with("output.") || HEAD.encloses(name)) && !is_known
     };
-    source.names().into_iter().find(is_part)
+    source.names().into_iter().filter(|name| !is_in_a_layer(name)).find(is_part)
 }

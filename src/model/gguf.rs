@@ -23,6 +23,8 @@ const DEFAULT_ALIGNMENT: u64 = 32;
 
 /// The tokens' texts and their types. Converters fill both up to the table's rows.
 const TOKEN_KEYS: [&str; 2] = ["tokenizer.ggml.tokens", "tokenizer.ggml.token_type"];
+/// Where the parser keeps the length of the first.
+const LISTED_KEY: &str = "tokenizer.ggml.tokens.length";
 const UNUSED_TOKEN: u32 = 5;
 const SUPPRESSED_KEY: &str = "tokenizer.ggml.suppress_tokens";
 const MAX_SUPPRESSED: u64 = 1 << 20;
@@ -31,6 +33,9 @@ const UINT32: u32 = 4;
 const INT32: u32 = 5;
 const STRING: u32 = 8;
 const ARRAY: u32 = 9;
+
+/// The numbers and the sizes of I32 and I64, which hold a draft's ids.
+const INTEGER_TYPES: [(u32, u64); 2] = [(26, 4), (27, 8)];
 
 /// ggml's tensor types by number, for error messages. Gaps are types that it has dropped.
 const TYPE_NAMES: [&str; 43] = [
@@ -63,6 +68,10 @@ pub(super) fn parse(start: &[u8], file_len: u64) -> Result<Header, Stop> {
     let mut values = Map::new();
     for _ in 0..key_count {
         let (key, kind) = (reader.name()?, reader.u32()?);
+        if kind == ARRAY && key == TOKEN_KEYS[0] {
+            let mut array = Reader { ..reader };
+            values.insert(LISTED_KEY.into(), array.u32().and_then(|_| array.u64())?.into());
+        }
         let value = match kind {
             ARRAY if TOKEN_KEYS.contains(&key.as_str()) => reader.tokens()?,
             ARRAY if key == SUPPRESSED_KEY => reader.ids()?,
@@ -98,6 +107,11 @@ pub(super) fn parse(start: &[u8], file_len: u64) -> Result<Header, Stop> {
 pub(super) fn token_count(metadata: &Settings) -> Result<Option<u64>> {
     let [texts, types] = TOKEN_KEYS.map(|key| metadata.number(key));
     Ok([texts?, types?].into_iter().flatten().map(|count| count as u64).filter(|&count| count > 0).min())
+}
+
+/// The same with the padding.
+pub(super) fn listed_tokens(metadata: &Settings) -> Option<u64> {
+    metadata.number(LISTED_KEY).ok()?.map(|count| count as u64)
 }
 
 /// The tokens that the model must never give.
@@ -173,7 +187,7 @@ impl<'a> Reader<'a> {
         Ok(String::from_utf8_lossy(text).into())
     }
 
-    /// Arrays and long texts are skipped, and read as null.
+    /// Long texts are skipped, and read as null. So are arrays, which read as a list of one null.
     fn value(&mut self, kind: u32) -> Result<Value, Stop> {
         Ok(match kind {
             0 => u8::from_le_bytes(self.fixed()?).into(),
@@ -187,7 +201,7 @@ impl<'a> Reader<'a> {
             STRING => {
                 Some(self.text()?).filter(|text| text.len() as u64 <= MAX_NAME).map(String::from_utf8_lossy).into()
             }
-            ARRAY => self.skip_array(1)?.into(),
+            ARRAY => vec![self.skip_array(1)?].into(),
             10 => self.u64()?.into(),
             11 => i64::from_le_bytes(self.fixed()?).into(),
             12 => float_value(f64::from_le_bytes(self.fixed()?)),
@@ -252,8 +266,10 @@ impl<'a> Reader<'a> {
         let (kind, offset) = (self.u32()?, self.u64()?);
         let format = Format::ALL.iter().copied().find(|format| format.spec().ggml_type == Some(kind));
         let weights = shape.iter().fold(1u64, |product, &size| product.saturating_mul(size));
-        let len = format
-            .map_or(0, |format| (weights / format.block_weights() as u64).saturating_mul(format.block_bytes() as u64));
+        let integer_bytes = INTEGER_TYPES.iter().find(|(own, _)| *own == kind).map_or(0, |&(_, bytes)| bytes);
+        let len = format.map_or(weights.saturating_mul(integer_bytes), |format| {
+            (weights / format.block_weights() as u64).saturating_mul(format.block_bytes() as u64)
+        });
         let type_name = match TYPE_NAMES.get(kind as usize) {
             Some(&name) if !name.is_empty() => name.into(),
             _ => format!("GGUF type {kind}"),

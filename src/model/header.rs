@@ -69,10 +69,6 @@ impl From<Error> for Stop {
 }
 
 impl Header {
-    pub fn is_mlx(&self) -> bool {
-        matches!(self.metadata.text("format"), Ok(Some("mlx")))
-    }
-
     /// Refuses part of a split GGUF without the rest: a head in another shard would pass for a tied one.
     pub fn check_shards(&self, found: usize) -> Result<()> {
         let count =

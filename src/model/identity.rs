@@ -2,7 +2,7 @@
 
 use super::family::{CONFIG_FAMILIES, Factor, Family, GGUF_FAMILIES, lists};
 use super::header::Container;
-use super::plain_families::{HELD_TO_SETTINGS, WITH_OWN_HEAD};
+use super::plain_families::WITH_OWN_HEAD;
 use super::settings::Settings;
 use crate::error::{Result, ensure};
 
@@ -11,10 +11,10 @@ const SECTIONS: &str = "text_config thinker_config llm_config language_config de
 /// The first that is given is the model's width.
 const WIDTH_KEYS: &str = "hidden_size n_embd n_embed d_model embedding_length";
 /// For tables that are narrower than the layers.
-const TABLE_WIDTH_KEYS: &str = "embedding_size word_embed_proj_dim input_embedding_size output_embedding_size";
-/// A key of an unknown family is suspect if it has one of these parts, and none of the next.
-const SCALE_MARKS: &str = "scal multiplier softcap soft_cap mup norm_head dim_model_base";
-const LAYER_MARKS: &str = "attn attention rope rout residual query qk layer lora expert ffn mlp ssm depth";
+const TABLE_WIDTH_KEYS: &str =
+    "embedding_size embedding_rank word_embed_proj_dim input_embedding_size output_embedding_size";
+/// For heads that have fewer rows than there are tokens.
+const HEAD_ROWS_KEYS: &str = "draft_vocab_size unpadded_vocab_size output_vocab_size decoder_vocab_size tgt_vocab_size";
 
 /// What a checkpoint says about itself.
 pub(super) struct Identity {
@@ -23,7 +23,11 @@ pub(super) struct Identity {
     pub name: Option<String>,
     pub family: Option<Family>,
     /// The language model's own settings.
-    settings: Settings,
+    pub settings: Settings,
+    /// Those of the configs that wrap it, outermost first.
+    pub wrappers: Vec<Settings>,
+    /// The rules of the language model and of its wrappers, each as it is by itself.
+    families: Vec<Family>,
     /// Whether the tables are tied, by the settings or else by the family's default.
     pub tied: Option<bool>,
 }
@@ -32,7 +36,8 @@ fn family_of(families: &[Family], name: &str) -> Option<Family> {
     families.iter().find(|family| lists(family.names, name)).copied()
 }
 
-/// A config's `model_type`, or else the one that its class is named for: `gpt_neox` for `GPTNeoXForCausalLM`.
+/// A config's `model_type`, or if that is missing or unknown, the one that its class is named for: `gpt_neox` for
+/// `GPTNeoXForCausalLM`.
 fn model_type(config: &Settings) -> Result<Option<String>> {
     let letters = |name: &str| name.to_ascii_lowercase().replace(['_', '-', '.'], "");
     let of_class = || {
@@ -41,7 +46,9 @@ fn model_type(config: &Settings) -> Result<Option<String>> {
         let mut types = CONFIG_FAMILIES.iter().flat_map(|family| family.names.split(' '));
         types.find(|name| letters(name) == letters(&class[..stem]))
     };
-    Ok(config.text("model_type")?.filter(|name| !name.is_empty()).or_else(of_class).map(Into::into))
+    let stated = config.text("model_type")?.filter(|name| !name.is_empty());
+    let known = stated.filter(|name| family_of(CONFIG_FAMILIES, name).is_some());
+    Ok(known.or_else(of_class).or(stated).map(Into::into))
 }
 
 impl Identity {
@@ -56,10 +63,13 @@ impl Identity {
 
     fn of_gguf(metadata: &Settings) -> Result<Self> {
         let name = metadata.text("general.architecture")?;
+        let family = name.and_then(|name| family_of(GGUF_FAMILIES, name));
         Ok(Identity {
             origin: "the GGUF metadata",
             name: name.map(Into::into),
-            family: name.and_then(|name| family_of(GGUF_FAMILIES, name)),
+            family,
+            wrappers: Vec::new(),
+            families: family.into_iter().collect(),
             // llama.cpp takes a zero for a key that is not set.
             settings: name.map(|name| metadata.under(&format!("{name}.")).without_zeros()).unwrap_or_default(),
             tied: None,
@@ -70,16 +80,19 @@ impl Identity {
         let mut text = config.clone();
         let (mut name, mut with_own_head) = (model_type(config)?, None);
         let mut flags = vec![config.flag("tie_word_embeddings")?];
+        let (mut wrappers, mut families) = (Vec::new(), Vec::new());
         while let Some(inner) = SECTIONS.split(' ').find_map(|key| text.section(key).ok()?) {
             let wrapper = name.as_ref().filter(|name| lists(WITH_OWN_HEAD, name));
             with_own_head = with_own_head.or_else(|| family_of(CONFIG_FAMILIES, wrapper?));
+            families.extend(name.as_ref().and_then(|name| family_of(CONFIG_FAMILIES, name)));
             // A wrapper's line in the table is that of the language model that it has by default.
             name = model_type(&inner)?.or(name);
-            text = inner;
+            wrappers.push(std::mem::replace(&mut text, inner));
             flags.push(text.flag("tie_word_embeddings")?);
         }
         flags.push(text.flag("tie_embedding")?);
         let family = name.as_ref().and_then(|name| family_of(CONFIG_FAMILIES, name));
+        families.extend(family);
         let wrapped = |inner| with_own_head.map_or(inner, |outer| Family { logits: outer.logits, cap: None, ..inner });
         Ok(Identity {
             origin: "config.json",
@@ -88,6 +101,8 @@ impl Identity {
             // A multimodal config often gives the flag at one level and a default at the other.
             tied: flags.into_iter().flatten().reduce(|a, b| a || b).or(family.map(|family| family.tied)),
             settings: text,
+            wrappers,
+            families,
         })
     }
 
@@ -100,58 +115,43 @@ impl Identity {
         self.first(TABLE_WIDTH_KEYS).or(self.first(WIDTH_KEYS)).map(|(_, width)| width as u64)
     }
 
-    pub fn gives_rows(&self) -> bool {
-        self.first("vocab_size").is_some()
+    pub fn has_narrow_tables(&self) -> bool {
+        self.table_width() != self.first(WIDTH_KEYS).map(|(_, width)| width as u64)
+    }
+
+    /// That of Gemma's table with a row for all layers.
+    pub fn per_layer_width(&self) -> Option<u64> {
+        Some((self.first("hidden_size_per_layer_input")?.1 * self.first("num_hidden_layers")?.1) as u64)
+    }
+
+    pub fn vocab_size(&self) -> Option<u64> {
+        self.first("vocab_size").map(|(_, rows)| rows as u64)
+    }
+
+    /// Whether the rules of its family say what a key or a tensor does.
+    pub fn knows(&self, key: &str) -> bool {
+        self.families.iter().any(|family| family.knows(key))
     }
 
     /// How the settings contradict a table, if they do: they may be another model's, and so may their scales.
     pub fn contradiction(&self, name: &str, [rows, width]: [u64; 2]) -> Option<String> {
         let is_narrower = TABLE_WIDTH_KEYS.split(' ').any(|key| self.first(key) == Some((key, width as f64)));
+        let is_shorter = HEAD_ROWS_KEYS.split(' ').any(|key| self.first(key) == Some((key, rows as f64)));
         let origin = self.origin;
         match (self.first(WIDTH_KEYS), self.first("vocab_size")) {
             (Some((key, given)), _) if given != width as f64 && !is_narrower => {
                 Some(format!("{origin} has {key} {given}, but tensor {name:?} is {width} wide"))
             }
-            (_, Some((key, given))) if given > rows as f64 => {
+            (_, Some((key, given))) if given > rows as f64 && !is_shorter => {
                 Some(format!("{origin} has {key} {given}, but tensor {name:?} has {rows} rows"))
             }
             _ => None,
         }
     }
 
-    pub fn is_held_to_settings(&self) -> bool {
-        self.family.is_some() && self.name.as_ref().is_some_and(|name| lists(HELD_TO_SETTINGS, name))
-    }
-
     /// The rows that are tokens, where the model itself cuts off the rest.
     pub fn unpadded_rows(&self) -> Option<u64> {
         self.first("unpadded_vocab_size").map(|(_, rows)| rows as u64)
-    }
-
-    /// For a family that is unknown.
-    pub fn doubt(&self) -> String {
-        let lack = match &self.name {
-            Some(name) => format!("the family {name:?} is unknown"),
-            None => format!("no family is named by {}", self.origin),
-        };
-        let has = |marks: &str, key: &str| marks.split(' ').any(|mark| key.contains(mark));
-        let is_set = |key: &str| {
-            matches!(self.settings.flag(key), Ok(Some(true)))
-                || matches!(self.settings.number(key), Ok(Some(value)) if value != 0.0 && value != 1.0)
-        };
-        let suspects =
-            self.settings.keys().filter(|key| has(SCALE_MARKS, key) && !has(LAYER_MARKS, key) && is_set(key));
-        let suspects: Vec<_> = suspects.map(|key| format!("{key:?}")).collect();
-        let doubt = format!("{lack}, so the model's scales and soft-cap are unknown; none is applied");
-        if suspects.is_empty() {
-            return doubt;
-        }
-        format!(
-            "{doubt}, though {} has {}. Give them with --embedding-scale, --logit-scale and --soft-cap, or with \
-             Model::with_embedding and with_head",
-            self.origin,
-            suspects.join(", ")
-        )
     }
 
     /// A key that a scale is made from.

@@ -1,5 +1,6 @@
 //! A checkpoint of one file, whose bytes the app holds.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::Model;
@@ -16,6 +17,7 @@ struct InMemory {
     header: Header,
     bytes: Plane,
     settings: Settings,
+    fetched: HashSet<String>,
 }
 
 impl Model {
@@ -32,7 +34,8 @@ impl Model {
             (_, Some(config)) => Settings::from_config(config).map_err(|error| error.within("config.json"))?,
             (_, None) => Settings::default(),
         };
-        assemble(&mut InMemory { header, bytes, settings }, &Chosen::default(), true).map_err(crate::Error::blame_file)
+        let mut source = InMemory { header, bytes, settings, fetched: HashSet::new() };
+        assemble(&mut source, &Chosen::default(), true).map_err(crate::Error::blame_file)
     }
 }
 
@@ -49,8 +52,8 @@ impl Tensors for InMemory {
         &self.settings
     }
 
-    fn is_mlx(&self) -> bool {
-        self.header.is_mlx()
+    fn metadata(&self) -> Vec<&Settings> {
+        vec![&self.header.metadata]
     }
 
     fn names(&self) -> Vec<&str> {
@@ -70,6 +73,11 @@ impl Tensors for InMemory {
         if let Some(Elsewhere::File(file)) = &tensor.elsewhere {
             return Err(error!(Io, "its bytes are in the file {file:?}, so open the model by its path"));
         }
+        self.fetched.insert(name.into());
         tensor.bytes(name, &self.bytes).map(|bytes| (tensor, bytes))
+    }
+
+    fn was_fetched(&self, name: &str) -> bool {
+        self.fetched.contains(name)
     }
 }

@@ -3,27 +3,41 @@
 //! The parsers ([`safetensors`], [`gguf`], [`settings`]) take bytes and do no I/O. [`find`] picks the tables among
 //! the tensors, [`family`] lists what each kind of model does around them, and [`assemble`] applies that. [`onnx`] finds
 //! all that in a graph instead. `files` finds and maps the files.
+//!
+//! An end is right or refused. Whatever could bear on it and is not understood, among the tensors ([`siblings`]), the
+//! settings ([`keys`]) or a graph's nodes, makes using it an error.
 
+mod adapter;
 mod assemble;
 mod container;
+mod draft;
 mod family;
 pub(crate) mod files;
 mod find;
+mod gemma_quant;
 mod gguf;
 mod graph;
 mod header;
 mod identity;
 mod in_memory;
+mod integers;
+mod keys;
 mod mlx;
+mod names;
 mod onnx;
 mod packed;
 mod plain_families;
+mod quirks;
 mod safetensors;
 mod scaled;
 pub(crate) mod settings;
+mod siblings;
+#[cfg(any(feature = "capi", test, all(feature = "web", target_family = "wasm")))]
+pub(crate) mod stated;
 mod tables;
 mod tensors;
 mod tokens;
+mod unsampled;
 
 #[cfg(not(target_family = "wasm"))]
 pub use files::Loader;
@@ -32,7 +46,8 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::error::{Result, ensure, error};
+use self::find::Chosen;
+use crate::error::{Error, Result, ensure, error};
 use crate::table::{Embedding, Head, Table};
 
 /// A model's embedding, its head, or both. Clones share the tables.
@@ -42,6 +57,9 @@ pub struct Model {
     embedding: Result<Embedding>,
     head: Result<Head>,
     family: Option<String>,
+    /// What the load has to say, beside the state of the ends.
+    notes: Vec<String>,
+    /// Those, and why an end cannot be used.
     warnings: Vec<String>,
     files: Arc<[PathBuf]>,
 }
@@ -55,7 +73,37 @@ impl Model {
         ensure!(embedding.is_some() || head.is_some(), Input, "a model needs an embedding, a head or both");
         let embedding = embedding.ok_or_else(|| error!(Input, "the model has no embedding"));
         let head = head.ok_or_else(|| error!(Input, "the model has no head"));
-        Model { embedding, head, family: None, warnings: Vec::new(), files: Arc::default() }.checked()
+        let model =
+            Model { embedding, head, family: None, notes: Vec::new(), warnings: Vec::new(), files: Arc::default() };
+        model.check_widths([0; 2])?;
+        model.checked()
+    }
+
+    /// The model of a checkpoint, if it has an end.
+    ///
+    /// Ends may differ in width. An embedding that the caller has `chosen` is then taken alone, so that there is one width.
+    fn opened(
+        embedding: Result<Embedding>,
+        mut head: Result<Head>,
+        chosen: &Chosen,
+        mut notes: Vec<String>,
+    ) -> Result<Self> {
+        if let (Ok(embedding), Ok(other), Some(_)) = (&embedding, &head, &chosen.embedding) {
+            let (rows, states) = (embedding.table().width(), other.table().width());
+            if rows != states {
+                let lack = format!("the embedding that was named is {rows} wide, but the head is {states}");
+                ensure!(chosen.head.is_none(), Model, "{lack}");
+                head = Err(error!(Model, "{lack}"));
+            }
+        }
+        if let (Err(lack), Err(other)) = (&embedding, &head) {
+            let says_both = lack.to_string().contains(&other.to_string());
+            return Err(if says_both { lack.clone() } else { Error::new(lack.kind(), format!("{lack}; {other}")) });
+        }
+        notes.dedup();
+        notes.extend(embedding.as_ref().err().into_iter().chain(head.as_ref().err()).map(Error::to_string));
+        notes.iter().for_each(|note| log::warn!("{note}"));
+        Model { embedding, head, family: None, notes, warnings: Vec::new(), files: Arc::default() }.checked()
     }
 
     /// The same model with another input end, such as its own with a different scale.
@@ -70,7 +118,9 @@ impl Model {
     /// # Errors
     /// As for [`Model::from_tables`].
     pub fn with_embedding(&self, embedding: Embedding) -> Result<Self> {
-        Model { embedding: Ok(embedding), ..self.clone() }.checked()
+        let model = Model { embedding: Ok(embedding), ..self.clone() };
+        model.check_widths(self.widths())?;
+        model.checked()
     }
 
     /// The same model with another output end.
@@ -78,7 +128,9 @@ impl Model {
     /// # Errors
     /// As for [`Model::from_tables`].
     pub fn with_head(&self, head: Head) -> Result<Self> {
-        Model { head: Ok(head), ..self.clone() }.checked()
+        let model = Model { head: Ok(head), ..self.clone() };
+        model.check_widths(self.widths())?;
+        model.checked()
     }
 
     /// The rows of a range of token ids, over the same bytes: one rank's share in an engine that spans machines.
@@ -118,26 +170,28 @@ impl Model {
         })
     }
 
-    /// Marks the head's rows from `tokens` on as padding. A tokenizer may have tokens that the head lacks.
-    fn with_token_count(self, tokens: Option<u64>) -> Result<Self> {
-        let (Ok(head), Some(tokens @ 1..)) = (&self.head, tokens) else { return Ok(self) };
-        self.with_head(head.clone().with_tokens(tokens.min(head.all_rows() as u64) as usize)?)
+    fn widths(&self) -> [usize; 2] {
+        [self.embedding_width(), self.width()]
     }
 
+    /// Only a checkpoint's own ends may differ in width, as they did `before`.
+    fn check_widths(&self, before: [usize; 2]) -> Result<()> {
+        let [rows, states] = self.widths();
+        let are_sound = rows == states || [rows, states] == before;
+        ensure!(are_sound, Input, "the embedding is {rows} wide, but the head is {states}");
+        Ok(())
+    }
+
+    /// It also brings the warnings up to date.
     fn checked(self) -> Result<Self> {
         for table in self.tables() {
-            let (format, widths) = (table.format(), [self.width(), table.width()]);
-            ensure!(
-                widths[0] == widths[1],
-                Input,
-                "the embedding is {} wide, but the head is {}",
-                widths[0],
-                widths[1]
-            );
+            let format = table.format();
             let bare = format.is_mlx_affine() && !table.scales_along_rows();
             ensure!(!bare, Input, "a table in {format} needs its scales and offsets, from Table::with_scales");
         }
-        Ok(self)
+        let doubts = self.embedding.iter().flat_map(Embedding::doubts).chain(self.head.iter().flat_map(Head::doubts));
+        let warnings = doubts.map(|doubt| doubt.error.to_string()).chain(self.notes.iter().cloned()).collect();
+        Ok(Model { warnings, ..self })
     }
 
     /// The input end.
@@ -156,8 +210,13 @@ impl Model {
         self.head.as_ref().map_err(Clone::clone)
     }
 
-    /// The width of a row, and of a hidden state.
+    /// The width of a hidden state, and in nearly every model of a row.
     pub fn width(&self) -> usize {
+        self.tables().last().map_or(0, Table::width)
+    }
+
+    /// The width of a row. It differs from [`Model::width`] only in a few checkpoints, such as RemBERT's.
+    pub fn embedding_width(&self) -> usize {
         self.tables().next().map_or(0, Table::width)
     }
 
@@ -181,7 +240,8 @@ impl Model {
         self.family.as_deref()
     }
 
-    /// What was doubtful about the checkpoint. Each was also logged.
+    /// Why an end cannot be used, which is then an error; and notes that leave the answers right, such as that a table
+    /// is held in more memory than its file takes.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
     }
@@ -207,6 +267,11 @@ impl Model {
             head: head.map_or_else(|| self.head.clone(), Ok),
             ..self.clone()
         }
+    }
+
+    /// Fails if a file that a table is mapped from has been written to.
+    pub(crate) fn check_unchanged(&self) -> Result<()> {
+        self.tables().try_for_each(Table::check_unchanged)
     }
 
     /// The same model in new memory.

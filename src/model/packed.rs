@@ -2,7 +2,8 @@
 //! `(code - zero) * scale`, so a group's offset is `-zero * scale`.
 
 use super::header::Tensor;
-use super::tensors::{Tensors, sibling, two_dimensions, vector};
+use super::names::sibling;
+use super::tensors::{Tensors, two_dimensions, vector};
 use crate::error::{Error, Result, ensure, error};
 use crate::memory;
 use crate::table::{Layout, Plane, Table};
@@ -13,7 +14,7 @@ pub(super) fn is_packed(name: &str) -> bool {
 }
 
 /// A text from config.json's `quantization_config`.
-fn setting(source: &dyn Tensors, key: &str) -> Option<String> {
+pub(super) fn setting(source: &dyn Tensors, key: &str) -> Option<String> {
     Some(source.settings().section("quantization_config").ok()??.text(key).ok()??.into())
 }
 
@@ -54,7 +55,9 @@ impl Packing {
     fn of(source: &mut dyn Tensors, name: &str, tensor: &Tensor) -> Result<Self> {
         let is_transposed = name.ends_with(".qweight");
         let scales = sibling(name, if is_transposed { "scales" } else { "weight_scale" });
-        if tensor.type_name != "I32" || !source.has(&scales) {
+        // Only the config tells GPTQ's bits, and how it counts its zeros.
+        let is_described = !is_transposed || source.settings().has("quantization_config");
+        if tensor.type_name != "I32" || !source.has(&scales) || !is_described {
             return Err(unread(source, name));
         }
         let (Ok(mut codes), Ok(mut scales)) = (two_dimensions(tensor), two_dimensions(&source.describe(&scales)?))

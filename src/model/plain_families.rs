@@ -2,22 +2,22 @@
 
 /// Values of `model_type` whose tables are tied unless the config says otherwise.
 pub(super) const TIED: &str = "\
-    albert bert bert-generation blenderbot-small blip blip-2 blip_text_model bloom camembert canary cohere2_vision \
-    cohere_asr_v2 convbert data2vec-text deberta deberta-v2 deepseek_vl deepseek_vl_hybrid distilbert electra \
-    encoder-decoder ernie ernie4_5 ernie4_5_moe ernie4_5_vl_moe ernie4_5_vl_moe_text esm falcon falcon_mamba \
-    flaubert fnet glmasr got_ocr2 gpt2 gpt_bigcode gpt_neo gpt_neox_japanese gte ibert instructblip \
-    instructblipvideo internvl janus jetmoe jina_embeddings_v3 kimi_k25 lara_mini layoutlm led lfm2 lfm2_moe lfm2_vl \
-    lfm3 lfm3_vl lighton_ocr longformer luke mamba megatron-bert minicpm_ocr mistral3 model2vec modernbert \
-    modernbert-decoder modernvbert moonshine moss_transcribe_diarize mpnet mpt mra mt5 neomme nomic_bert \
-    nystromformer openai-gpt opt ovis2 paddleocr_vl paddleocr_vl_text perceiver qwen2_5_omni qwen2_5_omni_text \
-    qwen2_5_omni_thinker qwen3_asr qwen3_vl_moe qwen3_vl_moe_text roberta roberta-prelayernorm roc_bert roformer \
-    smollm3 speech-encoder-decoder squeezebert starcoder2 tapas vision-encoder-decoder whisper xlm xlm-roberta \
-    xlm-roberta-xl xlnet xmod yoso youtu zamba zamba2 zaya";
+    albert bert bert-generation blip blip-2 blip_text_model bloom camembert canary cohere2_vision cohere_asr_v2 \
+    convbert data2vec-text deberta deberta-v2 deepseek_vl deepseek_vl_hybrid distilbert electra encoder-decoder \
+    ernie ernie4_5 ernie4_5_moe ernie4_5_vl_moe ernie4_5_vl_moe_text esm falcon falcon_mamba flaubert fnet glmasr \
+    got_ocr2 gpt2 gpt_bigcode gpt_neo gpt_neox_japanese gte ibert instructblip instructblipvideo internvl janus \
+    jetmoe jina_embeddings_v3 kimi_k25 lara_mini layoutlm led lfm2 lfm2_moe lfm2_vl lfm3 lfm3_vl lighton_ocr \
+    longformer luke mamba megatron-bert minicpm_ocr mistral3 model2vec modernbert modernbert-decoder modernvbert \
+    moonshine moss_transcribe_diarize mpnet mra mt5 neomme nomic_bert nystromformer openai-gpt opt ovis2 \
+    paddleocr_vl paddleocr_vl_text perceiver prophetnet qwen2_5_omni qwen2_5_omni_text qwen2_5_omni_thinker \
+    qwen3_asr qwen3_vl_moe qwen3_vl_moe_text roberta roberta-prelayernorm roc_bert roformer smollm3 \
+    speech-encoder-decoder squeezebert starcoder2 vision-encoder-decoder xlm xlm-roberta xlm-roberta-xl xlnet xmod \
+    yoso youtu zamba zamba2";
 
 /// Those whose tables are not.
 pub(super) const UNTIED: &str = "\
-    apertus apertus1p5_text arcee aria aria_text audioflamingo3 axk1 axk2 bailing_hybrid bamba bitnet chameleon \
-    chatglm codegen cohere_asr cosmos3_edge cosmos3_edge_text cosmos3_omni cwm dbrx deepseek_ocr2 deepseek_ocr2_text \
+    apertus apertus1p5_text arcee aria aria_text audioflamingo3 axk1 axk2 bailing_hybrid bamba bitnet chatglm \
+    codegen cohere_asr cosmos3_edge cosmos3_edge_text cosmos3_omni csm cwm dbrx deepseek_ocr2 deepseek_ocr2_text \
     deepseek_v2 deepseek_v3 deepseek_v32 deepseek_v4 diffllama doge dots1 dots3_note_text emu3 emu3_text_model ergo \
     esmc eurobert evolla exaone4 exaone4_5 exaone_moe flex_olmo flint fuyu git glm glm4 glm4_moe glm4_moe_lite \
     glm4v_moe glm4v_moe_text glm5_next glm5_next_text glm_moe_dsa gpt_neox gpt_oss gptj helium hunyuan_v1_dense \
@@ -35,16 +35,16 @@ pub(super) const UNTIED: &str = "\
 
 /// Values of `general.architecture` in GGUF.
 pub(super) const GGUF: &str = "\
-    apertus arcee arctic arwkv7 baichuan bailingmoe bailingmoe2 bailingmoe3 bert bitnet bloom chameleon chatglm clef \
-    clip codeshell cogvlm dbrx deci deepseek deepseek2 deepseek2-ocr deepseek32 deepseek4 dots1 dots3note dream \
-    eagle3 ernie4_5 ernie4_5-moe eurobert exaone exaone-moe exaone4 falcon gemma4-assistant glm-dsa glm4 glm4moe \
-    glm5-next gpt-oss gpt2 gptneox grovemoe hunyuan-dense hunyuan-moe hunyuan_vl hy_v3 hy_v4 internlm2 jais jais2 \
-    jamba jina-bert-v2 jina-bert-v3 kimi-k3 kimi-linear laguna lfm2 lfm2moe llada llada-moe llama llama-embed llama4 \
-    maincoder mamba mamba2 maple mellum mimo2 minimax-01 minimax-m2 minimax-m3 mistral3 mistral4 modern-bert mpt \
-    nanbeige nemotron nemotron_h nemotron_h_moe neo-bert nomic-bert nomic-bert-moe olmo olmo2 olmoe openelm orion \
-    paddleocr pangu-embedded phi2 phi3 phimoe plamo plamo2 plamo3 plm pockettts qwen qwen2 qwen2moe qwen2vl qwen3 \
-    qwen35 qwen35moe qwen3moe qwen3next qwen3tts qwen3vl qwen3vlmoe qwen4exp refact rnd1 rwkv6 rwkv6qwen2 rwkv7 \
-    seed_oss smallthinker smollm3 spark2_5 stablelm starcoder starcoder2 step35 t5encoder wavtokenizer-dec xverse";
+    apertus arcee arctic arwkv7 baichuan bailingmoe bailingmoe2 bailingmoe3 bert bitnet bloom chatglm clef clip \
+    cogvlm dbrx deci deepseek deepseek2 deepseek2-ocr deepseek32 deepseek4 dots1 dots3note dream ernie4_5 \
+    ernie4_5-moe eurobert exaone exaone-moe exaone4 falcon gemma4-assistant glm-dsa glm4 glm4moe glm5-next gpt-oss \
+    gpt2 gptneox grovemoe hunyuan-dense hunyuan-moe hunyuan_vl hy_v3 hy_v4 internlm2 jais jais2 jamba jina-bert-v2 \
+    jina-bert-v3 kimi-k3 kimi-linear laguna lfm2 lfm2moe llada llada-moe llama llama-embed llama4 maincoder mamba \
+    mamba2 maple mellum mimo2 minimax-01 minimax-m2 minimax-m3 mistral3 mistral4 modern-bert mpt nanbeige nemotron \
+    nemotron_h nemotron_h_moe neo-bert nomic-bert nomic-bert-moe olmo olmo2 olmoe openelm orion paddleocr \
+    pangu-embedded phi2 phi3 phimoe plamo plamo2 plamo3 plm pockettts qwen qwen2 qwen2moe qwen2vl qwen3 qwen35 \
+    qwen35moe qwen3moe qwen3next qwen3tts qwen3vl qwen3vlmoe qwen4exp refact rnd1 rwkv6 rwkv6qwen2 rwkv7 seed_oss \
+    smallthinker smollm3 spark2_5 stablelm starcoder starcoder2 step35 t5encoder wavtokenizer-dec xverse";
 
 /// Wrappers that put a head of their own on a language model's layers, which has their logit scale and no cap.
 pub(super) const WITH_OWN_HEAD: &str = "\
@@ -55,13 +55,3 @@ pub(super) const WITH_OWN_HEAD: &str = "\
     omniasr ovis2 ovis2_5 paddleocr_vl pix2struct qianfan_ocr qwen2_audio qwen3_5 qwen3_5_moe qwen3_asr \
     qwen3_omni_moe_thinker qwen3_vl qwen3_vl_moe smolvlm unlimited_ocr vibevoice vibevoice_asr video_llama_3 \
     video_llava vipllava voxtral";
-
-/// Where settings that contradict the tensors are an error. Elsewhere they are a warning. This list must not grow, as
-/// what has loaded once must keep loading.
-pub(super) const HELD_TO_SETTINGS: &str = "\
-    bert bloom cohere cohere2 command-r falcon falcon-h1 falcon_h1 falcon_mamba gemma gemma2 gemma3 gemma3_text \
-    gemma3n gemma3n_text gemma4 gemma4_text gpt-oss gpt2 gpt_neox gpt_oss gptneox granite granitehybrid granitemoe \
-    granitemoehybrid granitemoeshared lfm2 lfm2_moe lfm2moe llama mamba mamba2 minicpm minicpm3 ministral3 mistral \
-    mistral3 mixtral phi phi2 phi3 qwen2 qwen2_moe qwen2moe qwen3 qwen35 qwen35moe qwen3_5 qwen3_5_moe \
-    qwen3_5_moe_text qwen3_5_text qwen3_moe qwen3_next qwen3_vl_text qwen3moe qwen3next qwen3vl roberta rwkv rwkv5 \
-    rwkv6 rwkv7 smollm3 t5 whisper xlm-roberta";

@@ -1,7 +1,8 @@
 //! Tables of bytes whose scales are tensors of their own: FP8 and int8.
 
+use super::names::{module_of, sibling};
 use super::packed;
-use super::tensors::{Tensors, format_of, sibling, vector};
+use super::tensors::{Tensors, format_of, vector};
 use crate::error::{Result, ensure, error};
 use crate::memory;
 use crate::table::{Layout, Plane, Table};
@@ -44,14 +45,16 @@ pub(super) fn scales(source: &mut dyn Tensors, name: &str) -> Result<Table> {
 /// Adds an FP8 table's scales: one in all, one for each row, or one for each block. Whatever its name, a scale
 /// multiplies.
 pub(super) fn fp8(source: &mut dyn Tensors, name: &str, table: Table) -> Result<Table> {
-    let names = ["weight_scale", "weight_scale_inv", "scale"].map(|part| sibling(name, part));
+    let mut names =
+        Vec::from(["weight_scale", "weight_scale_inv", "scale", "weight._scale"].map(|part| sibling(name, part)));
+    names.extend(scale_of_all_shards(source, name)?);
     let config = source.settings().section("quantization_config")?;
     let Some(found) = names.iter().find(|name| source.has(name)) else {
         // With no such config, it is a table that was simply cast to FP8.
         ensure!(
-            config.is_none(),
+            config.is_none() && !name.ends_with("._data"),
             Model,
-            "config.json has a quantization_config, but there is no tensor {:?}",
+            "it is quantised, but there is no tensor {:?}",
             names[0]
         );
         return Ok(table);
@@ -59,6 +62,15 @@ pub(super) fn fp8(source: &mut dyn Tensors, name: &str, table: Table) -> Result<
     let factors = scales(source, found)?;
     let block = block_of(source, &table, &factors)?;
     table.with_scales(factors, None, block)
+}
+
+/// The one scale of an n-gram table, if `name` is a shard of one.
+fn scale_of_all_shards(source: &mut dyn Tensors, name: &str) -> Result<Option<String>> {
+    let scale = module_of(name).rsplit_once(".shard_").map(|(table, _)| format!("{table}.weight_scale"));
+    let Some(scale) = scale.filter(|scale| source.has(scale)) else { return Ok(None) };
+    let is_one = source.describe(&scale)?.shape.iter().all(|&size| size == 1);
+    ensure!(is_one, Unsupported, "it is a shard, and {scale:?} is more than one scale for all of them");
+    Ok(Some(scale))
 }
 
 /// The rows and the columns that share one of the `factors`.
@@ -74,7 +86,7 @@ fn block_of(source: &dyn Tensors, table: &Table, factors: &Table) -> Result<[usi
     block.ok_or_else(|| error!(Model, "its scales {name:?} are {counts:?}, which fits no blocks of {shape:?}"))
 }
 
-/// Adds an int8 table's scales, as compressed-tensors, torchao or bitsandbytes keep them.
+/// Adds an int8 table's scales, as compressed-tensors, torchao, quanto, Gemma or bitsandbytes keep them.
 pub(super) fn int8(source: &mut dyn Tensors, name: &str, table: Table) -> Result<Table> {
     let [largest, zeros] = ["SCB", "weight_zero_point"].map(|part| sibling(name, part));
     if source.has(&largest) {
@@ -82,7 +94,8 @@ pub(super) fn int8(source: &mut dyn Tensors, name: &str, table: Table) -> Result
         let (count, block) = (factors.len(), [1, table.width()]);
         return table.with_scales(Table::from_f32(factors, count, 1)?, None, block);
     }
-    let names = ["weight_scale", "weight_scales", "scales", "scale"].map(|part| sibling(name, part));
+    let names = ["weight_scale", "weight_scales", "scales", "scale", "weight._scale", "embedding_scale"];
+    let names = names.map(|part| sibling(name, part));
     let found = names.iter().find(|name| source.has(name)).ok_or_else(|| packed::unread(source, name))?;
     let factors = scales(source, found)?;
     let (block, size) = (block_of(source, &table, &factors)?, [factors.rows(), factors.width()]);
@@ -112,6 +125,5 @@ pub(super) fn model2vec(source: &mut dyn Tensors, table: Table) -> Result<Table>
         return Ok(table);
     }
     let factors = vector(source, "weights")?;
-    let (count, rows) = (factors.len(), table.rows());
-    table.with_row_factors(factors).ok_or_else(|| error!(Model, "it has {rows} rows, but \"weights\" has {count}"))
+    table.with_row_factors(factors)
 }

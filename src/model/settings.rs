@@ -83,6 +83,14 @@ impl Settings {
         self.0.keys().map(String::as_str)
     }
 
+    pub fn entries(&self) -> impl Iterator<Item = (&str, &Value)> {
+        self.0.iter().map(|(key, value)| (key.as_str(), value))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn without_zeros(mut self) -> Settings {
         self.0.retain(|_, value| value.as_f64() != Some(0.0));
         self

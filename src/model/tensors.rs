@@ -5,10 +5,22 @@ use std::sync::Arc;
 use super::graph::Graph;
 use super::header::{Container, Tensor};
 use super::settings::Settings;
-use crate::error::{ErrorKind, Result, ensure, error};
+use crate::error::{Result, ensure, error};
 use crate::memory;
 use crate::table::Plane;
 use kernels::format::Format;
+
+/// peft's files beside a model's weights.
+pub(super) struct Adapter {
+    /// adapter_config.json.
+    pub settings: Settings,
+    /// Its tensors, each after [`Adapter::MARK`]. They can be fetched, but are not among [`Tensors::names`].
+    pub names: Vec<String>,
+}
+
+impl Adapter {
+    pub const MARK: &str = "the adapter's ";
+}
 
 /// A checkpoint, however it is stored.
 pub(super) trait Tensors {
@@ -17,34 +29,45 @@ pub(super) trait Tensors {
     fn graph(&self) -> Option<Arc<Graph>>;
     /// config.json, or the GGUF metadata. Empty if there is none.
     fn settings(&self) -> &Settings;
-    /// Whether MLX wrote the tensors that have been fetched.
-    fn is_mlx(&self) -> bool;
+    /// That of each file whose header has been read.
+    fn metadata(&self) -> Vec<&Settings>;
     fn names(&self) -> Vec<&str>;
     fn has(&self, name: &str) -> bool;
     /// The description of a tensor that it has, without fetching its file.
     fn describe(&mut self, name: &str) -> Result<Tensor>;
     /// The description and the bytes of a tensor that it has.
     fn fetch(&mut self, name: &str) -> Result<(Tensor, Plane)>;
+    fn was_fetched(&self, name: &str) -> bool;
 
-    /// The same for a tensor whose bytes must be in host memory: a small one, or a table to rearrange.
+    /// Some fetched bytes, in host memory.
+    fn hold(&self, bytes: Plane) -> Result<Plane> {
+        Ok(bytes)
+    }
+
+    /// A tensor whose bytes must be in host memory: a small one, or a table to rearrange.
     fn fetch_small(&mut self, name: &str) -> Result<(Tensor, Plane)> {
-        self.fetch(name)
+        let (tensor, bytes) = self.fetch(name)?;
+        Ok((tensor, self.hold(bytes)?))
     }
 
     /// The tokenizer's count, from its files.
     fn token_count(&self) -> Result<Option<u64>> {
         Ok(None)
     }
-}
 
-/// The name of the module whose weights are the tensor `name`.
-pub(super) fn module_of(name: &str) -> &str {
-    [".weight", ".weight_packed", ".qweight"].iter().find_map(|part| name.strip_suffix(part)).unwrap_or(name)
-}
+    /// generation_config.json.
+    fn generation(&self) -> Result<Option<Settings>> {
+        Ok(None)
+    }
 
-/// The name of a tensor in the same module as the weights `name`.
-pub(super) fn sibling(name: &str, part: &str) -> String {
-    format!("{}.{part}", module_of(name))
+    fn adapter(&self) -> Option<&Adapter> {
+        None
+    }
+
+    /// The files in a model's own folder that hold none of its tensors, as far as those can be listed.
+    fn other_files(&self) -> Vec<String> {
+        Vec::new()
+    }
 }
 
 /// A few tensor names, those that look like a table's first, for an error message.
@@ -88,6 +111,10 @@ pub(super) fn two_dimensions(tensor: &Tensor) -> Result<[u64; 2]> {
         .map_err(|_| error!(Model, "its shape is {:?}; a table has two dimensions", tensor.shape))
 }
 
+pub(super) fn has_floats(tensor: &Tensor) -> bool {
+    tensor.format.is_some() || tensor.type_name == "F64"
+}
+
 /// All of a small tensor's values, as floats.
 pub(super) fn vector(source: &mut dyn Tensors, name: &str) -> Result<Vec<f32>> {
     with_tensor(source, (name, true), |_, tensor, bytes| {
@@ -104,15 +131,4 @@ pub(super) fn vector(source: &mut dyn Tensors, name: &str) -> Result<Vec<f32>> {
         format.decode_reference(bytes.bytes(), &mut values);
         Ok(values)
     })
-}
-
-/// The tokenizer's count. A model opens without it.
-pub(super) fn listed_tokens(source: &dyn Tensors, warnings: &mut Vec<String>) -> Result<Option<u64>> {
-    match source.token_count() {
-        Err(error) if error.kind() != ErrorKind::Cancelled => {
-            warnings.push(format!("the token count is unknown, so padding rows could be sampled: {error}"));
-            Ok(None)
-        }
-        listed => listed,
-    }
 }

@@ -134,8 +134,10 @@ impl Sampler {
 
     /// For a model's head. `unseen` more tokens have come on a GPU.
     pub(crate) fn request_of(&self, want: Want, head: &crate::Head, unseen: usize) -> Result<Request<'_>> {
+        head.check_tokens()?;
         let mut request = self.request(want, [head.all_rows(), head.tokens()], unseen)?;
-        if let banned @ [_, ..] = head.suppressed() {
+        // A text that is scored may have tokens that are never drawn.
+        if let (banned @ [_, ..], Want::Draw | Want::Top(_)) = (head.suppressed(), want) {
             request.adjustments.retain(|adjustment| banned.binary_search(&adjustment.id).is_err());
             request.adjustments.extend(banned.iter().map(|&id| Adjustment { id, bias: f32::NEG_INFINITY, count: 0 }));
             request.adjustments.sort_by_key(|adjustment| adjustment.id);

@@ -58,6 +58,7 @@ impl Table {
         if format == self.format() {
             return Ok(self.clone());
         }
+        self.check_unchanged()?;
         let (encoder, layout) = self.check_compression(format)?;
         let mut bytes = Fresh::new(layout)?;
         let scaled_rows = if matches!(encoder.scaling(), Scaling::Row(_)) { layout.rows } else { 0 };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use kernels::gather::Source;
 
-use super::Table;
+use super::{Doubt, Table, Unknown};
 use crate::error::{Result, ensure};
 
 /// The input end of a model: an id gives `scale * row`.
@@ -16,21 +16,36 @@ pub struct Embedding {
     first_id: usize,
     /// The rows of the whole table, of which this may be a slice.
     all_rows: usize,
+    doubts: Vec<Doubt>,
 }
 
 impl Embedding {
     /// An embedding that returns the table's rows as they are.
     pub fn new(table: Table) -> Self {
-        Embedding { all_rows: table.rows(), table, scale: 1.0, first_id: 0 }
+        Embedding { all_rows: table.rows(), table, scale: 1.0, first_id: 0, doubts: Vec::new() }
     }
 
-    /// Sets the factor on every row, such as Gemma's square root of the width.
+    /// Sets the factor on every row, such as Gemma's square root of the width. If the checkpoint left that unknown, the
+    /// embedding can then be used.
     ///
     /// # Errors
     /// If the scale is not finite.
     pub fn with_scale(self, scale: f32) -> Result<Self> {
         ensure!(scale.is_finite(), Input, "the embedding scale is {scale}; it must be finite");
-        Ok(Embedding { scale, ..self })
+        Ok(Embedding { scale, doubts: Vec::new(), ..self })
+    }
+
+    pub(crate) fn doubting(self, doubts: Vec<Doubt>) -> Self {
+        Embedding { doubts, ..self }
+    }
+
+    pub(crate) fn doubts(&self) -> &[Doubt] {
+        &self.doubts
+    }
+
+    /// Fails unless its rows would be the model's.
+    pub(crate) fn check(&self) -> Result<()> {
+        self.doubts.first().map_or_else(|| self.table.check_unchanged(), |doubt| Err(doubt.error.clone()))
     }
 
     /// The same, over a table of the same shape if one is given.
@@ -60,7 +75,7 @@ impl Embedding {
     /// The part for some of its ids.
     pub(crate) fn slice(&self, ids: Range<usize>) -> Self {
         let table = self.table.slice(ids.start - self.first_id..ids.end - self.first_id);
-        Embedding { table, first_id: ids.start, ..*self }
+        Embedding { table, first_id: ids.start, ..self.clone() }
     }
 
     /// The factor on every row.
@@ -93,6 +108,7 @@ pub struct Head {
     tokens: usize,
     /// Ids that are never sampled, sorted.
     suppressed: Arc<[u32]>,
+    doubts: Vec<Doubt>,
 }
 
 impl Head {
@@ -107,16 +123,46 @@ impl Head {
             soft_cap: None,
             first_id: 0,
             suppressed: Arc::default(),
+            doubts: Vec::new(),
         }
     }
 
+    pub(crate) fn doubting(mut self, doubts: impl IntoIterator<Item = Doubt>) -> Self {
+        self.doubts.extend(doubts);
+        self
+    }
+
+    /// The caller has stated these.
+    fn settling(mut self, known: &[Unknown]) -> Self {
+        self.doubts.retain(|doubt| !known.contains(&doubt.unknown));
+        self
+    }
+
+    pub(crate) fn doubts(&self) -> &[Doubt] {
+        &self.doubts
+    }
+
+    /// Fails unless its logits would be the model's.
+    pub(crate) fn check(&self) -> Result<()> {
+        let doubt = self.doubts.iter().find(|doubt| doubt.unknown.bears_on_logits());
+        doubt.map_or_else(|| self.table.check_unchanged(), |doubt| Err(doubt.error.clone()))
+    }
+
+    /// Fails unless it is known which of its ids may be chosen.
+    pub(crate) fn check_tokens(&self) -> Result<()> {
+        let doubt = self.doubts.iter().find(|doubt| !doubt.unknown.bears_on_logits());
+        doubt.map_or(Ok(()), |doubt| Err(doubt.error.clone()))
+    }
+
     /// Sets the factor on every dot product. A model's scales on the hidden state and on the logits both go here.
+    ///
+    /// Where a checkpoint leaves this, the soft-cap or the token count unknown, using the head is an error until it is set.
     ///
     /// # Errors
     /// If the scale is not finite.
     pub fn with_scale(self, scale: f32) -> Result<Self> {
         ensure!(scale.is_finite(), Input, "the logit scale is {scale}; it must be finite");
-        Ok(Head { scale, ..self })
+        Ok(Head { scale, ..self }.settling(&[Unknown::LogitScale, Unknown::LogitScaleOrCap]))
     }
 
     /// Sets a term to add for each row.
@@ -142,7 +188,7 @@ impl Head {
             Input,
             "the token count is {tokens}; it must be from 1 to the head's {rows} rows"
         );
-        Ok(Head { tokens, ..self })
+        Ok(Head { tokens, ..self }.settling(&[Unknown::TokenCount]))
     }
 
     /// Bans ids from every sampler. Those past the rows are left out.
@@ -165,7 +211,7 @@ impl Head {
         if let Some(cap) = soft_cap {
             ensure!(cap.is_normal() && cap > 0.0, Input, "the soft-cap is {cap}; it must be finite and above zero");
         }
-        Ok(Head { soft_cap, ..self })
+        Ok(Head { soft_cap, ..self }.settling(&[Unknown::SoftCap, Unknown::LogitScaleOrCap]))
     }
 
     /// The same, over a table of the same shape if one is given.

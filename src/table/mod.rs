@@ -2,6 +2,7 @@
 
 mod compress;
 mod copy;
+mod doubt;
 mod ends;
 mod fresh;
 #[cfg(not(target_family = "wasm"))]
@@ -9,6 +10,7 @@ mod mapping;
 #[cfg(all(feature = "gpu", not(target_family = "wasm")))]
 mod pages;
 mod plane;
+mod rearrange;
 mod remote;
 #[cfg(all(feature = "web", target_family = "wasm"))]
 mod remote_passes;
@@ -21,6 +23,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
+pub(crate) use doubt::{Doubt, Unknown};
 pub use ends::{Embedding, Head};
 pub(crate) use fresh::Fresh;
 pub(crate) use kernels::rows::{Layout, MAX_ROWS, Rows};
@@ -144,6 +147,14 @@ impl Table {
     /// Whether the two hold the same weights in the same format.
     pub(crate) fn equals(&self, other: &Table) -> bool {
         self.layout == other.layout && self.scaled_like(other) && self.weights.equals(&other.weights)
+    }
+
+    /// Fails if a file that it is mapped from has been written to.
+    pub(crate) fn check_unchanged(&self) -> Result<()> {
+        // Scales are mostly in the file of their weights, but those may have been copied.
+        let scales = self.scales.as_deref().map(|scales| &scales.factors.weights);
+        let elsewhere = scales.filter(|scales| !Arc::ptr_eq(&scales.memory, &self.weights.memory));
+        [&self.weights].into_iter().chain(elsewhere).try_for_each(|plane| plane.memory.check_unchanged())
     }
 
     fn scaled_like(&self, other: &Table) -> bool {

@@ -4,6 +4,8 @@ use std::any::Any;
 use std::ops::Range;
 use std::sync::Arc;
 
+use crate::error::Result;
+
 /// The host memory behind a [`Plane`].
 pub(super) trait Memory: Any + Send + Sync {
     fn bytes(&self) -> &[u8];
@@ -18,6 +20,11 @@ pub(super) trait Memory: Any + Send + Sync {
 
     /// Says that a range will be read soon.
     fn prefetch(&self, _range: Range<usize>) {}
+
+    /// Fails if it is a mapped file that has been written to.
+    fn check_unchanged(&self) -> Result<()> {
+        Ok(())
+    }
 
     /// Whether it is a mapped file.
     fn is_mapped(&self) -> bool {

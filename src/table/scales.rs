@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::{Scales, Table};
 use crate::error::{Result, ensure};
+use crate::memory;
 use kernels::GROUP;
 use kernels::format::Format;
 use kernels::rows::ScalesView;
@@ -58,23 +59,43 @@ impl Table {
         Ok(Table { scales: Some(Arc::new(Scales { factors, offsets, block })), first_scaled: 0, ..self })
     }
 
-    /// The same with a factor on each row. `None` unless it is plain floats or bytes, which every device can scale so.
-    pub(crate) fn with_row_factors(&self, factors: Vec<f32>) -> Option<Table> {
-        let is_plain =
-            matches!(self.format(), Format::F32 | Format::F16 | Format::BF16 | Format::I8) && self.scales.is_none();
-        let factors = Table::from_f32(factors, self.rows(), 1).ok().filter(|_| is_plain)?;
-        let scales = Scales { factors, offsets: None, block: [1, self.width()] };
-        Some(Table { scales: Some(Arc::new(scales)), first_scaled: 0, ..self.clone() })
+    /// The same with a further factor on each row. Formats whose blocks hold their own scales cannot take one.
+    pub(crate) fn with_row_factors(&self, factors: Vec<f32>) -> Result<Table> {
+        let (count, rows, format) = (factors.len(), self.rows(), self.format());
+        ensure!(count == rows, Model, "it has {rows} rows, but there are {count} factors for them");
+        let is_float = matches!(format, Format::F32 | Format::F16 | Format::BF16);
+        ensure!(is_float || format.takes_scales(), Unsupported, "a table in {format} takes no factor on each row");
+        let scales = match self.scales() {
+            None => Scales { factors: Table::from_f32(factors, rows, 1)?, offsets: None, block: [1, self.width()] },
+            Some(own) => {
+                let times = |part: &Table| self.scales_for_each_row(part, |row| factors[row]);
+                let offsets = own.offsets.as_ref().map(times).transpose()?;
+                Scales { factors: times(&own.factors)?, offsets, block: [1, own.block[1]] }
+            }
+        };
+        Ok(Table { scales: Some(Arc::new(scales)), first_scaled: 0, ..self.clone() })
     }
 
-    /// One over the length of each row, as PyTorch's `normalize` takes it. `None` unless the table is on the host.
-    pub(crate) fn inverse_lengths(&self) -> Option<Vec<f32>> {
+    /// Its factors or its offsets, with entries of their own for each row, times that row's factor.
+    pub(super) fn scales_for_each_row(&self, part: &Table, factor_of: impl Fn(usize) -> f32) -> Result<Table> {
+        let block_rows = self.scales().map_or(1, |scales| scales.block[0]);
+        let mut entries = memory::with_capacity(self.rows() * part.width())?;
+        let stored = part.view(0..part.rows());
+        for row in 0..self.rows() {
+            let own = stored.decode_reference((self.first_scaled + row) / block_rows);
+            entries.extend(own.iter().map(|entry| entry * factor_of(row)));
+        }
+        Table::from_f32(entries, self.rows(), part.width())
+    }
+
+    /// One over the length of each row, as PyTorch's `normalize` takes it. The table is on the host.
+    pub(crate) fn inverse_lengths(&self) -> Result<Vec<f32>> {
         let of_row = |row: usize| {
             let weights = self.view(row..row + 1).decode_reference(0);
             let length = weights.iter().map(|&weight| f64::from(weight).powi(2)).sum::<f64>().sqrt();
             (1.0 / length.max(1e-12)) as f32
         };
-        self.is_on_host().then(|| (0..self.rows()).map(of_row).collect())
+        memory::collected((0..self.rows()).map(of_row))
     }
 
     /// Whether it has scales that are more than a factor on each whole row.

@@ -9,6 +9,7 @@ use super::types::{CheckpointSettings, Ends, TableSource};
 use super::{parsed, promise};
 use crate::error::{Error, Result, error};
 use crate::model::files::streamed::{self, Files, Request};
+use crate::model::stated::Stated;
 use crate::table::{Layout, Pending, Plane, Source};
 use crate::{Embedding, Format, Head, Model, Table};
 
@@ -76,11 +77,19 @@ impl RemoteModel {
     #[wasm_bindgen(unchecked_return_type = "Promise<RemoteModel>")]
     pub fn open(files: JsFiles, file: Option<String>, settings: String) -> Promise {
         promise(async move {
-            let CheckpointSettings { tokenizer, embedding_name, head_name, bias_name } =
-                parsed("the options", &settings)?;
+            let CheckpointSettings {
+                tokenizer,
+                embedding_name,
+                head_name,
+                bias_name,
+                embedding_scale,
+                logit_scale,
+                soft_cap,
+            } = parsed("the options", &settings)?;
             let request =
                 Request { file, embedding_name, head_name, bias_name, reads_tokenizer: tokenizer != Some(false) };
-            Ok(RemoteModel(streamed::open(&files, request).await?).into())
+            let stated = Stated { embedding_scale, logit_scale, soft_cap, token_count: None };
+            Ok(RemoteModel(stated.apply(streamed::open(&files, request).await?)?).into())
         })
     }
 

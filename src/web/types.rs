@@ -62,6 +62,11 @@ pub(super) struct CheckpointSettings {
     pub embedding_name: Option<String>,
     pub head_name: Option<String>,
     pub bias_name: Option<String>,
+    /// In place of the model's own. Where a checkpoint leaves one unknown, using that end is an error until it is given.
+    pub embedding_scale: Option<f32>,
+    pub logit_scale: Option<f32>,
+    /// 0 is none.
+    pub soft_cap: Option<f32>,
 }
 
 /// A model of the app's own tables. The two ends are tied if they have the same one.
@@ -158,7 +163,7 @@ pub(super) struct ModelInfo<'a> {
     pub width: usize,
     pub embedding: Option<TableInfo<'a>>,
     pub head: Option<HeadInfo<'a>>,
-    /// What was doubtful about the checkpoint.
+    /// Why an end cannot be used, which is then an error; and notes that leave the answers right.
     pub warnings: &'a [String],
 }
 

@@ -114,8 +114,10 @@ impl RawVocabulary {
         let vocab = self.vocab.clone();
         promise(async move {
             vocab.check_ids(&ids)?;
-            in_steps((&ids, 1), (&out, vocab.model().width()), async |ids, rows| vocab.embed_async(ids, rows).await)
-                .await
+            in_steps((&ids, 1), (&out, vocab.model().embedding_width()), async |ids, rows| {
+                vocab.embed_async(ids, rows).await
+            })
+            .await
         })
     }
 

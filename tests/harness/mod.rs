@@ -118,7 +118,7 @@ fn expected_logits(head: &Head, hidden: &[f32]) -> Vec<Vec<f64>> {
 /// Whether the CPU's kernels keep 16 bits of a state.
 fn keeps_16_bits(format: Format, batch: usize) -> bool {
     use Format::*;
-    let takes_bytes = matches!(format, Q6_K | Q5_K | Q4_K | Q3_K | Q2_K | IQ3_S | Q1_0);
+    let takes_bytes = matches!(format, Q6_K | Q5_K | Q4_K | Q3_K | Q2_K | IQ3_S | Q2_0 | Q1_0);
     format.takes_scales() || !takes_bytes && batch <= if format == Q8_0 { 4 } else { 1 }
 }
 

@@ -7,6 +7,7 @@ use crate::bench::random::{self, Random};
 use crate::gpu::ops::measure;
 use crate::gpu::runtime::Timer;
 use crate::gpu::runtime::quirks::Quirks;
+use crate::interop::{self, Slice, Workspace};
 use crate::{Device, DeviceKind, Engine, ErrorKind, Format, Model, Options, Precision, Sampler, Sampling, Tier};
 
 const WIDTH: usize = 256;
@@ -118,6 +119,65 @@ fn a_kernel_that_a_load_did_not_expect_is_proven_before_its_first_use() {
     assert!(gather().unwrap_err().to_string().contains("compiling gather.tokens_first f16 failed"));
     gpu.set_quirks(Quirks::default());
     assert!(gather().is_ok() && vocab.fault().is_none());
+}
+
+/// Records a call on fresh buffers, runs it, and checks that it ran.
+fn recorded(
+    engine: &Engine,
+    workspace: &mut Workspace,
+    record: impl FnOnce(&mut Workspace, &mut wgpu::CommandEncoder, [Slice; 2]) -> crate::Result<()>,
+) -> crate::Result<()> {
+    let gpu = &engine.gpus[0].gpu;
+    let buffers = [(); 2].map(|()| gpu.buffer("the app's", 64_000, wgpu::BufferUsages::STORAGE));
+    let mut encoder = gpu.device.create_command_encoder(&Default::default());
+    record(workspace, &mut encoder, buffers.each_ref().map(|buffer| Slice::at(buffer.raw(), 0)))?;
+    gpu.queue.submit([encoder.finish()]);
+    gpu.device.poll(wgpu::PollType::wait_indefinitely()).unwrap();
+    Ok(())
+}
+
+#[test]
+fn a_kernel_that_a_recorded_call_is_first_to_use_is_proven() {
+    let Some(engine) = engine(Device::Gpu, Quirks::default()) else { return };
+    let (vocab, gpu) = (engine.load(&model()).unwrap(), &engine.gpus[0].gpu);
+    let mut workspace = Workspace::new(&vocab).unwrap();
+    let mut masked = [Sampler::default()];
+    masked[0].set_mask(Some(&[1; 9])).unwrap();
+    for (quirks, cause) in [
+        (misreading("= weight_tile[quad][r * ROW_THREADS + row];", "= weight_tile[quad][row];"), "project.tiled"),
+        (misreading("list[at] = thread.x * 32u", "list[at] = thread.x * 31u"), "sample.list_rows"),
+        (misreading("total = weights;", "total = weights.yxzw;"), "gather.tokens_first"),
+    ] {
+        let mut call = || {
+            recorded(&engine, &mut workspace, |workspace, encoder, [from, to]| match cause {
+                "project.tiled" => interop::record_project(&vocab, workspace, encoder, from, 16, to),
+                "sample.list_rows" => interop::record_sample(&vocab, workspace, encoder, from, &mut masked, to, 0),
+                _ => interop::record_embed_ids(&vocab, workspace, encoder, &[3], to.f16()),
+            })
+        };
+        gpu.set_quirks(quirks);
+        assert!(call().unwrap_err().to_string().contains(cause), "{cause}");
+        gpu.set_quirks(Quirks::default());
+        call().unwrap();
+    }
+}
+
+#[test]
+fn a_recorded_call_that_did_not_run_fails_the_next() {
+    let Some(engine) = engine(Device::Gpu, Quirks::default()) else { return };
+    let (vocab, gpu) = (engine.load(&model()).unwrap(), &engine.gpus[0].gpu);
+    let project = |workspace: &mut Workspace| {
+        recorded(&engine, workspace, |workspace, encoder, [from, to]| {
+            interop::record_project(&vocab, workspace, encoder, from, 1, to)
+        })
+    };
+    let mut workspace = Workspace::new(&vocab).unwrap();
+    project(&mut workspace).and_then(|()| workspace.check()).unwrap();
+    gpu.set_quirks(Quirks { runs_nothing: true, ..Default::default() });
+    project(&mut workspace).unwrap();
+    gpu.set_quirks(Quirks::default());
+    assert!(project(&mut workspace).unwrap_err().to_string().contains("did not run"));
+    project(&mut workspace).and_then(|()| workspace.check()).unwrap();
 }
 
 #[test]

@@ -116,8 +116,8 @@ fn every_setting_gives_the_token_of_the_full_scan() {
 
 #[test]
 fn every_format_is_screened() {
-    // Q1_0 is smaller than any sketch.
-    let formats = || Format::ALL.iter().filter(|&&format| format != Format::Q1_0);
+    // These are smaller than any sketch.
+    let formats = || Format::ALL.iter().filter(|format| ![Format::Q1_0, Format::Q2_0].contains(format));
     for (engine, &format) in two_engines().flat_map(|engine| formats().map(move |format| (engine, format))) {
         if !engine.gpus.is_empty() && !super::is_sweep() {
             continue;

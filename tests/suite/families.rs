@@ -31,7 +31,7 @@ fn every_family_gives_transformers_rows_and_logits() {
 }
 
 #[test]
-fn a_file_with_no_config_loads_by_its_tensor_names() {
+fn a_whole_model_with_no_config_needs_its_scales_stated() {
     for family in
         ["llama", "phi2", "gpt2", "gpt-neox", "bloom", "whisper", "mamba", "rwkv", "bert", "roberta", "qwen3.5-vision"]
     {
@@ -39,7 +39,8 @@ fn a_file_with_no_config_loads_by_its_tensor_names() {
         let folder = Folder::new();
         let model = Model::open(folder.put("weights.safetensors", fs::read(source.join("model.safetensors")).unwrap()))
             .unwrap();
-        assert_mentions(&model.warnings()[0], &["config.json", "unknown"]);
+        assert_mentions(refusals(&model)[1].as_ref().unwrap(), &["no config.json", "--logit-scale"]);
+        let model = model.with_head(model.head().unwrap().clone().with_scale(1.0).unwrap()).unwrap();
         let expected = Arrays::open(source.join("expected.safetensors"));
         let logits = project(&cpu().load(&model).unwrap(), &expected.get("hidden"));
         assert!(relative_error(&logits, &expected.get("logits")) <= 1e-5, "{family}");

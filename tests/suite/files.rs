@@ -74,7 +74,7 @@ fn the_tensors_decide_tying() {
     let (_folder, model) = with_config(tied_config, &[embedding(EMBEDDING), head("lm_head.weight")]);
     assert_untied(model);
     for tensors in [&[embedding(EMBEDDING), embedding("lm_head.weight")][..], &[embedding("lm_head.weight")]] {
-        let model = with_config(LLAMA, tensors).1.unwrap();
+        let model = with_config(tied_config, tensors).1.unwrap();
         assert!(model.is_tied() && model.size() == 48);
     }
 }
@@ -97,13 +97,6 @@ fn a_tied_falcon_h1_from_mlx_keeps_the_ratio_of_its_scales() {
     let config = json!({ "model_type": "falcon_h1", "tie_word_embeddings": true, "embedding_multiplier": 4, "lm_head_multiplier": 0.5 });
     let model = Model::from_file_bytes(file, Some(config.to_string().as_bytes())).unwrap();
     assert_eq!([model.embedding().unwrap().scale(), model.head().unwrap().scale()], [1.0, 0.125]);
-}
-
-#[test]
-fn an_unknown_family_loads_with_a_warning() {
-    let (_folder, model) = with_config(r#"{"model_type": "novel"}"#, &[embedding(EMBEDDING), head("lm_head.weight")]);
-    assert_mentions(&model.as_ref().unwrap().warnings()[0], &["\"novel\"", "scales"]);
-    assert_untied(model);
 }
 
 #[test]
@@ -347,12 +340,9 @@ proptest! {
         folder.put("model.safetensors", fs::read(source.join("model.safetensors")).unwrap());
         let path = folder.put(file, bytes);
         match Model::open(&path) {
-            Ok(model) if model.embedding().is_err() => {
-                prop_assert_eq!(project(&cpu().load(&model).unwrap(), &vec![1.0; model.width()]).len(), model.rows());
-            }
             Ok(model) => {
-                let last = model.embedding().unwrap().table().rows() as u32 - 1;
-                prop_assert_eq!(embed(&cpu().load(&model).unwrap(), &[last]).len(), model.width());
+                let is_told = |refusal: &String| model.warnings().contains(refusal) || refusal.contains("NaN");
+                prop_assert!(refusals(&model).iter().flatten().all(is_told), "{:?}", refusals(&model));
             }
             Err(error) => prop_assert!(error.kind() != ErrorKind::Input && error.to_string().contains(file), "{}", error),
         }

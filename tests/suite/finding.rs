@@ -34,11 +34,14 @@ fn the_tables_of_other_towers_and_layers_are_passed_over() {
 #[test]
 fn a_head_never_stands_in_for_an_embedding_under_another_name() {
     for config in [LLAMA, "{}"] {
-        for name in ["embed.weight", "emb.weight", "lookup.weight"] {
+        for name in ["embed.weight", "emb.weight"] {
             assert_untied(Ok(open(config, &[embedding(name), head("head.weight")])));
             assert_untied(Ok(open(config, &[embedding(name), head("lm_head.weight")])));
         }
-        assert_untied(Ok(open(config, &[embedding(EMBEDDING), head("readout.weight")])));
+        let model = open(config, &[embedding("lookup.weight"), head("lm_head.weight")]);
+        assert_mentions(model.embedding().unwrap_err(), &["\"lookup.weight\"", "--embedding-name"]);
+        let model = open(config, &[embedding(EMBEDDING), head("readout.weight")]);
+        assert_mentions(model.head().unwrap_err(), &["\"readout.weight\"", "--head-name"]);
     }
     let model = open(LLAMA, &[embedding("a.weight"), embedding("b.weight"), head("lm_head.weight")]);
     assert_mentions(model.embedding().unwrap_err(), &["\"a.weight\" or \"b.weight\"", "--embedding-name"]);
@@ -83,19 +86,13 @@ fn the_family_follows_from_the_wrapper_or_the_class() {
     for config in [
         json!({ "model_type": "gemma3", "text_config": { "hidden_size": 4 } }),
         json!({ "architectures": ["Gemma3ForCausalLM"] }),
+        json!({ "model_type": "novel", "architectures": ["GemmaForCausalLM"] }),
         json!({ "architectures": ["RecurrentGemmaForCausalLM"] }),
         json!({ "model_type": "novel", "llm_config": { "architectures": ["Gemma2ForCausalLM"] } }),
     ] {
         let model = open(&config, &[embedding(EMBEDDING)]);
         assert_eq!((model.embedding().unwrap().scale(), model.warnings()), (2.0, &[][..]), "{config}");
     }
-}
-
-#[test]
-fn an_unknown_familys_warning_names_the_keys_that_look_like_scales() {
-    let config = json!({ "model_type": "novel", "logits_scaling": 8, "attn_logit_softcapping": 50, "scale_emb": 1 });
-    let warning = open(config, &[embedding(EMBEDDING)]).warnings()[0].clone();
-    assert_mentions(&warning, &["has \"logits_scaling\".", "--logit-scale"]);
 }
 
 #[test]

@@ -57,7 +57,9 @@ fn load_here(id: &str) -> bookend::Result<Loaded> {
         tokens: model.head()?.tokens(),
         warnings: model.warnings().into(),
     };
-    assert_untied(Ok(model));
+    // With no config, the scales must be stated.
+    let model = model.with_embedding(model.embedding()?.clone().with_scale(1.0)?)?;
+    assert_untied(model.with_head(model.head()?.clone().with_scale(1.0)?));
     Ok(loaded)
 }
 
@@ -207,6 +209,20 @@ fn only_the_hubs_own_error_code_writes_a_marker() {
 }
 
 #[test]
+fn a_cache_that_knows_nothing_of_an_adapter_opens_offline_and_finds_it_online() {
+    let hub = Hub::new(sharded());
+    opened(&hub);
+    let [config, weights] = ["adapter_config.json", "adapter_model.safetensors"];
+    for marks in [".no_exist", ".bookend/absent"] {
+        fs::remove_file(hub.in_cache(marks).join("c0ffee").join(config)).unwrap();
+    }
+    assert_eq!(opened_offline(&hub), llama());
+    let adapter = safetensors(&[crate::files::head("base_model.model.lm_head.ia3_l")]);
+    hub.state().files.extend([(config, r#"{"peft_type": "IA3"}"#.into()), (weights, adapter)]);
+    assert_mentions(refusal(&hub), &["an adapter changes the head", "lm_head.ia3_l"]);
+}
+
+#[test]
 fn a_marker_goes_under_the_commit_that_lacks_the_file() {
     let hub = Hub::new(sharded());
     opened(&hub);
@@ -224,8 +240,8 @@ fn a_proxys_404_is_not_taken_for_absence() {
     hub.state().faults = vec![Fault::Plain404(CONFIG)];
     assert_mentions(refusal(&hub), &[CONFIG, "lists it", "404", "proxy"]);
     hub.state().faults = vec![Fault::Plain404("tokenizer.json")];
-    assert_mentions(opened(&hub).warnings.concat(), &["padding", "tokenizer.json", "404", "proxy"]);
-    assert!(!hub.in_cache(".no_exist").exists());
+    assert_mentions(opened(&hub).warnings.concat(), &["token count is unknown", "tokenizer.json", "404", "proxy"]);
+    assert!(!is_marked_absent(&hub, "c0ffee", CONFIG) && !is_marked_absent(&hub, "c0ffee", "tokenizer.json"));
     assert_eq!(opened(&hub), Loaded { tokens: 2, ..llama() });
 }
 

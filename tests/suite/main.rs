@@ -20,6 +20,8 @@ mod hub;
 #[cfg(feature = "gpu")]
 mod interop;
 mod long_tasks;
+#[cfg(feature = "cli")]
+mod masks;
 #[cfg(feature = "hub")]
 mod mock_hub;
 mod model_types;
@@ -33,9 +35,11 @@ mod real_models;
 mod released;
 #[cfg(feature = "gpu")]
 mod row_cache;
+mod runtimes;
 mod sampling;
 mod scaled;
 #[cfg(feature = "gpu")]
 mod scoring;
 mod support;
 mod training;
+mod unknowns;

@@ -30,43 +30,65 @@ fn tensor((name, entry): (&String, &Value)) -> Tensor {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Outcome {
     Right,
-    /// Refused, or loaded with a warning.
-    Told(String),
-    SilentlyWrong(String),
+    /// An end is refused, and any other is right.
+    Refused(String),
+    Wrong(String),
 }
 
 fn outcome(engine: &bookend::Engine, line: &Value) -> Outcome {
     let tensors: Vec<_> = line["tensors"].as_object().unwrap().iter().map(tensor).collect();
     let model = match Model::from_file_bytes(safetensors(&tensors), Some(line["config"].to_string().as_bytes())) {
-        Ok(model) if model.warnings().is_empty() => model,
-        Ok(model) => return Outcome::Told(model.warnings().join("; ")),
-        Err(error) => return Outcome::Told(error.to_string()),
+        Ok(model) => model,
+        Err(error) => return Outcome::Refused(error.to_string()),
     };
     let (vocab, [row, hidden, logits]) =
         (engine.load(&model).unwrap(), ["row", "hidden", "logits"].map(|key| numbers::<f32>(&line[key])));
-    if [model.width(), model.width(), model.rows()] != [row.len(), hidden.len(), logits.len()] {
-        return Outcome::SilentlyWrong(format!("{}: the shape", line["case"]));
-    }
+    let [no_rows, no_logits, _] = refusals(&model);
+    let is_near = |found: Vec<f32>, expected: &[f32], most| {
+        found.len() == expected.len() && relative_error(&found, expected) <= most
+    };
     let id = line["id"].as_u64().unwrap() as u32;
-    match [relative_error(&embed(&vocab, &[id]), &row), relative_error(&project(&vocab, &hidden), &logits)] {
-        [..=1e-6, ..=1e-5] => Outcome::Right,
-        errors => Outcome::SilentlyWrong(format!("{}: {errors:?}", line["case"])),
+    if no_rows.is_none() && !is_near(embed(&vocab, &[id]), &row, 1e-6) {
+        Outcome::Wrong(format!("{}: the row", line["case"]))
+    } else if no_logits.is_none()
+        && !(hidden.len() == model.width() && is_near(project(&vocab, &hidden), &logits, 1e-5))
+    {
+        Outcome::Wrong(format!("{}: the logits", line["case"]))
+    } else {
+        model.warnings().first().cloned().map_or(Outcome::Right, Outcome::Refused)
     }
 }
 
-#[test]
-fn no_model_type_is_silently_wrong_and_nearly_all_are_right_with_no_warning() {
+/// The classes that are not right and quiet, and the number of all.
+fn survey(lines: impl Iterator<Item = Value>) -> (BTreeMap<String, Outcome>, usize) {
     let (engine, mut worst) = (cpu(), BTreeMap::new());
-    for line in lines("model_types.jsonl").iter().filter(|line| line["case"] != "untraced") {
+    for line in lines.filter(|line| line["case"] != "untraced") {
         let class = worst.entry(line["class"].as_str().unwrap().to_owned()).or_insert(Outcome::Right);
-        *class = outcome(&engine, line).max(class.clone());
+        *class = outcome(&engine, &line).max(class.clone());
     }
     let classes = worst.len();
     worst.retain(|_, outcome| *outcome != Outcome::Right);
-    let report: String = worst.iter().map(|(class, outcome)| format!("{class}: {outcome:?}\n")).collect();
-    println!("{report}{} of {classes} classes are right with no warning", classes - worst.len());
-    assert!(worst.values().all(|outcome| matches!(outcome, Outcome::Told(_))));
-    assert!(classes > 300 && worst.len() * 100 <= classes * 3);
+    worst.iter().for_each(|(class, outcome)| println!("{class}: {outcome:?}"));
+    println!("{} of {classes} classes are right with no warning", classes - worst.len());
+    assert!(worst.values().all(|outcome| matches!(outcome, Outcome::Refused(_))));
+    (worst, classes)
+}
+
+#[test]
+fn every_model_type_is_right_or_refused() {
+    let (refused, classes) = survey(lines("model_types.jsonl").into_iter());
+    assert_eq!((classes, refused.len()), (358, 3));
+}
+
+#[test]
+fn so_is_every_causal_model_under_a_new_name_and_most_stay_quiet() {
+    let is_causal = |line: &Value| line["case"] == "scaled" && line["class"].as_str().unwrap().ends_with("ForCausalLM");
+    let renamed = lines("model_types.jsonl").into_iter().filter(is_causal).map(|mut line| {
+        (line["config"]["model_type"], line["config"]["architectures"]) = ("novel".into(), Value::Null);
+        line
+    });
+    let (refused, classes) = survey(renamed);
+    assert!(refused.len() * 3 < classes);
 }
 
 #[test]

@@ -27,7 +27,7 @@ fn rows_and_logits_are_onnxruntimes() {
     let expected = Arrays::open(fixture("onnx/expected.safetensors"));
     let files = fs::read_dir(fixture("onnx")).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
     let names = Vec::from_iter(files.filter_map(|file| file.strip_suffix(".onnx").map(String::from)));
-    assert_eq!(names.len(), 18);
+    assert_eq!(names.len(), 26);
     for name in names {
         let path = fixture(&format!("onnx/{name}.onnx"));
         let model = Model::open(&path).unwrap();
@@ -96,44 +96,55 @@ fn a_head_with_a_step_that_is_not_read_is_refused_and_the_embedding_stays() {
     assert_mentions(model.head().unwrap_err(), &["no output \"logits\""]);
 }
 
-/// A protobuf field with a length.
-fn field(number: u8, parts: &[&[u8]]) -> Vec<u8> {
-    let (body, mut bytes) = (parts.concat(), vec![number << 3 | 2]);
-    prost::encode_length_delimiter(body.len(), &mut bytes).unwrap();
-    [bytes, body].concat()
-}
-
 #[test]
-fn a_branch_with_large_constants_is_read_and_a_computed_factor_is_warned_of() {
-    let text = |number: u8, text: &str| field(number, &[text.as_bytes()]);
-    let node = |op: &str, [a, b, out]: [&str; 3]| field(1, &[&text(1, a), &text(1, b), &text(2, out), &text(4, op)]);
+fn a_branch_with_large_constants_is_read_and_a_computed_factor_is_refused() {
     let mask = field(5, &[&text(1, "value"), &field(5, &[&field(9, &[&vec![0; 9 << 20]])])]);
     let branch = [
         field(1, &[&text(2, "mask"), &text(4, "Constant"), &mask]),
-        node("Gather", ["table", "input_ids", "rows"]),
-        node("Mul", ["rows", "gain", "scaled"]),
-        node("MatMul", ["hidden", "table", "inner"]),
+        node("Gather", &["table", "input_ids"], "rows"),
+        node("Mul", &["rows", "gain"], "scaled"),
+        node("MatMul", &["hidden", "table"], "inner"),
         field(12, &[&text(1, "inner")]),
     ];
     let choice = field(
         1,
         &[&text(2, "logits"), &text(4, "If"), &field(5, &[&text(1, "else_branch"), &field(6, &[&branch.concat()])])],
     );
-    // Its dimensions are 2 and 2, and its type is f32.
-    let table = field(
-        5,
-        &[&[8, 2, 8, 2, 16, 1], &text(8, "table"), &field(9, &[bytemuck::cast_slice(&[1f32, 2.0, 3.0, 4.0])])],
-    );
-    let file = [vec![8, 10], field(7, &[&choice, &table, &field(12, &[&text(1, "logits")])])].concat();
-    let model = Model::from_file_bytes(file, None).unwrap();
+    let model =
+        Model::from_file_bytes(onnx(&[choice, initializer("table", &[2, 2], &[1.0, 2.0, 3.0, 4.0])]), None).unwrap();
     assert_eq!(project(&cpu().load(&model).unwrap(), &[1.0, 10.0]), [31.0, 42.0]);
-    assert_mentions(&model.warnings()[0], &["multiplies the embedding"]);
+    assert_mentions(refusals(&model)[0].as_ref().unwrap(), &["\"Mul\"", "--embedding-scale"]);
+}
+
+#[test]
+fn a_lora_that_is_left_in_the_graph_is_refused() {
+    let graph = [
+        initializer("table", &[2, 2], &[1.0; 4]),
+        initializer("a", &[2, 2], &[1.0; 4]),
+        node("Gather", &["table", "input_ids"], "base"),
+        node("Gather", &["a", "input_ids"], "low"),
+        node("MatMul", &["low", "a"], "term"),
+        node("Add", &["base", "term"], "rows"),
+        node("MatMul", &["hidden", "table"], "logits"),
+    ];
+    let [embedding, head, _] = refusals(&Model::from_file_bytes(onnx(&graph), None).unwrap());
+    assert!(embedding.unwrap().contains("\"Add\"") && head.is_none());
 }
 
 #[test]
 fn a_file_that_is_cut_or_has_bytes_changed_never_panics() {
     let mut random = Random::new(21);
-    for name in ["tied_q4_zeros", "tied_merged", "padded", "signed", "halves", "tied_q4_blocks_of_16"] {
+    for name in [
+        "tied_q4_zeros",
+        "tied_merged",
+        "padded",
+        "signed",
+        "halves",
+        "tied_q4_blocks_of_16",
+        "pairs",
+        "pairs_in_blocks",
+        "tied_dynamic",
+    ] {
         let whole = bytes_of(&format!("{name}.onnx"));
         for len in (8..whole.len() - 40).step_by(7) {
             assert_mentions(Model::from_file_bytes(whole[..len].to_vec(), None).unwrap_err(), &["ONNX"]);

@@ -52,8 +52,9 @@ pub fn gpu() -> Option<Engine> {
     None
 }
 
+static CPU: LazyLock<Engine> = LazyLock::new(cpu);
+
 pub fn engines() -> Vec<Engine> {
-    static CPU: LazyLock<Engine> = LazyLock::new(cpu);
     [CPU.clone()].into_iter().chain(gpu()).collect()
 }
 
@@ -67,7 +68,7 @@ pub fn counting(rows: usize, width: usize) -> Vec<f32> {
 }
 
 pub fn embed(vocab: &Vocabulary, ids: &[u32]) -> Vec<f32> {
-    let mut rows = vec![f32::NAN; ids.len() * vocab.model().width()];
+    let mut rows = vec![f32::NAN; ids.len() * vocab.model().embedding_width()];
     vocab.embed(ids, &mut rows).unwrap();
     assert!(vocab.fault().is_none(), "{:?}", vocab.fault());
     rows
@@ -78,6 +79,17 @@ pub fn project(vocab: &Vocabulary, hidden: &[f32]) -> Vec<f32> {
     vocab.project(hidden, &mut logits).unwrap();
     assert!(vocab.fault().is_none(), "{:?}", vocab.fault());
     logits
+}
+
+/// Why a gather, a projection and a draw fail, for those that do.
+pub fn refusals(model: &Model) -> [Option<String>; 3] {
+    let (vocab, state) = (CPU.load(model).unwrap(), vec![1.0; model.width()]);
+    let errors = [
+        vocab.embed(&[0], &mut vec![0.0; model.embedding_width()]).err(),
+        vocab.project(&state, &mut vec![0.0; model.rows()]).err(),
+        vocab.sample(&state, &mut bookend::Sampler::default()).err(),
+    ];
+    errors.map(|error| error.map(|error| error.to_string()))
 }
 
 pub fn relative_error(found: &[f32], expected: &[f32]) -> f64 {
@@ -158,6 +170,34 @@ pub fn gguf_of(architecture: &str, keys: Vec<(String, u8, Vec<u8>)>, tensors: &[
     [file, data].concat()
 }
 
+/// A protobuf field with a length.
+pub fn field(number: u8, parts: &[&[u8]]) -> Vec<u8> {
+    let (body, mut bytes) = (parts.concat(), vec![number << 3 | 2]);
+    prost::encode_length_delimiter(body.len(), &mut bytes).unwrap();
+    [bytes, body].concat()
+}
+
+pub fn text(number: u8, text: &str) -> Vec<u8> {
+    field(number, &[text.as_bytes()])
+}
+
+/// A field of an ONNX graph.
+pub fn node(op: &str, inputs: &[&str], output: &str) -> Vec<u8> {
+    let inputs = Vec::from_iter(inputs.iter().flat_map(|input| text(1, input)));
+    field(1, &[&inputs, &text(2, output), &text(4, op)])
+}
+
+/// Another, of f32. Each size is below 128.
+pub fn initializer(name: &str, shape: &[u8], values: &[f32]) -> Vec<u8> {
+    let sizes = Vec::from_iter(shape.iter().flat_map(|&size| [8, size]));
+    field(5, &[&sizes, &[16, 1], &text(8, name), &field(9, &[bytemuck::cast_slice(values)])])
+}
+
+/// A graph of these fields, whose output is `logits`.
+pub fn onnx(fields: &[Vec<u8>]) -> Vec<u8> {
+    [vec![8, 10], field(7, &[&fields.concat(), &field(12, &[&text(1, "logits")])])].concat()
+}
+
 /// A temporary folder with spaces and accents in its name.
 pub struct Folder(tempfile::TempDir);
 
@@ -168,6 +208,15 @@ impl Folder {
 
     pub fn path(&self) -> &Path {
         self.0.path()
+    }
+
+    /// With the files of a fixture's folder.
+    pub fn like(fixture: &Path) -> Self {
+        let folder = Folder::new();
+        for entry in fs::read_dir(fixture).unwrap().map(Result::unwrap) {
+            fs::copy(entry.path(), folder.path().join(entry.file_name())).unwrap();
+        }
+        folder
     }
 
     pub fn put(&self, name: &str, bytes: impl AsRef<[u8]>) -> PathBuf {

@@ -34,7 +34,8 @@ function readable(tokens: string[]): string[] {
 
 /** Rows share a large common part, and rare tokens have long rows. So the mean is taken off, and cosines rank them. */
 async function nearest(vocab: Vocabulary, id: number): Promise<{ id: number; score: number }[]> {
-  const { width, embedding } = vocab.model;
+  const { embedding } = vocab.model;
+  const width = embedding?.width ?? vocab.model.width;
   const spread = Array.from({ length: SAMPLED }, (_, at) => Math.floor((at * (embedding?.rows ?? 0)) / SAMPLED));
   const [row, sample] = [await vocab.embed([id]), await vocab.embed(spread)];
   const mean = row.map(

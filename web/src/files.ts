@@ -74,7 +74,10 @@ export class Files {
   /** The last block of each table, as a read seldom ends where a block does. */
   readonly #last = new Map<string, { start: number; bytes: Bytes }>();
 
-  constructor(source: ModelSource) {
+  constructor(
+    source: ModelSource,
+    private readonly absent: true | readonly string[] = [],
+  ) {
     if (typeof source === "string" || source instanceof URL) {
       const url = toUrl(source);
       const isWeb = url.protocol !== "blob:" && url.protocol !== "data:";
@@ -123,11 +126,19 @@ export class Files {
     return typeof given === "string" ? toUrl(given) : given;
   }
 
-  /** A file that was only looked for counts as absent if CORS hides it. */
+  /**
+   * A file that was only looked for, and that is refused or hidden, is absent if the app says so. Weights and their index may
+   * be taken as absent in any case: the load then finds them in another form, or fails.
+   */
   #unlessHidden<T>(name: string, found: Promise<T>): Promise<T | undefined> {
     return found.catch((thrown: unknown) => {
       if (!(thrown instanceof Hidden) || this.#given.has(name)) {
         throw thrown;
+      }
+      const matters = !/\.(safetensors|index\.json)$/.test(name);
+      if (matters && this.absent !== true && !this.absent.includes(name)) {
+        const advice = `If the model has no such file, add ${JSON.stringify(name)} to the option \`absent\`, or set that to true`;
+        throw new BookendError("io", `${thrown.message}. ${advice}`);
       }
       this.#hidden = thrown;
       return undefined;

@@ -60,7 +60,15 @@ tokenizer?: boolean,
 /**
  * Tensors to take, whatever the family calls them.
  */
-embeddingName?: string, headName?: string, biasName?: string, };
+embeddingName?: string, headName?: string, biasName?: string,
+/**
+ * In place of the model's own. Where a checkpoint leaves one unknown, using that end is an error until it is given.
+ */
+embeddingScale?: number, logitScale?: number,
+/**
+ * 0 is none.
+ */
+softCap?: number, };
 
 /**
  * A model of the app's own tables. The two ends are tied if they have the same one.
@@ -148,7 +156,7 @@ bytes: number,
  */
 rows: number, width: number, embedding: TableInfo | null, head: HeadInfo | null,
 /**
- * What was doubtful about the checkpoint.
+ * Why an end cannot be used, which is then an error; and notes that leave the answers right.
  */
 warnings: Array<string>, };
 
@@ -205,4 +213,4 @@ token: Candidate,
  */
 best: Array<Candidate>, };
 
-export type Format = "f32" | "f16" | "bf16" | "q8_0" | "q6_k" | "q4_k" | "q4_0" | "q4_1" | "q5_0" | "q5_1" | "q2_k" | "q3_k" | "q5_k" | "iq4_nl" | "iq4_xs" | "iq3_s" | "fp8" | "sfp" | "mlx4" | "mlx8" | "mlx2" | "mlx3" | "mlx5" | "mlx6" | "mlx_fp4" | "mxfp4" | "nvfp4" | "q1_0" | "i8";
+export type Format = "f32" | "f16" | "bf16" | "q8_0" | "q6_k" | "q4_k" | "q4_0" | "q4_1" | "q5_0" | "q5_1" | "q2_k" | "q3_k" | "q5_k" | "iq4_nl" | "iq4_xs" | "iq3_s" | "fp8" | "sfp" | "mlx4" | "mlx8" | "mlx2" | "mlx3" | "mlx5" | "mlx6" | "mlx_fp4" | "mxfp4" | "nvfp4" | "q1_0" | "i8" | "q2_0";

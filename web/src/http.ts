@@ -21,7 +21,7 @@ export function shown(url: URL): string {
   return url.protocol === "data:" ? "the data URL" : url.href.replace(/[?#].*/, "");
 }
 
-/** A server answered, but CORS hides its answer. Many send no CORS headers with a 404. */
+/** A file may or may not be there. Object stores answer 403 for one that they lack, and many send no CORS headers with a 404. */
 export class Hidden extends BookendError {}
 
 /** Fails as `failure` says if `waited` takes too long. */
@@ -61,14 +61,17 @@ async function send(url: URL, options: FetchOptions, init: RequestInit, range?: 
 function refusal(url: URL, response: Response): BookendError {
   const { status, statusText } = response;
   const message = `${shown(url)} answered ${`${status} ${statusText}`.trim()}`;
+  if (status === 403) {
+    return new Hidden("io", message);
+  }
   const mayPass = status === 429 || status >= 500;
   return mayPass ? new Passing(message, { waitMs: askedWait(response) }) : new BookendError("io", message);
 }
 
-/** Object stores answer 403 for a file that they lack, and app servers answer with their page. */
+/** App servers answer with their page for a file that they lack. */
 function isAbsent(response: Response): boolean {
   const isPage = response.ok && response.headers.get("Content-Type")?.startsWith("text/html");
-  return isPage || [403, 404, 410].includes(response.status);
+  return isPage || [404, 410].includes(response.status);
 }
 
 /** A small file, through the browser's own HTTP cache. Undefined if there is none. */

@@ -84,6 +84,7 @@ export async function openModel(ort: Runtime, options: ModelOptions): Promise<Mo
     const { width, embedding, head, warnings } = vocab.model;
     ensure(embedding && head, `the tables lack an end: ${warnings.join("; ")}`, "model");
     const fits = typeof layers.width !== "number" || layers.width === width;
+    ensure(embedding.width === width, `the embedding is ${embedding.width} wide, but the head is ${width}`, "model");
     ensure(fits, `the layers are ${layers.width} wide, but the tables are ${width}`, "model");
     return new Model(layers, engine, vocab);
   } catch (thrown) {

@@ -30,6 +30,10 @@ const LOAD_KEYS: Record<keyof LoadOptions, 0> = {
   embeddingName: 0,
   headName: 0,
   biasName: 0,
+  embeddingScale: 0,
+  logitScale: 0,
+  softCap: 0,
+  absent: 0,
 };
 /** Headers, scales and biases are read in smaller parts than this, and are not worth a report. */
 const LEAST_REPORTED = 16 << 20;
@@ -51,14 +55,19 @@ export class Tables implements Tenant {
 
   static async ofCheckpoint(session: Session, source: ModelSource, options: LoadOptions): Promise<Tables> {
     checkKeys(options, LOAD_KEYS);
-    const { tokenCount, embeddingName, headName, biasName } = options;
+    const { tokenCount, embeddingName, headName, biasName, embeddingScale, logitScale, softCap, absent = [] } = options;
+    for (const [name, value] of Object.entries({ embeddingScale, logitScale, softCap })) {
+      ensure(value === undefined || Number.isFinite(value), `\`${name}\` is ${value}; expected a finite number`);
+    }
+    ensure(absent === true || Array.isArray(absent), `\`absent\` is ${absent}; expected true or a list of names`);
     const tokenizer =
       options.tokenizer !== false && (tokenCount === undefined || count("tokenCount", tokenCount) === 0);
-    const files = new Files(source);
+    const files = new Files(source, absent);
+    const chosen = { tokenizer, embeddingName, headName, biasName, embeddingScale, logitScale, softCap };
     const open = (): Promise<RemoteModel> => {
       files.onBlock = (_, done, total) =>
         total >= LEAST_REPORTED && options.onProgress?.({ task: "comparing", done, total });
-      return wasm.RemoteModel.open(files, files.main, JSON.stringify({ tokenizer, embeddingName, headName, biasName }));
+      return wasm.RemoteModel.open(files, files.main, JSON.stringify(chosen));
     };
     return until(faultSignal, Tables.#load(session, files, open, options));
   }

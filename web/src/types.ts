@@ -59,7 +59,13 @@ export interface TableOptions extends FetchOptions, TableSettings {
   onProgress?: (progress: Progress) => void;
 }
 
-export interface LoadOptions extends TableOptions, CheckpointSettings {}
+export interface LoadOptions extends TableOptions, CheckpointSettings {
+  /**
+   * The files that the model lacks, for a server that answers 403 for those or sends its 404 without CORS headers. `true` is
+   * any that it answers so. Otherwise such a file is an error, as it may be there and change the answers.
+   */
+  absent?: true | readonly string[];
+}
 
 export type Ids = ArrayLike<number> | ArrayLike<bigint>;
 

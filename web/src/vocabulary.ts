@@ -50,7 +50,7 @@ export class Vocabulary {
   /** Each id's row times the embedding scale, as `[id][width]`. */
   async embed(ids: Ids, out?: Float32Array): Promise<Float32Array> {
     const checked = tokenIds(ids);
-    const rows = output("rows", out, checked.length, this.model.width);
+    const rows = output("rows", out, checked.length, this.model.embedding?.width ?? this.model.width);
     await this.#tables.run((raw) => raw.embed(checked, rows));
     return rows;
   }

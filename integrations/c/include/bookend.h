@@ -126,6 +126,8 @@ void bookend_options_free(struct BookendOptions *options);
 // - "exact" and "repack": true or false
 // - "screen": auto, which screens wherever that is faster and leaves "exact" as it is, or false
 // - "threads", "batch", "token-count", "sketch-bits", and "gpu-budget" in bytes: a number
+// - "embedding-scale", "logit-scale" and "soft-cap", where 0 is none: a number in place of the model's own
+// - "embedding-name", "head-name" and "bias-name": the tensor to take
 enum BookendStatus bookend_options_set(struct BookendOptions *options, const char *name, const char *value);
 
 // Has `callback` hear of downloads, compression and loading inside `bookend_open` and `bookend_load`, and of the sketch
@@ -279,6 +281,10 @@ size_t bookend_width(const struct BookendVocabulary *vocabulary);
 
 // The rows of the head, and so the logits of a state, or 0 for null.
 size_t bookend_rows(const struct BookendVocabulary *vocabulary);
+
+// The model's warning number `index`, from 0, or null past the last. One says why an end cannot be used, which is then
+// an error, or is a note that leaves the answers right. The text lasts until the vocabulary is freed.
+const char *bookend_warning(const struct BookendVocabulary *vocabulary, size_t index);
 
 // Fails, with the cause as the last error, if a GPU has failed and the CPU has taken over. Other calls still work.
 enum BookendStatus bookend_fault(const struct BookendVocabulary *vocabulary);

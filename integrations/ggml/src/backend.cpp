@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "buffer.h"
+#include "deferred.h"
 #include "draw.h"
 #include "ggml-backend-impl.h"
 #include "ggml-impl.h"
@@ -16,8 +17,8 @@ constexpr int64_t MOST_SCREENED = 256;
 // Up to this top-k, the rows that a sketch of two bits leaves cost less than a third bit.
 constexpr int64_t FEW = 8;
 
-static Workers &workers_of(ggml_backend_t backend) {
-    return *static_cast<Workers *>(backend->context);
+static Context &context_of(ggml_backend_t backend) {
+    return *static_cast<Context *>(backend->context);
 }
 
 static const float *states_of(const ggml_tensor *product) {
@@ -33,8 +34,9 @@ static bool project(ggml_tensor *product) {
     return vocabulary && worked(bookend_project(vocabulary, states_of(product), product->ne[1], logits));
 }
 
-// Writes the `count` best logits, and minus infinity for the rest. Says whether screening could find them.
-static bool write_best(const Output &output, int64_t count) {
+// Writes the `count` best logits, and minus infinity for the rest, for the graph's own top-k. Says whether screening
+// could find them. The app may still ask for all, as when the output is also another sequence's.
+static bool write_best(const Output &output, int64_t count, Deferred &deferred) {
     if (count < 1 || count > MOST_SCREENED) {
         return false;
     }
@@ -49,6 +51,10 @@ static bool write_best(const Output &output, int64_t count) {
         !worked(bookend_best(vocabulary, states_of(output.logits.product), count, ids.data(), best.data(), &found))) {
         return false;
     }
+    // The logits may lie where the state does.
+    const float *state = states_of(output.logits.product);
+    const int64_t width = output.logits.product->src[1]->ne[0];
+    deferred.defer(output.node, {head, vocabulary, {state, state + width}}, draw_in_progress(), false);
     float *logits = static_cast<float *>(output.node->data);
     std::fill_n(logits, output.node->ne[0], -INFINITY);
     for (size_t place = 0; place < found; place++) {
@@ -57,25 +63,27 @@ static bool write_best(const Output &output, int64_t count) {
     return true;
 }
 
-// Deals with the first nodes of a graph without their full product, where nothing can tell. Gives how many those are.
-static int take_shortcut(ggml_cgraph *graph, Workers &workers) {
+// Deals with the first nodes of a graph without their full product, which is deferred. Gives how many those are.
+static int take_shortcut(ggml_cgraph *graph, Context &context) {
     const std::optional<Output> output = single_output(graph);
     if (!output) {
         return 0;
     }
     const bool feeds_graph = ggml_node_get_use_count(graph, output->index) > 0;
-    if (!feeds_graph && keep_for_draw(*output, workers)) {
-        std::fill_n(static_cast<float *>(output->node->data), output->node->ne[0], NAN);
+    if (!feeds_graph && keep_for_draw(*output, context)) {
         return output->index + 1;
     }
-    return feeds_graph && write_best(*output, best_in_use(graph, *output)) ? output->index + 1 : 0;
+    return feeds_graph && write_best(*output, best_in_use(graph, *output), context.deferred) ? output->index + 1 : 0;
 }
 
 // ggml computes whatever is not the product: the steps after it are ours only so that they can be seen.
 static ggml_status compute(ggml_backend_t backend, ggml_cgraph *graph) {
-    Workers &workers = workers_of(backend);
+    Context &context = context_of(backend);
+    Workers &workers = context.workers;
+    context.deferred.settle(workers, draw_in_progress());
+    context.deferred.forget();
     const Workers::Lease lease(workers);
-    for (int index = take_shortcut(graph, workers); index < graph->n_nodes; index++) {
+    for (int index = take_shortcut(graph, context); index < graph->n_nodes; index++) {
         ggml_tensor *node = graph->nodes[index];
         const bool is_needed =
             (node->flags & GGML_TENSOR_FLAG_COMPUTE) && !ggml_is_empty(node) && !ggml_op_is_empty(node->op);
@@ -95,16 +103,21 @@ ggml_backend_t new_backend(ggml_backend_dev_t device) {
     auto *backend = new ggml_backend{};
     backend->guid = &guid;
     backend->device = device;
-    backend->context = new Workers;
+    backend->context = new Context;
     backend->iface.get_name = [](ggml_backend_t) { return "Bookend"; };
     backend->iface.graph_compute = compute;
+    backend->iface.get_tensor_async = [](ggml_backend_t ours, const ggml_tensor *tensor, void *to, size_t offset,
+                                         size_t size) { context_of(ours).deferred.copy(tensor, to, offset, size); };
+    backend->iface.synchronize = [](ggml_backend_t ours) {
+        context_of(ours).deferred.settle(context_of(ours).workers, draw_in_progress());
+    };
     backend->iface.free = [](ggml_backend_t freed) {
-        delete &workers_of(freed);
+        delete &context_of(freed);
         delete freed;
     };
     return backend;
 }
 
 void set_threads(ggml_backend_t backend, int threads) {
-    workers_of(backend).set_count(threads);
+    context_of(backend).workers.set_count(threads);
 }

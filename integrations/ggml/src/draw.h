@@ -1,11 +1,14 @@
 // The draw of bookend_llama_next, which takes the hidden state in place of the logits.
 #pragma once
 
+#include "deferred.h"
 #include "graph.h"
-#include "workers.h"
 
-// If this thread has begun a draw, keeps what that needs of an output, and says so. Its logits are then not needed.
-bool keep_for_draw(const Output &output, Workers &workers);
+// The number of the draw that this thread has begun, or 0.
+uint64_t draw_in_progress();
+
+// If this thread has begun a draw, keeps what that needs of an output, defers its logits, and says so.
+bool keep_for_draw(const Output &output, Context &context);
 
 // Says that later logits have been computed, which the draw is to use.
 void forget_kept_state();

@@ -96,8 +96,7 @@ std::optional<Output> single_output(ggml_cgraph *graph) {
     return std::nullopt;
 }
 
-// llama.cpp gives the app the raw logits only of a sequence whose sampler is not in the graph, and runs no other
-// sequence's top-k. A sampler that exposes them all, as its greedy one does, marks a view of them as an output.
+// A sampler in the graph that exposes all logits, as its greedy one does, marks a view of them as an output.
 int64_t best_in_use(ggml_cgraph *graph, const Output &output) {
     // For the logits and each copy or view of them, the uses that are not yet known to be harmless.
     std::map<const ggml_tensor *, int> unexplained{{output.node, ggml_node_get_use_count(graph, output.index)}};

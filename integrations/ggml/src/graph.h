@@ -41,5 +41,5 @@ struct Output {
 
 std::optional<Output> single_output(ggml_cgraph *graph);
 
-// How many of the best logits are ever read, by the graph or the app, or 0 if that may be all.
+// How many of the best logits the graph reads, or 0 if that may be all.
 int64_t best_in_use(ggml_cgraph *graph, const Output &output);

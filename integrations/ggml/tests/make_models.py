@@ -78,9 +78,12 @@ def random_layer(family: str, shape: Shape) -> dict[str, Floats]:
     return layer
 
 
-def write_random(path: Path, family: str, shape: Shape, is_tied: bool) -> None:
+def write_random(path: Path, family: str, shape: Shape, is_tied: bool, suppresses: bool = False) -> None:
     writer = start(path, family, shape)
-    writer.add_tokenizer_model("none")
+    writer.add_tokenizer_model("llama" if suppresses else "none")
+    if suppresses:
+        writer.add_token_list([f"<0x{id:02X}>" for id in range(shape.rows)])
+        writer.add_array("tokenizer.ggml.suppress_tokens", [id for id in range(shape.rows) if id % 4 != 0])
     writer.add_sliding_window(512)
     writer.add_logit_scale(0.25)
     if family == "gemma2":
@@ -139,6 +142,7 @@ def main() -> None:
         write_random(out / "gemma3.gguf", "gemma3", gemma, is_tied=True)
         return
     write_random(out / "untied.gguf", "llama", Shape(), is_tied=False)
+    write_random(out / "suppressing.gguf", "llama", Shape(), is_tied=False, suppresses=True)
     write_lora(out / "lora.gguf", Shape())
     for family in ["llama", "granite", "gemma2", "phi2"]:
         write_random(out / f"{family}.gguf", family, Shape(), is_tied=family != "phi2")

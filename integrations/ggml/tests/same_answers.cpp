@@ -279,6 +279,82 @@ static void a_top_k_in_the_graph_is_screened_only_where_the_app_sees_no_other_lo
     }
 }
 
+static void an_output_that_another_sequence_shares_has_all_its_logits() {
+    const auto [ours, stock] = with_and_without([] {
+        const llama_sampler_ptr chain(llama_sampler_chain_init(llama_sampler_chain_default_params()));
+        llama_sampler_chain_add(chain.get(), llama_sampler_init_top_k(8));
+        llama_sampler_seq_config sampler{0, chain.get()};
+        llama_context_params settings = running();
+        settings.samplers = &sampler;
+        settings.n_samplers = 1;
+        settings.kv_unified = true;
+        const Session session = open("gemma2", settings);
+        llama_token token = 5;
+        int32_t sequence_count = 2;
+        llama_seq_id sequences[] = {0, 1}, *of_token = sequences;
+        llama_batch batch = llama_batch_get_one(&token, 1);
+        batch.n_seq_id = &sequence_count;
+        batch.seq_id = &of_token;
+        expect(llama_decode(session.context.get(), batch) == 0, "the shared token decodes");
+        const float *logits = llama_get_logits(session.context.get());
+        return Floats(logits, logits + session.rows());
+    });
+    expect_logged("screened)");
+    expect_close(ours, stock);
+}
+
+static void logits_that_are_read_after_a_draw_are_whole() {
+    const auto [ours, stock] = with_and_without([] {
+        const Session session = open("gemma2");
+        const Sampler sampler = new_sampler(0, 0, 1, 0);
+        Floats all;
+        for (const llama_token token : PROMPT) {
+            session.next({token}, sampler.get());
+            session.next({token}, sampler.get());
+            append_logits(session, -1, all);
+        }
+        session.next({1}, sampler.get());
+        session.decode({2});
+        append_logits(session, -1, all);
+        return all;
+    });
+    expect_logged("screened)");
+    expect_close(ours, stock);
+}
+
+// Only a llama_get_* call computes them, so until then the memory that an earlier one gave stays as it was.
+static void a_draw_computes_no_logits_that_nothing_reads() {
+    const auto [ours, stock] = with_and_without([] {
+        const Session session = open("llama");
+        session.decode({1});
+        const float *logits = llama_get_logits_ith(session.context.get(), -1);
+        const Floats before(logits, logits + session.rows());
+        const Sampler sampler = new_sampler(0, 0, 1, 0);
+        for (const llama_token token : PROMPT) {
+            session.next({token}, sampler.get());
+        }
+        return std::equal(before.begin(), before.end(), logits);
+    });
+    expect(ours && !stock, "only the backend leaves them out");
+}
+
+static void suppressed_tokens_are_never_drawn() {
+    const auto [ours, stock] = with_and_without([] { return generate(open("suppressing"), new_sampler(0, 0, 1, 0)); });
+    const Session session = open("suppressing");
+    session.decode(PROMPT);
+    for (const llama_token token : ours) {
+        const float *logits = llama_get_logits_ith(session.context.get(), -1);
+        llama_token best = 0;
+        // The model suppresses all but every fourth.
+        for (llama_token id = 0; id < session.rows(); id += 4) {
+            best = logits[id] > logits[best] ? id : best;
+        }
+        expect(token == best, "it is the largest that is allowed");
+        session.decode({token});
+    }
+    expect(ours == stock, "it is the same with no backend");
+}
+
 static void a_draw_needs_one_output() {
     const Session session = open("llama");
     Tokens tokens = {1, 2};
@@ -328,6 +404,10 @@ int main(int argc, char **argv) {
         TEST(top_p_alone_is_screened_too),
         TEST(a_lora_on_the_head_counts_in_logits_and_in_draws_from_when_it_is_set),
         TEST(a_top_k_in_the_graph_is_screened_only_where_the_app_sees_no_other_logits),
+        TEST(an_output_that_another_sequence_shares_has_all_its_logits),
+        TEST(logits_that_are_read_after_a_draw_are_whole),
+        TEST(a_draw_computes_no_logits_that_nothing_reads),
+        TEST(suppressed_tokens_are_never_drawn),
         TEST(a_draw_needs_one_output),
         TEST(a_draw_refuses_logits_that_a_sampler_in_the_graph_has_filtered),
     };

@@ -14,6 +14,7 @@ mod minifloat;
 mod mlx;
 mod panel;
 mod q1_0;
+mod q2_0;
 mod q2_k;
 mod q3_k;
 mod q4_0;
@@ -157,6 +158,8 @@ formats! {
     Q1_0 => q1_0::Q1_0,
     /// Signed bytes, usually with a scale for each row.
     I8 => mlx::I8,
+    /// 2-bit codes for -1 to 2, with a scale for each 64: 2.25 bits a weight.
+    Q2_0 => q2_0::Q2_0,
 }
 
 /// The tuned kernels that a format has.

@@ -71,7 +71,7 @@ pub struct Inspect {
 pub struct Embed {
     #[arg(help = MODEL_HELP)]
     pub model: PathBuf,
-    /// Ids such as 5,17,9, or a .npy file of integers
+    /// Ids such as 5,17,9, a text file of them, or a .npy file of integers
     #[arg(long, allow_hyphen_values = true)]
     pub ids: OsString,
     /// Where to write the rows, as f32 [ids, width]
@@ -123,8 +123,9 @@ pub struct Sample {
     pub hidden: PathBuf,
     #[command(flatten)]
     pub draw: Draw,
-    /// The allowed tokens, as 32-bit words with the lowest bit first: [words], or [n, words] for a mask at each step
-    #[arg(long, value_name = "WORDS.npy")]
+    /// The allowed tokens: a text file of ids; or a .npy file of a bool for each token, or of 32-bit words with the lowest bit
+    /// first, which may have a row for each step
+    #[arg(long, value_name = "FILE")]
     pub mask: Option<PathBuf>,
     /// Tokens before the first step, for the penalties: such as 5,17,9, or a .npy file
     #[arg(long, value_name = "IDS")]

@@ -64,6 +64,10 @@ pub fn inspect(args: &Inspect) -> Outcome {
         writeln!(out, "head       {}, scale {}, {bias}, {cap}", table_text(head.table()), head.scale())?;
         writeln!(out, "tokens     {}, and {} rows of padding", head.tokens(), head.table().rows() - head.tokens())?;
     }
+    let mut label = "warnings";
+    for warning in model.warnings() {
+        writeln!(out, "{:<10} - {warning}", take(&mut label))?;
+    }
     writeln!(out, "device     {}", placement.device)?;
     let mut label = "placement";
     for (end, parts) in [("embedding", &placement.embedding), ("head", &placement.head)] {

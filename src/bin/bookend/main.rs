@@ -6,6 +6,7 @@ mod check;
 mod describe;
 mod estimate;
 mod host;
+mod mask;
 mod npy;
 mod outcome;
 mod outputs;

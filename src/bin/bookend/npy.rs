@@ -30,8 +30,33 @@ pub fn read_floats(path: &Path) -> Outcome<Array<f32>> {
     })
 }
 
-pub fn read_integers<T: Copy>(path: &Path, convert: fn(i128) -> Outcome<T>) -> Outcome<Array<T>> {
-    read(path, "integers", |kind, size, file| match (kind, size) {
+pub fn read_integers(path: &Path) -> Outcome<Array<i128>> {
+    read(path, "integers", |kind, size, file| integers(kind, size, file, Ok))
+}
+
+/// It also gives the bytes of each value in the file.
+pub fn read_integers_or_flags<T: Copy>(path: &Path, convert: fn(i128) -> Outcome<T>) -> Outcome<(Array<T>, u64)> {
+    let mut bytes = 0;
+    let array = read(path, "integers or bools", |kind, size, file| {
+        bytes = size;
+        match kind {
+            TypeChar::Bool => Some(values(file, |flag: bool| convert(flag.into()))),
+            _ => integers(kind, size, file, convert),
+        }
+    })?;
+    Ok((array, bytes))
+}
+
+/// Whether a file is named or starts as one of these does.
+pub fn is_meant(path: &Path) -> bool {
+    let mut start = [0; MAGIC.len()];
+    let starts_so = path.is_file() && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok();
+    path.extension().is_some_and(|end| ["npy", "npz"].iter().any(|own| end.eq_ignore_ascii_case(own)))
+        || starts_so && start == MAGIC
+}
+
+fn integers<T>(kind: TypeChar, size: u64, file: Input, convert: fn(i128) -> Outcome<T>) -> Option<Outcome<Vec<T>>> {
+    match (kind, size) {
         (TypeChar::Int, 1) => Some(values(file, |value: i8| convert(value.into()))),
         (TypeChar::Int, 2) => Some(values(file, |value: i16| convert(value.into()))),
         (TypeChar::Int, 4) => Some(values(file, |value: i32| convert(value.into()))),
@@ -42,7 +67,7 @@ pub fn read_integers<T: Copy>(path: &Path, convert: fn(i128) -> Outcome<T>) -> O
         (TypeChar::Uint, 8) => Some(values(file, |value: u64| convert(value.into()))),
         // `np.array([])` is f64.
         _ => file.shape().contains(&0).then(|| Ok(Vec::new())),
-    })
+    }
 }
 
 fn read<T: Copy>(

@@ -85,15 +85,26 @@ pub fn checked_ids(ids: &[i128], rows: usize) -> Outcome<Vec<u32>> {
     ids.iter().enumerate().map(in_range).collect()
 }
 
+/// From a .npy file, a text file, or the argument itself.
 pub fn read_ids(argument: &Path) -> Outcome<Array<i128>> {
-    let text = argument.to_string_lossy();
-    if argument.is_file() || text.to_lowercase().ends_with(".npy") {
-        return npy::read_integers(argument, Ok);
+    if npy::is_meant(argument) {
+        return npy::read_integers(argument);
     }
+    let (name, is_file) = (argument.display(), argument.is_file());
+    let bytes = if is_file { std::fs::read(argument).map_err(|error| format!("{name}: {error}"))? } else { Vec::new() };
+    let text = if is_file { encoding_rs::UTF_8.decode(&bytes).0 } else { argument.to_string_lossy() };
     // A list pasted from Python has brackets and spaces.
-    let words =
-        text.trim().trim_start_matches('[').trim_end_matches(']').split([',', ' ']).filter(|word| !word.is_empty());
-    let parse = |word: &str| word.parse().map_err(|_| format!("{word:?} is neither a token id nor a .npy file"));
+    let list = text.trim().trim_start_matches('[').trim_end_matches(']');
+    let words = list.split(|letter: char| letter == ',' || letter.is_whitespace()).filter(|word| !word.is_empty());
+    let parse = |word: &str| {
+        word.parse().map_err(|_| match is_file {
+            true => format!(
+                "{name}: {:.40} is no token id, and the file is not a .npy file",
+                word.escape_debug().to_string()
+            ),
+            false => format!("{word:?} is neither a token id nor a file"),
+        })
+    };
     let values = words.map(parse).collect::<Result<Vec<_>, _>>()?;
     Ok(Array { shape: vec![values.len()], values })
 }

@@ -1,14 +1,13 @@
 //! `sample`.
 
 use std::io::{self, Write};
-use std::path::Path;
 
-use bookend::{Candidate, Counters, Engine, Model, Sampler};
+use bookend::{Candidate, Counters, Engine, Head, Model, Sampler};
 use serde::{Serialize, Serializer};
 use serde_json::json;
 
 use crate::args::Sample;
-use crate::npy;
+use crate::mask::Masks;
 use crate::outcome::Outcome;
 use crate::run::{checked_ids, read_hidden, read_ids};
 use crate::setup::End;
@@ -21,9 +20,10 @@ pub fn sample(args: &Sample) -> Outcome {
         Some(End::Head),
     )?;
     let head = model.head()?.clone();
-    let model = Model::from_tables(None, Some(head.clone().with_tokens(args.token_count.unwrap_or(head.tokens()))?))?;
+    let model = Model::from_tables(None, Some(args.token_count.into_iter().try_fold(head, Head::with_tokens)?))?;
     let hidden = read_hidden(&args.hidden, model.width())?.values;
-    let masks = args.mask.as_deref().map(|path| read_masks(path, hidden.len() / model.width())).transpose()?;
+    let steps = hidden.len() / model.width();
+    let masks = args.mask.as_deref().map(|path| Masks::read(path, steps, model.head()?)).transpose()?;
     if let Some(prompt) = &args.prompt {
         sampler.observe(&checked_ids(&read_ids(prompt.as_ref())?.values, model.rows())?);
     }
@@ -80,31 +80,5 @@ impl Serialize for Lists<'_> {
             }
         }
         serializer.collect_seq(self.0.iter().map(|list| List(list)))
-    }
-}
-
-/// One mask for all steps, or one for each.
-struct Masks {
-    values: Vec<u32>,
-    words: usize,
-}
-
-impl Masks {
-    fn of_step(&self, step: usize) -> &[u32] {
-        self.values.get(step * self.words..(step + 1) * self.words).unwrap_or(&self.values)
-    }
-}
-
-/// llguidance's Python arrays hold the words as signed.
-fn read_masks(path: &Path, steps: usize) -> Outcome<Masks> {
-    let word = |value: i128| {
-        let word = u32::try_from(value).or_else(|_| i32::try_from(value).map(i32::cast_unsigned));
-        word.map_err(|_| format!("{value} does not fit a 32-bit word").into())
-    };
-    let (npy::Array { shape, values }, name) = (npy::read_integers(path, word)?, path.display());
-    match shape[..] {
-        [words] => Ok(Masks { values, words }),
-        [count, words] if count == 1 || count == steps => Ok(Masks { values, words }),
-        _ => Err(format!("{name}: its shape is {shape:?}; expected [words] or [{steps}, words]").into()),
     }
 }

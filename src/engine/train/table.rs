@@ -70,6 +70,7 @@ impl Engine {
         // This refuses a table that lacks its scales.
         let (source, layout) = (Embedding::new(table.clone()), Layout { format: Format::F32, ..table.layout() });
         crate::Model::from_tables(Some(source.clone()), None)?;
+        source.check()?;
         self.check_trainable(layout)?;
         let (mut weights, ids) = (zeros(layout)?, memory::collected(0..layout.rows as u32)?);
         let (grid, out) = (Grid::plain(layout.rows, layout.width), bytemuck::cast_slice_mut(&mut weights));

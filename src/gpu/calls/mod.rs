@@ -1,6 +1,7 @@
 //! Calls from host memory to host memory, as round trips of bounded size and time.
 
 mod gather;
+pub(crate) mod gather_proof;
 mod head;
 pub(crate) mod proof;
 mod train;

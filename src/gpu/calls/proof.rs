@@ -6,16 +6,13 @@ use std::ops::Range;
 
 use crate::error::{Result, ensure, error};
 use crate::gpu::memory::KnownRows;
-use crate::gpu::ops::gather::Gather;
 use crate::gpu::ops::project::{GpuHead, Taken};
 use crate::gpu::ops::selection::read_results;
 use crate::gpu::ops::stage::Hidden;
 use crate::gpu::runtime::{Gpu, Recording};
-use crate::lookup::{Bags, Grid};
 use crate::sample::{Allowed, Entry, Found, Request, Sampler, Sampling, Want, mix};
 use crate::table::Head;
 use kernels::Isa;
-use kernels::vectors::largest;
 
 /// The states that differ. A larger batch repeats them.
 const STATES: usize = 3;
@@ -23,11 +20,11 @@ const STATES: usize = 3;
 const VALUE: f32 = 0.125;
 /// The error allowed, as a share of the sum of the products' sizes. f32 sums stay far below it, and a wrong weight or
 /// a lost one does not.
-const TOLERANCE: f64 = 2e-5;
+pub(super) const TOLERANCE: f64 = 2e-5;
 /// The same for a kernel that rounds weights to f16.
 const ROUNDED_TOLERANCE: f64 = 1e-3;
 /// Below this a GPU may flush a product to zero, and above its inverse a sum may overflow.
-const TINY: f64 = 1e-33;
+pub(super) const TINY: f64 = 1e-33;
 pub(crate) const TOP_K: usize = 8;
 
 type Judge = Box<dyn FnOnce(&[u8]) -> Result<()> + Send>;
@@ -56,31 +53,10 @@ impl Trial {
     }
 }
 
-fn weights(known: &KnownRows, row: usize) -> Vec<f32> {
+pub(super) fn weights(known: &KnownRows, row: usize) -> Vec<f32> {
     let mut weights = vec![0.0; known.table.width()];
     known.table.view(0..known.table.rows()).read(Isa::best(), row - known.first, &mut weights);
     weights
-}
-
-/// The last row of each run of `known`, and the table's first.
-pub(crate) fn gather_trial(gpu: &Gpu, gather: &Gather, known: &[KnownRows], scale: f32) -> Trial {
-    let rows = known.iter().map(|known| (known, known.rows().end - 1)).chain([(&known[0], 0)]);
-    let (ids, expected): (Vec<_>, Vec<_>) =
-        rows.map(|(known, row)| ((gather.ids().start + row) as u32, weights(known, row))).unzip();
-    let grid = Grid::plain(ids.len(), known[0].table.width());
-    Trial::new(gather.recording(gpu.profile(), Bags::plain(&ids), grid), move |bytes| {
-        let found: Vec<f32> = bytemuck::pod_collect_to_vec(bytes);
-        for ((id, expected), found) in ids.iter().zip(expected).zip(found.chunks(grid.width)) {
-            let slack = TOLERANCE * f64::from(largest(Isa::best(), &expected) * scale.abs()) + TINY;
-            let is_off = |&(&found, &weight): &(&f32, &f32)| {
-                slack < 1.0 / TINY && !Known { value: f64::from(weight * scale), slack }.admits(found)
-            };
-            if let Some((found, weight)) = found.iter().zip(&expected).find(is_off) {
-                return Err(error!(Device, "row {id} has {found} where it should have {}", weight * scale));
-            }
-        }
-        Ok(())
-    })
 }
 
 /// A number, and how far from it an answer may be.
@@ -91,7 +67,7 @@ pub(crate) struct Known {
 }
 
 impl Known {
-    fn admits(self, found: f32) -> bool {
+    pub(super) fn admits(self, found: f32) -> bool {
         (f64::from(found) - self.value).abs() <= self.slack
     }
 }

@@ -43,6 +43,39 @@ pub(crate) struct Destination {
     pub grid: Grid,
 }
 
+/// What chooses a gather's pipelines, besides its table.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Form {
+    pub format: Format,
+    pub channel_first: bool,
+    /// Whether it writes four values at a time.
+    pub is_aligned: bool,
+    /// Whether it goes [through distinct rows](through_distinct_rows).
+    pub is_staged: bool,
+}
+
+impl Form {
+    /// That of `embed`, which a load proves.
+    pub fn plain(width: usize) -> Self {
+        Form::of(Grid::plain(1, width), 0, false)
+    }
+
+    /// The grid counts from this byte of its buffer.
+    pub fn of(grid: Grid, first_byte: u64, is_staged: bool) -> Self {
+        let first_value = first_byte as usize / grid.value_bytes() + grid.offset;
+        Form {
+            format: grid.format,
+            channel_first: grid.channel_first,
+            is_aligned: is_aligned(grid, first_value),
+            is_staged,
+        }
+    }
+}
+
+fn is_aligned(grid: Grid, first_value: usize) -> bool {
+    (grid.lines()[1] | grid.stride | first_value).is_multiple_of(4)
+}
+
 /// A gather from tables of one format and width, whose rows are numbered on from each to the next.
 #[derive(Clone)]
 pub(crate) struct Gather {
@@ -51,13 +84,12 @@ pub(crate) struct Gather {
     first_id: usize,
     /// An id past this one also sets a flag.
     last_id: u32,
-    scale: f32,
+    pub scale: f32,
 }
 
 /// `first_value` is where the rows start in their binding.
 pub(crate) fn program(decoder: Decoder, grid: Grid, first_value: u32, ids_lie_with_rows: bool) -> Program {
-    let is_aligned = (grid.lines()[1] | grid.stride | first_value as usize).is_multiple_of(4);
-    let store = match (grid.format, is_aligned) {
+    let store = match (grid.format, is_aligned(grid, first_value as usize)) {
         (Format::F32, true) => "gather/store_floats_aligned",
         (Format::F32, false) => "gather/store_floats",
         (_, true) => "gather/store_halves_aligned",

@@ -14,6 +14,7 @@ mod profile;
 mod program;
 pub(crate) mod quirks;
 mod readbacks;
+mod receipts;
 mod recording;
 mod round_trip;
 mod timer;
@@ -32,6 +33,7 @@ pub(crate) use parameters::parameters;
 pub(crate) use profile::{Abilities, BINDING_ALIGNMENT, MAX_WORKGROUPS, Profile, THREADS, Vendor};
 pub(crate) use program::Program;
 pub(crate) use readbacks::Readbacks;
+pub(crate) use receipts::Receipts;
 pub(crate) use recording::{Binding, Place, Recording, Scratch, Window};
 pub(crate) use timer::Timer;
 #[cfg(test)]

@@ -20,7 +20,7 @@ impl<T> Readbacks<T> {
     /// A buffer to copy into. A steady loop creates none.
     pub fn buffer(&mut self, gpu: &Gpu, size: u64) -> wgpu::Buffer {
         self.idle.retain(|buffer| buffer.size() == size);
-        self.idle.pop().unwrap_or_else(|| gpu.readback("screen report", size))
+        self.idle.pop().unwrap_or_else(|| gpu.readback("readback of a recorded call", size))
     }
 
     /// The encoder has a copy into the buffer, which is mapped once the app has submitted that and it has run.

@@ -7,7 +7,7 @@ use bytemuck::Pod;
 use super::{BINDING_ALIGNMENT, Buffer, Profile, Program};
 
 /// Where every shader has the status word.
-const STATUS_BINDING: u32 = 15;
+pub(super) const STATUS_BINDING: u32 = 15;
 
 /// The memory that a binding shows. A [`Workspace`](super::Workspace) provides all but the last two.
 #[derive(Clone)]

@@ -27,6 +27,17 @@ impl HeadOnGpu {
         self.rows.bias.iter().for_each(|buffer| buffer.raw().destroy());
     }
 
+    /// Proves the kernels of a recorded projection, if this is their first use.
+    pub fn require_logits(&self, batch: usize) -> Result<()> {
+        let mut slabs = cut(0..batch, self.rows.slab_tokens());
+        slabs.try_for_each(|slab| self.proofs.require(&self.link, &self.rows, Use::Logits, slab.len()))
+    }
+
+    /// The same for a full scan.
+    pub fn require_scan(&self, states: usize, allowed: &Allowed) -> Result<()> {
+        self.proofs.require(&self.link, &self.rows, Use::of_scan(allowed), states)
+    }
+
     /// Says whether the GPU did it.
     pub async fn project(&self, hidden: &[f32], logits: &mut [&mut [f32]]) -> Result<bool> {
         let outcome = async {
@@ -48,7 +59,7 @@ impl HeadOnGpu {
 
     /// Answers requests by a full scan. `None` if the GPU has failed, or its pipeline is not ready.
     pub async fn scan(&self, batch: Batch<'_>, allowed: &Allowed) -> Result<Option<Vec<Found>>> {
-        let usage = if allowed.mask.is_some() { Use::MaskedScan } else { Use::Scan };
+        let usage = Use::of_scan(allowed);
         let outcome = async {
             if !self.proofs.allow(&self.link, &self.rows, usage, batch.requests.len()).await? {
                 return Ok(None);

@@ -1,9 +1,10 @@
 //! A vocabulary's use of its GPUs, and what a failure of one means.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use crate::error::{Error, Result};
 use crate::gpu::memory::{Resident, RowCache};
+use crate::gpu::ops::gather::Form;
 use crate::gpu::runtime::Gpu;
 
 /// How a GPU came to be used.
@@ -47,6 +48,20 @@ impl Link {
         }
     }
 
+    /// Runs a proof that a recorded call needs.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn prove(self: &Arc<Self>, proof: impl Future<Output = Result<()>> + 'static) -> Result<()> {
+        pollster::block_on(proof)
+    }
+
+    /// A browser cannot wait. There the proof runs beside the call, and its failure is that of every later one.
+    #[cfg(target_family = "wasm")]
+    pub fn prove(self: &Arc<Self>, proof: impl Future<Output = Result<()>> + 'static) -> Result<()> {
+        let link = self.clone();
+        wasm_bindgen_futures::spawn_local(async move { proof.await.unwrap_or_else(|error| link.give_up(error)) });
+        Ok(())
+    }
+
     pub fn give_up(&self, error: Error) {
         self.fault.get_or_init(|| {
             log::warn!("the CPU takes over, as the GPU failed: {error}");
@@ -61,6 +76,8 @@ pub(crate) struct Links {
     pub each: Vec<Arc<Link>>,
     /// Serves the first GPU the embedding's rows that it lacks.
     pub row_cache: Option<RowCache>,
+    /// The forms, besides the plain one, in which gathers from that have been proven.
+    pub cached_forms: Mutex<Vec<Form>>,
     #[cfg_attr(
         not(all(feature = "web", target_family = "wasm")),
         expect(dead_code, reason = "only a browser destroys them")

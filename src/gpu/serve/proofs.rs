@@ -1,5 +1,5 @@
-//! Which of a head's pipelines have given their known answers. A load proves those that it expects, and a host call
-//! any other before it first uses it.
+//! Which of a head's pipelines have given their known answers. A load proves those that it expects, and a call any
+//! other before it first uses it.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -10,6 +10,7 @@ use crate::gpu::calls::proof::{KnownLogits, Trial};
 use crate::gpu::ops::kernel::{Kernel, LARGEST_CLASS};
 use crate::gpu::ops::project::GpuHead;
 use crate::gpu::runtime::Gpu;
+use crate::sample::Allowed;
 use crate::threads::{Background, locked};
 
 /// How long a caller waits for shaders to compile. Most drivers need a fraction of this, and FXC half a minute.
@@ -23,11 +24,19 @@ pub(crate) enum Use {
     MaskedScan,
 }
 
+impl Use {
+    pub fn of_scan(allowed: &Allowed) -> Self {
+        if allowed.mask.is_some() { Use::MaskedScan } else { Use::Scan }
+    }
+}
+
 #[derive(Clone)]
 enum Proof {
     Done,
     /// The CPU answers meanwhile.
     Running(Arc<Background<Result<()>>>),
+    /// A browser has begun it for a recorded call, with no wait.
+    Unawaited,
 }
 
 pub(crate) struct Proofs {
@@ -51,7 +60,7 @@ impl Proofs {
 
     fn find(&self, usage: Use, kernel: Kernel) -> Option<Proof> {
         let begun = locked(&self.begun);
-        begun.iter().find(|each| (each.0, each.1) == (usage, kernel)).map(|(.., proof)| proof.clone())
+        begun.iter().rfind(|each| (each.0, each.1) == (usage, kernel)).map(|(.., proof)| proof.clone())
     }
 
     fn trials(&self, head: &GpuHead, usage: Use, batch: usize) -> Result<Vec<Trial>> {
@@ -76,13 +85,29 @@ impl Proofs {
         Ok(trials)
     }
 
+    /// For a recorded call, which no CPU can stand in for.
+    pub fn require(&self, link: &Arc<Link>, head: &GpuHead, usage: Use, batch: usize) -> Result<()> {
+        let kernel = head.kernels.at(batch);
+        if matches!(self.find(usage, kernel), Some(Proof::Done | Proof::Unawaited)) {
+            return Ok(());
+        }
+        let (gpu, trials) = (link.gpu.clone(), self.trials(head, usage, batch)?);
+        link.prove(async move { run_all(&gpu, trials).await })?;
+        locked(&self.begun).push((
+            usage,
+            kernel,
+            if cfg!(target_family = "wasm") { Proof::Unawaited } else { Proof::Done },
+        ));
+        Ok(())
+    }
+
     /// Whether the GPU may serve a slab of this many states now.
     pub async fn allow(&self, link: &Link, head: &GpuHead, usage: Use, batch: usize) -> Result<bool> {
         let kernel = head.kernels.at(batch);
         match self.find(usage, kernel) {
             Some(Proof::Done) => return Ok(true),
             Some(Proof::Running(proof)) => return has_passed(proof.outcome()),
-            None => {}
+            Some(Proof::Unawaited) | None => {}
         }
         if link.role == Role::Fastest {
             let (gpu, trials) = (link.gpu.clone(), self.trials(head, usage, batch)?);

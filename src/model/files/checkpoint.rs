@@ -1,18 +1,20 @@
 //! A checkpoint over one or more files. A file is only fetched and mapped when a tensor in it is needed.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use super::Store;
-use super::locate::{self, INDEX, Numbered};
+use super::locate::{self, ADAPTER_WEIGHTS, INDEX, Numbered};
 use crate::error::{Error, Result, ensure, error};
 use crate::model::graph::Graph;
 use crate::model::header::{Container, Elsewhere, Header, Tensor};
 use crate::model::settings::Settings;
-use crate::model::tensors::Tensors;
+use crate::model::tensors::{Adapter, Tensors};
 use crate::table::Plane;
 
 const CONFIG: &str = "config.json";
+const GENERATION: &str = "generation_config.json";
+const ADAPTER_CONFIG: &str = "adapter_config.json";
 
 pub(super) struct Checkpoint {
     store: Box<dyn Store>,
@@ -29,6 +31,9 @@ pub(super) struct Checkpoint {
     remote_headers: HashMap<String, Header>,
     /// The files of an ONNX model's external data that have been opened.
     external: Vec<(String, Plane)>,
+    fetched: HashSet<String>,
+    adapter: Option<Adapter>,
+    generation: Option<Plane>,
 }
 
 impl Checkpoint {
@@ -47,6 +52,9 @@ impl Checkpoint {
             opened: HashMap::new(),
             remote_headers: HashMap::new(),
             external: Vec::new(),
+            fetched: HashSet::new(),
+            adapter: None,
+            generation: None,
         };
         if main.ends_with(".json") {
             checkpoint.homes = checkpoint.index(&main)?.ok_or_else(|| checkpoint.missing(&main))?;
@@ -67,10 +75,54 @@ impl Checkpoint {
         Ok(checkpoint)
     }
 
+    /// Adds the files that change what the weights give. They come before any table, so that a cache that has a table has
+    /// them too.
+    pub fn with_side_files(mut self) -> Result<Self> {
+        if self.container == Container::Gguf {
+            return Ok(self);
+        }
+        // transformers.js keeps graphs in a folder `onnx`, and the settings above it.
+        let above = self.main.strip_prefix(locate::ONNX_FOLDER).unwrap_or(&self.main);
+        self.generation = self.optional(&locate::beside(above, GENERATION))?;
+        if self.container == Container::Safetensors {
+            self.adapter = self.read_adapter()?;
+        }
+        Ok(self)
+    }
+
+    fn optional(&self, file: &str) -> Result<Option<Plane>> {
+        self.store.open_optional(file).map_err(|error| self.about(file, error))
+    }
+
+    /// The adapter that transformers would load with these weights.
+    fn read_adapter(&mut self) -> Result<Option<Adapter>> {
+        let [config, weights] = [ADAPTER_CONFIG, ADAPTER_WEIGHTS].map(|name| locate::beside(&self.main, name));
+        let Some(bytes) = self.optional(&config)? else { return Ok(None) };
+        let settings = Settings::from_config(bytes.bytes()).map_err(|error| self.about(&config, error))?;
+        // MLX has a file of the same name, and applies its adapters only when asked to.
+        if !settings.has("peft_type") {
+            return Ok(None);
+        }
+        if self.main == weights || self.homes.keys().any(|name| name.contains(".base_layer.")) {
+            return Ok(Some(Adapter { settings, names: Vec::new() }));
+        }
+        self.read_header(&weights).map_err(|error| error.within(format_args!("the adapter of {ADAPTER_CONFIG}")))?;
+        let names = Vec::from_iter(self.header(&weights).tensors.keys().map(|name| format!("{}{name}", Adapter::MARK)));
+        self.homes.extend(names.iter().map(|name| (name.clone(), weights.clone())));
+        Ok(Some(Adapter { settings, names }))
+    }
+
+    /// That of a file whose header has been read.
+    fn header(&self, file: &str) -> &Header {
+        self.remote_headers.get(file).unwrap_or_else(|| &self.opened[file].0)
+    }
+
     #[cfg(not(target_family = "wasm"))]
     pub fn files(&self) -> Vec<std::path::PathBuf> {
-        let beside =
-            [CONFIG, INDEX].iter().chain(&crate::model::tokens::FILES).map(|name| locate::beside(&self.main, name));
+        let beside = [CONFIG, INDEX, GENERATION, ADAPTER_CONFIG]
+            .iter()
+            .chain(&crate::model::tokens::FILES)
+            .map(|name| locate::beside(&self.main, name));
         let shards = Numbered::parse(&self.main).and_then(|numbered| numbered.all().ok()).unwrap_or_default();
         let mut names = std::collections::BTreeSet::from_iter(self.homes.values().cloned());
         names.extend(self.external.iter().map(|(name, _)| name.clone()));
@@ -215,12 +267,13 @@ impl Tensors for Checkpoint {
         &self.settings
     }
 
-    fn is_mlx(&self) -> bool {
-        self.opened.values().any(|(header, _)| header.is_mlx())
+    fn metadata(&self) -> Vec<&Settings> {
+        let headers = self.opened.values().map(|(header, _)| header).chain(self.remote_headers.values());
+        headers.map(|header| &header.metadata).collect()
     }
 
     fn names(&self) -> Vec<&str> {
-        self.homes.keys().map(String::as_str).collect()
+        self.homes.keys().map(String::as_str).filter(|name| !name.starts_with(Adapter::MARK)).collect()
     }
 
     fn has(&self, name: &str) -> bool {
@@ -230,8 +283,7 @@ impl Tensors for Checkpoint {
     fn describe(&mut self, name: &str) -> Result<Tensor> {
         let file = self.homes[name].clone();
         self.read_header(&file)?;
-        let header = self.remote_headers.get(&file).unwrap_or_else(|| &self.opened[&file].0);
-        let tensor = header.tensors.get(name).cloned();
+        let tensor = self.header(&file).tensors.get(name.trim_start_matches(Adapter::MARK)).cloned();
         tensor.ok_or_else(|| error!(Model, "the index puts tensor {name:?} in {file:?}, which does not hold it"))
     }
 
@@ -245,11 +297,34 @@ impl Tensors for Checkpoint {
             _ => (home.clone(), self.opened[&home].1.clone()),
         };
         let bytes = tensor.bytes(name, &bytes).map_err(|error| self.about(&file, error))?;
+        self.fetched.insert(name.into());
         Ok((tensor, bytes))
     }
 
-    fn fetch_small(&mut self, name: &str) -> Result<(Tensor, Plane)> {
-        self.fetch(name).and_then(|(tensor, bytes)| Ok((tensor, self.store.hold(bytes)?)))
+    fn was_fetched(&self, name: &str) -> bool {
+        self.fetched.contains(name)
+    }
+
+    fn hold(&self, bytes: Plane) -> Result<Plane> {
+        self.store.hold(bytes)
+    }
+
+    fn generation(&self) -> Result<Option<Settings>> {
+        let parse = |bytes: &Plane| Settings::from_config(bytes.bytes()).map_err(|error| error.within(GENERATION));
+        self.generation.as_ref().map(parse).transpose()
+    }
+
+    fn adapter(&self) -> Option<&Adapter> {
+        self.adapter.as_ref()
+    }
+
+    fn other_files(&self) -> Vec<String> {
+        // A lone file may lie anywhere.
+        if self.container != Container::Safetensors || self.settings.is_empty() || self.main.contains('/') {
+            return Vec::new();
+        }
+        let homes = HashSet::<_>::from_iter(self.homes.values());
+        self.store.list_local().into_iter().filter(|file| !homes.contains(file) && !file.starts_with('.')).collect()
     }
 
     fn token_count(&self) -> Result<Option<u64>> {

@@ -1,7 +1,7 @@
 //! Files on the local disk.
 
 use std::ffi::OsString;
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::{Store, locate};
@@ -59,6 +59,10 @@ impl Store for Folder {
         Ok(names)
     }
 
+    fn list_local(&self) -> Vec<String> {
+        self.list().unwrap_or_default()
+    }
+
     fn is_local(&self, name: &str) -> bool {
         self.join(name).symlink_metadata().is_ok()
     }
@@ -76,5 +80,5 @@ pub(super) fn map(path: &Path) -> Result<Plane> {
     // Opening a pipe would wait for a writer.
     let found = fs::metadata(path).map_err(|cause| Error::from_cause(ErrorKind::Io, cause))?;
     ensure!(found.is_file(), Io, "it is not a regular file, so it cannot be mapped");
-    File::open(path).and_then(|file| Plane::map(&file)).map_err(|cause| Error::from_cause(ErrorKind::Io, cause))
+    Plane::map(path).map_err(|cause| Error::from_cause(ErrorKind::Io, cause))
 }

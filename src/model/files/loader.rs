@@ -44,7 +44,11 @@ impl Model {
     /// `hub` feature, a name that is no local path is taken as a Hugging Face id: `owner/name`, `owner/name@revision` or
     /// `owner/name/file.gguf`.
     ///
-    /// The files must not be changed or shortened while the model, or anything loaded from it, is in use.
+    /// An end gives what the model's own runtime gives, or using it is an error that names the cause and the way on.
+    /// [`Model::warnings`] has those errors ahead of time.
+    ///
+    /// The files must not be written to while the model, or anything loaded from it, is in use. A later call is then an
+    /// error, but one that is running may give a wrong answer, or end the process with SIGBUS.
     ///
     /// ```no_run
     /// let model = bookend::Model::open("HuggingFaceTB/SmolLM2-135M-Instruct")?;
@@ -140,20 +144,21 @@ impl Loader {
     pub fn open(&self, model: impl AsRef<Path>) -> Result<Model> {
         let path = model.as_ref();
         let model = self.with_checkpoint(path, |checkpoint| {
-            let model = assemble(checkpoint, &self.chosen, !self.skips_tokenizer)?;
+            let mut checkpoint = checkpoint.with_side_files()?;
+            let model = assemble(&mut checkpoint, &self.chosen, !self.skips_tokenizer)?;
             Ok(Model { files: checkpoint.files().into(), ..model })
         })?;
         self.compressed(model).map_err(|error| error.within(path.display()))
     }
 
-    /// Opens any two-dimensional tensor as a table, such as Gemma 3n's per-layer embeddings. It is compressed
-    /// as the embedding would be.
+    /// Opens any two-dimensional tensor as a table, as it is stored: with the scales of its format, and nothing that
+    /// the model or an adapter does to it. It is compressed as the embedding would be.
     ///
     /// # Errors
     /// As for [`Model::open`], and if there is no such tensor.
     pub fn open_table(&self, model: impl AsRef<Path>, tensor: &str) -> Result<Table> {
         let path = model.as_ref();
-        let table = self.with_checkpoint(path, |checkpoint| tables::table(checkpoint, tensor, None))?;
+        let table = self.with_checkpoint(path, |mut checkpoint| tables::table(&mut checkpoint, tensor, None))?;
         let model = self.compressed(Model::from_tables(Some(Embedding::new(table)), None)?);
         Ok(model.map_err(|error| error.within(path.display()))?.embedding()?.table().clone())
     }
@@ -163,7 +168,7 @@ impl Loader {
     /// # Errors
     /// As for [`Model::open`], except that the table may be in any type.
     pub fn shape(&self, model: impl AsRef<Path>) -> Result<[u64; 2]> {
-        self.with_checkpoint(model.as_ref(), |checkpoint| shape(checkpoint, &self.chosen))
+        self.with_checkpoint(model.as_ref(), |mut checkpoint| shape(&mut checkpoint, &self.chosen))
     }
 
     pub(crate) fn compressed(&self, mut model: Model) -> Result<Model> {
@@ -173,8 +178,8 @@ impl Loader {
         if self.mapped && jobs.iter().any(Option::is_some) {
             let warning = "compression needs memory of its own, but mapping was asked for too: the tables stay mapped and uncompressed";
             log::warn!("{warning}");
-            model.warnings.push(warning.into());
-            return Ok(model);
+            model.notes.push(warning.into());
+            return model.checked();
         }
         jobs.iter().flatten().try_for_each(|(table, format)| table.check_compression(*format).map(drop))?;
         let run = |end: usize| {
@@ -191,8 +196,8 @@ impl Loader {
         })
     }
 
-    fn with_checkpoint<T>(&self, model: &Path, read: impl Fn(&mut Checkpoint) -> Result<T>) -> Result<T> {
-        let read = |store: Box<dyn Store>, named: Option<String>| read(&mut Checkpoint::open(store, named)?);
+    fn with_checkpoint<T>(&self, model: &Path, read: impl Fn(Checkpoint) -> Result<T>) -> Result<T> {
+        let read = |store: Box<dyn Store>, named: Option<String>| read(Checkpoint::open(store, named)?);
         let outcome = match std::fs::metadata(model) {
             Ok(found) => Folder::around(model, found.is_dir()).and_then(|(store, named)| read(store, named)),
             Err(cause) if cause.kind() != std::io::ErrorKind::NotFound => Err(Error::from_cause(ErrorKind::Io, cause)),

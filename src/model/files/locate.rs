@@ -5,6 +5,7 @@ use crate::error::{Result, ensure, error};
 
 pub(super) const INDEX: &str = "model.safetensors.index.json";
 const SINGLE: &str = "model.safetensors";
+pub(super) const ADAPTER_WEIGHTS: &str = "adapter_model.safetensors";
 pub(super) const ONNX_FOLDER: &str = "onnx/";
 pub(super) const MAX_SHARDS: usize = 10_000;
 
@@ -67,7 +68,7 @@ pub(super) fn only_model(mut names: Vec<String>) -> Result<String> {
         let mut models: Vec<_> = names.iter().filter(|name| name.to_ascii_lowercase().ends_with(extension)).collect();
         models.dedup_by(|a, b| Numbered::parse(a).is_some_and(|shard| Numbered::parse(b) == Some(shard)));
         if models.len() > 1 {
-            models.retain(|name| !is_importance_matrix(name));
+            models.retain(|name| !is_importance_matrix(name) && !name.ends_with(ADAPTER_WEIGHTS));
         }
         let choices: Vec<_> = models.iter().map(|name| format!("{name:?}")).collect();
         ensure!(

@@ -23,14 +23,16 @@ trait Store {
     /// The names of the files, sorted.
     fn list(&self) -> Result<Vec<String>>;
     /// The names of the files that can be had without the network, sorted.
-    fn list_local(&self) -> Vec<String> {
-        Vec::new()
-    }
-
+    fn list_local(&self) -> Vec<String>;
     /// Whether a file can be had without the network.
     fn is_local(&self, name: &str) -> bool;
     /// A file's bytes, or `None` if there is no such file.
     fn open(&self, name: &str) -> Result<Option<Plane>>;
+
+    /// The same for a file that most models lack, and that their own runtime does without when it cannot ask for it.
+    fn open_optional(&self, name: &str) -> Result<Option<Plane>> {
+        self.open(name)
+    }
 
     /// Where a local file is.
     #[cfg(not(target_family = "wasm"))]

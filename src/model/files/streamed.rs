@@ -81,6 +81,10 @@ impl Store for Partly {
         names.ok_or_else(|| error!(Io, "neither model.safetensors nor its index is there (404); give a file's own URL"))
     }
 
+    fn list_local(&self) -> Vec<String> {
+        self.list().unwrap_or_default()
+    }
+
     fn is_local(&self, name: &str) -> bool {
         self.0.borrow().names.iter().flatten().any(|listed| listed == name)
     }
@@ -143,7 +147,8 @@ pub(crate) async fn open(files: &impl Files, request: Request) -> Result<Model> 
     let chosen = Chosen { embedding: embedding_name, head: head_name, bias: bias_name };
     let fetched = Rc::new(RefCell::new(Fetched { names: files.names(), ..Default::default() }));
     let model = loop {
-        let checkpoint = Checkpoint::open(Box::new(Partly(fetched.clone())), file.clone());
+        let checkpoint =
+            Checkpoint::open(Box::new(Partly(fetched.clone())), file.clone()).and_then(Checkpoint::with_side_files);
         let outcome = checkpoint.and_then(|mut checkpoint| assemble(&mut checkpoint, &chosen, reads_tokenizer));
         let need = fetched.borrow_mut().need.take();
         match need {

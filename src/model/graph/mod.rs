@@ -9,7 +9,7 @@ use proto::Node;
 /// The most nodes that are followed from one value. It also ends the cycles of a damaged graph.
 pub(super) const MOST_STEPS: usize = 32;
 /// The nodes that change only a type or a shape.
-pub(super) const KEEPING: [&str; 6] = ["Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze"];
+pub(super) const KEEPING: &str = "Identity Cast Reshape Flatten Squeeze Unsqueeze";
 
 #[derive(Default)]
 pub(super) struct Graph {
@@ -46,7 +46,7 @@ impl Graph {
     pub(super) fn origin<'a>(&'a self, mut value: &'a str) -> &'a str {
         for _ in 0..MOST_STEPS {
             match self.maker(value) {
-                Some(node) if KEEPING.contains(&&node.op[..]) => value = node.input(0),
+                Some(node) if node.is_any(KEEPING) => value = node.input(0),
                 _ => break,
             }
         }

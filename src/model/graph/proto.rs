@@ -103,6 +103,21 @@ impl Node {
         self.inputs.get(index).map_or("", String::as_str)
     }
 
+    /// Whether its operator is in a list with spaces between them.
+    pub fn is_any(&self, ops: &str) -> bool {
+        ops.split(' ').any(|op| op == self.op)
+    }
+
+    /// Of a `Cast`: to f32, f16, f64 or bf16.
+    pub fn casts_to_floats(&self) -> bool {
+        [1, 10, 11, 16].contains(&self.int("to", 0))
+    }
+
+    /// Of a `Transpose` of a matrix.
+    pub fn exchanges_two_axes(&self) -> bool {
+        self.attribute("perm").is_none_or(|order| order.ints == [1, 0])
+    }
+
     pub fn attribute(&self, name: &str) -> Option<&Attribute> {
         self.attributes.iter().find(|attribute| attribute.name == name)
     }

@@ -1,9 +1,13 @@
 //! The tensor behind a node's input.
 
 use crate::error::{Result, ensure, error};
+use crate::memory;
 use crate::model::graph::proto::Node;
 use crate::model::graph::{Graph, MOST_STEPS};
 use crate::model::tensors::Tensors;
+
+/// The rows that are transposed together, so that each cache line is read once.
+const BAND: usize = 32;
 
 /// A tensor, as a node sees it.
 #[derive(Clone)]
@@ -19,7 +23,7 @@ impl Graph {
     pub(super) fn operand<'a>(&'a self, source: &mut dyn Tensors, mut value: &'a str) -> Result<Option<Operand>> {
         let mut changes = Vec::new();
         while !source.has(value) {
-            let keeps_values = |node: &&Node| ["Identity", "Cast", "Reshape", "Transpose"].contains(&&node.op[..]);
+            let keeps_values = |node: &&Node| node.is_any("Identity Cast Reshape Transpose");
             let Some(node) = self.maker(value).filter(keeps_values).filter(|_| changes.len() < MOST_STEPS) else {
                 return Ok(None);
             };
@@ -30,12 +34,13 @@ impl Graph {
         for node in changes.into_iter().rev() {
             match &node.op[..] {
                 "Transpose" if operand.shape.len() == 2 => {
-                    operand.is_transposed ^= node.attribute("perm").is_none_or(|order| order.ints == [1, 0]);
+                    operand.is_transposed ^= node.exchanges_two_axes();
                 }
                 "Reshape" if !operand.is_transposed && source.has(node.input(1)) => {
                     operand.reshape(source, node.input(1))?
                 }
                 "Transpose" | "Reshape" => return Ok(None),
+                "Cast" if !node.casts_to_floats() && source.describe(value)?.format.is_some() => return Ok(None),
                 _ => {}
             }
         }
@@ -75,4 +80,18 @@ impl Operand {
             )),
         }
     }
+}
+
+/// From `[column][row]`, for weights of `N` bytes.
+pub(super) fn transposed<const N: usize>(stored: &[u8], rows: usize, width: usize) -> Result<Vec<u8>> {
+    let mut bytes = memory::filled(0, stored.len())?;
+    let (from, to) = (stored.as_chunks::<N>().0, bytes.as_chunks_mut::<N>().0);
+    for first in (0..rows).step_by(BAND) {
+        for column in 0..width {
+            for row in first..rows.min(first + BAND) {
+                to[row * width + column] = from[column * rows + row];
+            }
+        }
+    }
+    Ok(bytes)
 }

@@ -1,33 +1,53 @@
-//! Finding the ends in a graph: what gathers by the ids, and what the logits are a product with.
+//! Following values through a graph, for `embedding` and `head`.
 
-use super::blocks::Blocks;
+use super::linear::Linear;
 use super::operand::Operand;
 use super::weights::Weights;
 use crate::error::{Result, ensure, error};
 use crate::model::graph::proto::Node;
 use crate::model::graph::{Graph, KEEPING, MOST_STEPS};
-use crate::model::tensors::Tensors;
+use crate::model::tensors::{self, Tensors};
 
-/// What is done around the gather or the product. A string is the name of a tensor.
+/// The nodes that are a norm, or a model's last.
+pub(super) const NORMS: &str = "LayerNormalization SimplifiedLayerNormalization RMSNormalization SkipLayerNormalization \
+    SkipSimplifiedLayerNormalization";
+/// These pick, repeat or round values. bookend leaves out the rounding of states and logits, as it does for any runtime.
+const MOVING: &str = "Slice Expand Dropout QuantizeLinear DequantizeLinear DynamicQuantizeLinear";
+/// How deep an expression of constants is worked out.
+const MOST_DEPTH: usize = 8;
+
+/// What is done around the gather or the product.
 pub(super) enum Step {
-    Times(String),
-    Over(String),
+    Times(f64),
+    /// The name of a tensor.
     Plus(String),
     Tanh,
 }
 
 pub(super) struct End {
     pub weights: Weights,
-    /// The node's own factor.
-    pub scale: f32,
     pub steps: Vec<Step>,
+    /// A node on the way that may change the answer.
     pub doubt: Option<String>,
 }
 
 impl End {
-    fn plain(weights: Weights) -> End {
-        End { weights, scale: 1.0, steps: Vec::new(), doubt: None }
+    pub fn plain(weights: Weights) -> End {
+        End { weights, steps: Vec::new(), doubt: None }
     }
+}
+
+/// What a value is made of.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Value {
+    Number(f64),
+    /// Several constants.
+    Tensor,
+    /// Constants or sizes, in a way that is not worked out.
+    Fixed,
+    /// One of the graph's inputs, as it is.
+    Input,
+    Computed,
 }
 
 pub(super) struct Tracer<'a> {
@@ -35,150 +55,146 @@ pub(super) struct Tracer<'a> {
     pub source: &'a mut dyn Tensors,
 }
 
+/// Whether a node passes on the values of its first input.
+pub(super) fn passes_on(node: &Node) -> bool {
+    (node.is_any(KEEPING) || node.is_any(MOVING)) && (node.op != "Cast" || node.casts_to_floats())
+}
+
 impl<'a> Tracer<'a> {
-    fn operand(&mut self, value: &'a str) -> Result<Option<Operand>> {
+    pub fn operand(&mut self, value: &'a str) -> Result<Option<Operand>> {
         self.graph.operand(self.source, value)
     }
 
     /// A tensor that the caller has named, and that no node uses as that end.
-    fn named(&mut self, name: &'a str) -> Result<End> {
+    pub fn named(&mut self, name: &'a str) -> Result<End> {
         let operand = self.operand(name)?.ok_or_else(|| error!(Model, "there is no tensor {name:?}"))?;
         Ok(End::plain(Weights::Floats(operand)))
     }
 
-    /// The step that a node takes by a constant, with that constant, and its other input.
-    fn step(&mut self, node: &'a Node) -> Result<Option<(Step, Operand, &'a str)>> {
-        let (step, places): (fn(String) -> Step, &[usize]) = match &node.op[..] {
-            "Mul" => (Step::Times, &[1, 0]),
-            "Add" => (Step::Plus, &[1, 0]),
-            "Div" => (Step::Over, &[1]),
-            _ => return Ok(None),
+    pub fn value(&mut self, name: &'a str) -> Result<Value> {
+        self.value_within(name, MOST_DEPTH)
+    }
+
+    fn value_within(&mut self, name: &'a str, depth: usize) -> Result<Value> {
+        if let Some(operand) = self.operand(name)? {
+            let is_number = operand.count() == 1;
+            let is_float = tensors::has_floats(&self.source.describe(&operand.name)?);
+            return Ok(match (is_number, is_float) {
+                (true, true) => {
+                    let values = tensors::vector(self.source, &operand.name)?;
+                    values.first().map_or(Value::Fixed, |&number| Value::Number(number.into()))
+                }
+                (true, false) => Value::Fixed,
+                (false, _) => Value::Tensor,
+            });
+        }
+        let Some(node) = self.graph.maker(name) else { return Ok(Value::Input) };
+        if node.is_any("Shape Size Constant") {
+            return Ok(Value::Fixed);
+        }
+        let Some(depth) = depth.checked_sub(1) else { return Ok(Value::Computed) };
+        let mut inputs = Vec::new();
+        for input in node.inputs.iter().filter(|input| !input.is_empty()).take(if node.is_any(KEEPING) { 1 } else { 3 })
+        {
+            match self.value_within(input, depth)? {
+                Value::Input if node.is_any(KEEPING) => return Ok(Value::Input),
+                Value::Input | Value::Computed => return Ok(Value::Computed),
+                value => inputs.push(value),
+            }
+        }
+        Ok(match (&node.op[..], &inputs[..]) {
+            (_, &[value]) if passes_on(node) && node.is_any(KEEPING) => value,
+            ("Sqrt", &[Value::Number(a)]) => Value::Number(a.sqrt()),
+            ("Reciprocal", &[Value::Number(a)]) => Value::Number(a.recip()),
+            ("Mul", &[Value::Number(a), Value::Number(b)]) => Value::Number(a * b),
+            ("Div", &[Value::Number(a), Value::Number(b)]) => Value::Number(a / b),
+            ("Pow", &[Value::Number(a), Value::Number(b)]) => Value::Number(a.powf(b)),
+            _ if inputs.contains(&Value::Tensor) && node.is_any("Add Mul DequantizeLinear") => Value::Tensor,
+            _ => Value::Fixed,
+        })
+    }
+
+    /// The factor of a node that multiplies or divides by one number, and its other input.
+    pub fn factor(&mut self, node: &'a Node) -> Result<Option<(f64, &'a str)>> {
+        let places: &[usize] = match &node.op[..] {
+            "Mul" => &[1, 0],
+            "Div" => &[1],
+            _ => &[],
         };
         for &place in places {
-            if let Some(constant) = self.operand(node.input(place))? {
-                return Ok(Some((step(constant.name.clone()), constant, node.input(1 - place))));
+            if let Value::Number(number) = self.value(node.input(place))? {
+                return Ok(Some((if node.op == "Div" { number.recip() } else { number }, node.input(1 - place))));
             }
         }
         Ok(None)
     }
 
-    /// The step of a node that multiplies or divides by one number.
-    fn factor(&mut self, node: &'a Node) -> Result<Option<Step>> {
-        let is_factor =
-            |(step, constant, _): &(Step, Operand, &str)| !matches!(step, Step::Plus(_)) && constant.count() == 1;
-        Ok(self.step(node)?.filter(is_factor).map(|(step, ..)| step))
-    }
-
-    pub fn embedding(&mut self, chosen: Option<&'a str>) -> Result<End> {
-        let mut best: Option<((bool, bool, u64), _, _)> = None;
-        for node in self.graph.nodes() {
-            let ids = match &node.op[..] {
-                "Gather" if node.int("axis", 0) == 0 => self.graph.origin(node.input(1)),
-                "GatherBlockQuantized" => self.graph.origin(node.input(1)),
-                _ => continue,
-            };
-            let Some(table) = self.operand(node.input(0))?.filter(|table| table.shape.len() == 2) else { continue };
-            let is_by_input = self.graph.maker(ids).is_none() && !self.source.has(ids);
-            let is_by_tokens = is_by_input && !["pos", "type", "segment"].iter().any(|mark| ids.contains(mark));
-            // Gemma 3n also gathers a wider row for its layers, by the same ids.
-            let rank = (ids.ends_with("input_ids"), !table.name.contains("per_layer"), table.shape[0]);
-            if chosen.map_or(is_by_tokens, |name| name == table.name)
-                && best.as_ref().is_none_or(|(other, ..)| rank > *other)
-            {
-                best = Some((rank, node, table));
-            }
+    /// The matrix that a value is: a tensor, or what `DequantizeLinear` makes of one. `None` if it is computed.
+    pub fn matrix(&mut self, mut value: &'a str) -> Result<Option<Weights>> {
+        if let Some(operand) = self.operand(value)? {
+            return Ok((operand.shape.len() == 2).then_some(Weights::Floats(operand)));
         }
-        let Some((_, node, table)) = best else {
-            let lack = || error!(Unsupported, "the model has no embedding: no node gathers a tensor's rows by the ids");
-            return self.named(chosen.ok_or_else(lack)?);
-        };
-        let mut end = End::plain(match &node.op[..] {
-            "Gather" => Weights::Floats(table),
-            _ => Weights::Blocks(Blocks::gathered(self.graph, self.source, node, table)?),
-        });
-        let mut last = node;
+        let mut is_transposed = false;
         for _ in 0..MOST_STEPS {
-            let Some(next) = last.outputs.first().and_then(|value| self.graph.only_taker(value)) else { break };
-            if let Some(factor) = self.factor(next)? {
-                end.steps.push(factor);
-            } else if !KEEPING.contains(&&next.op[..]) {
-                let doubt =
-                    "the graph multiplies the embedding by more than a constant number; the rows are without that";
-                end.doubt = ["Mul", "Div"].contains(&&next.op[..]).then(|| doubt.into());
+            let Some(node) = self.graph.maker(value) else { break };
+            if node.op == "DequantizeLinear" {
+                let weights = self.dequantised(node)?;
+                return Ok(weights.map(|weights| if is_transposed { weights.transposed() } else { weights }));
+            }
+            if !(node.op == "Transpose" || node.is_any("Identity Cast") && passes_on(node)) {
                 break;
             }
-            last = next;
+            is_transposed ^= node.op == "Transpose" && node.exchanges_two_axes();
+            value = node.input(0);
         }
-        Ok(end)
+        Ok(None)
     }
 
-    /// `None` unless the node multiplies by a tensor.
-    fn product(&mut self, node: &'a Node) -> Result<Option<End>> {
-        let bias = match &node.op[..] {
-            "MatMul" => "",
-            "Gemm" => node.input(2),
-            "MatMulNBits" => node.input(5),
-            _ => return Ok(None),
+    fn dequantised(&mut self, node: &'a Node) -> Result<Option<Weights>> {
+        // A pair with the same scales rounds what is before it. Quantisers put one after a transposed table too.
+        let is_its_twin = |other: &&Node| other.op == "QuantizeLinear" && other.inputs.get(1..) == node.inputs.get(1..);
+        let twin = self.graph.maker(node.input(0)).filter(is_its_twin);
+        let codes = match twin {
+            None => self.operand(node.input(0))?.filter(|codes| codes.shape.len() == 2),
+            Some(twin) => match self.operand(twin.input(0))? {
+                Some(floats) => Some(floats).filter(|floats| floats.shape.len() == 2),
+                None => return self.rounded_again(twin),
+            },
         };
-        let Some(table) = self.operand(node.input(1))? else { return Ok(None) };
-        let weights = match &node.op[..] {
-            "MatMulNBits" => Weights::Blocks(Blocks::multiplied(self.graph, self.source, node, table)?),
-            // A product's rows are the table's columns.
-            _ => {
-                Weights::Floats(Operand { is_transposed: table.is_transposed ^ (node.int("transB", 0) == 0), ..table })
-            }
+        let Some(codes) = codes else { return Ok(None) };
+        let axis = node.int("axis", 1).rem_euclid(2) as usize ^ usize::from(codes.is_transposed);
+        let linear = self.linear(codes, [node.input(1), node.input(2)], axis)?;
+        let block = node.int("block_size", 0).max(0) as u64;
+        ensure!(
+            block == 0 || !linear.codes.is_transposed,
+            Unsupported,
+            "its codes are transposed apart from their scales"
+        );
+        Ok(Some(Weights::Linear(Linear { block, rounds: twin.is_some(), ..linear })))
+    }
+
+    /// The matrix before a `QuantizeLinear`, if that is a transposed one with the same scales, and so is not changed.
+    fn rounded_again(&mut self, node: &'a Node) -> Result<Option<Weights>> {
+        let Some(transpose) = self.graph.maker(node.input(0)).filter(|maker| maker.op == "Transpose") else {
+            return Ok(None);
         };
-        let mut end = End { scale: node.float("alpha", 1.0), ..End::plain(weights) };
-        // T5 and MiniCPM scale the state after its final norm, and not the logits.
-        if let Some(before) = self.graph.maker(self.graph.origin(node.input(0))) {
-            end.steps.extend(self.factor(before)?);
-        }
-        if !bias.is_empty() {
-            let constant = self.operand(bias)?.filter(|_| node.float("beta", 1.0) == 1.0);
-            let constant =
-                constant.ok_or_else(|| error!(Unsupported, "the head's bias is computed, or has a factor"))?;
-            end.steps.push(Step::Plus(constant.name));
-        }
-        Ok(Some(end))
+        let has_same_scales =
+            |first: &&Node| first.op == "DequantizeLinear" && first.inputs.get(1..) == node.inputs.get(1..);
+        let Some(first) = self.graph.maker(transpose.input(0)).filter(has_same_scales) else { return Ok(None) };
+        let Some(codes) = self.operand(first.input(0))?.filter(|codes| codes.shape.len() == 2) else { return Ok(None) };
+        let is_per_tensor = matches!(self.value(first.input(1))?, Value::Number(_));
+        let weights = Weights::Linear(self.linear(codes, [first.input(1), first.input(2)], 0)?);
+        Ok(is_per_tensor.then(|| if transpose.exchanges_two_axes() { weights.transposed() } else { weights }))
     }
 
-    pub fn head(&mut self, chosen: Option<&'a str>) -> Result<End> {
-        let traced = self.head_of_logits();
-        let Some(name) = chosen else { return traced };
-        if let Some(end) = traced.ok().filter(|end| end.weights.name() == name) {
-            return Ok(end);
-        }
-        for node in self.graph.nodes().iter().filter(|node| self.graph.origin(node.input(1)) == name) {
-            if let Some(end) = self.product(node)? {
-                return Ok(end);
-            }
-        }
-        self.named(name)
-    }
-
-    fn head_of_logits(&mut self) -> Result<End> {
-        let outputs = &self.graph.outputs;
-        let logits =
-            outputs.iter().find(|name| *name == "logits").or(outputs.iter().find(|name| name.contains("logits")));
-        let lack = "the model has no head: the graph has no output \"logits\"";
-        let (mut value, mut later) = (&logits.ok_or_else(|| error!(Unsupported, "{lack}"))?[..], Vec::new());
-        while let Some(node) = self.graph.maker(self.graph.origin(value)) {
-            if let Some(mut end) = self.product(node)? {
-                end.steps.extend(later.into_iter().rev());
-                return Ok(end);
-            }
-            let (step, earlier) = match self.step(node)? {
-                Some((step, _, earlier)) => (step, earlier),
-                None if node.op == "Tanh" => (Step::Tanh, node.input(0)),
-                None => {
-                    let read = "a product with floats, or MatMulNBits, and then factors, a bias and a soft-cap";
-                    return Err(error!(Unsupported, "the logits come from a node {:?}; bookend reads {read}", node.op));
-                }
-            };
-            ensure!(later.len() < MOST_STEPS, Unsupported, "more than {MOST_STEPS} nodes follow the head");
-            later.push(step);
-            value = earlier;
-        }
-        Err(error!(Unsupported, "the model has no head: the logits are no product with a tensor"))
+    /// Codes with the values that are their scale and their zero point, which may be empty.
+    pub fn linear(&mut self, codes: Operand, [scale, zero]: [&'a str; 2], axis: usize) -> Result<Linear> {
+        let mut stored = |value: &'a str| {
+            let lack = || error!(Unsupported, "the scale or the zero point {value:?} of {:?} is computed", codes.name);
+            Ok(self.operand(value)?.filter(|operand| !operand.is_transposed).ok_or_else(lack)?.name)
+        };
+        let scale: Result<String> = stored(scale);
+        let zero = Some(zero).filter(|zero| !zero.is_empty()).map(stored).transpose()?;
+        Ok(Linear { scale: scale?, zero, codes, axis, block: 0, rounds: false })
     }
 }

@@ -1,51 +1,63 @@
 //! From a node's weights to a table.
 
 use super::blocks::Blocks;
-use super::operand::Operand;
+use super::linear::Linear;
+use super::operand::{Operand, transposed};
 use crate::error::{Result, ensure, error};
-use crate::memory;
 use crate::model::tensors::Tensors;
 use crate::table::{Layout, Plane, Table};
-
-/// The rows that are transposed together, so that each cache line is read once.
-const BAND: usize = 32;
+use kernels::format::Format;
 
 pub(super) enum Weights {
     /// Once transposed, it has a row for each token.
     Floats(Operand),
     Blocks(Blocks),
+    Linear(Linear),
 }
 
 impl Weights {
     pub fn name(&self) -> &str {
         match self {
             Weights::Floats(Operand { name, .. }) | Weights::Blocks(Blocks { name, .. }) => name,
+            Weights::Linear(linear) => &linear.codes.name,
         }
+    }
+
+    /// The same with its rows and columns exchanged. Blocks are never given so.
+    pub fn transposed(mut self) -> Self {
+        if let Weights::Floats(operand) | Weights::Linear(Linear { codes: operand, .. }) = &mut self {
+            operand.is_transposed ^= true;
+        }
+        self
     }
 
     pub fn shape(&self) -> Result<[u64; 2]> {
         match self {
-            Weights::Floats(operand) => operand.sides(),
-            Weights::Blocks(blocks) => Ok([blocks.rows, blocks.width]),
+            Weights::Floats(operand) | Weights::Linear(Linear { codes: operand, .. }) => operand.sides(),
+            Weights::Blocks(blocks) => Ok([blocks.integers.rows, blocks.integers.width]),
         }
     }
 
-    pub fn table(&self, source: &mut dyn Tensors, warnings: &mut Vec<String>) -> Result<Table> {
+    pub fn table(&self, source: &mut dyn Tensors, notes: &mut Vec<String>) -> Result<Table> {
         let table = match self {
             Weights::Floats(operand) => floats(source, operand),
-            Weights::Blocks(blocks) => blocks.table(source, warnings),
+            Weights::Blocks(blocks) => blocks.table(source),
+            Weights::Linear(linear) => linear.table(source),
         };
         let name = self.name();
-        table.map(|table| table.named(name)).map_err(|error| error.in_file(format_args!("tensor {name:?}")))
+        let table = table.map_err(|error| error.in_file(format_args!("tensor {name:?}")))?;
+        if table.format() == Format::F32 && !matches!(self, Weights::Floats(_)) {
+            notes.push(format!("tensor {name:?} is held as f32, as its width or its blocks are no multiple of 32"));
+        }
+        Ok(table.named(name))
     }
 }
 
 fn floats(source: &mut dyn Tensors, operand: &Operand) -> Result<Table> {
     let (tensor, [rows, width]) = (source.describe(&operand.name)?, operand.sides()?);
-    let read = "floats, and the blocks of MatMulNBits and GatherBlockQuantized";
-    let format = tensor
-        .format
-        .ok_or_else(|| error!(Unsupported, "its type is {}; of ONNX, bookend reads {read}", tensor.type_name))?;
+    let format = tensor.format.ok_or_else(|| {
+        error!(Unsupported, "its type is {}, and no node that bookend knows turns it into floats", tensor.type_name)
+    })?;
     let layout = Layout::new(format, rows, width)?;
     let (found, expected) = (tensor.len, layout.bytes());
     ensure!(found == expected, Model, "a table of {layout} takes {expected} bytes, but there are {found}");
@@ -54,23 +66,9 @@ fn floats(source: &mut dyn Tensors, operand: &Operand) -> Result<Table> {
     }
     let (_, stored) = source.fetch_small(&operand.name)?;
     let bytes = match format.block_bytes() {
-        2 => transposed::<2>(stored.bytes(), layout)?,
-        _ => transposed::<4>(stored.bytes(), layout)?,
+        2 => transposed::<2>(stored.bytes(), layout.rows, layout.width)?,
+        _ => transposed::<4>(stored.bytes(), layout.rows, layout.width)?,
     };
     stored.release(0..bytes.len());
     Table::over(Plane::lent(bytes), layout)
-}
-
-/// From `[column][row]`, for weights of `N` bytes.
-fn transposed<const N: usize>(stored: &[u8], Layout { rows, width, .. }: Layout) -> Result<Vec<u8>> {
-    let mut bytes = memory::filled(0, stored.len())?;
-    let (from, to) = (stored.as_chunks::<N>().0, bytes.as_chunks_mut::<N>().0);
-    for first in (0..rows).step_by(BAND) {
-        for column in 0..width {
-            for row in first..rows.min(first + BAND) {
-                to[row * width + column] = from[column * rows + row];
-            }
-        }
-    }
-    Ok(bytes)
 }

@@ -1,6 +1,6 @@
 //! When a file counts as absent.
 //!
-//! A model opens without its config.json or its tokenizer, but with other logits or other draws. So a 404 alone, which
+//! A model opens without its adapter or its tokenizer, but with other logits or other draws. So a 404 alone, which
 //! any proxy can send, is not believed: it takes the Hub's error code, or its list of the commit's files.
 
 use std::rc::Rc;
@@ -63,6 +63,20 @@ impl Hub {
         is_absent
     }
 
+    /// Whether an optional file that is not in the cache need not be asked for. A model that another client or an earlier
+    /// release has cached must open with no network, so that takes only one quick look at the list of files.
+    pub(super) fn does_without(&self, name: &str) -> bool {
+        let Some(commit) = self.commit().filter(|_| !self.has_answered.get()) else { return false };
+        if !matches!(self.cache.absence(&commit, name, &self.endpoint), Absence::Unknown) {
+            return false;
+        }
+        let Some(listing) = self.listing_if_quick(&commit, name) else { return true };
+        if !listing.has(name) {
+            self.cache.note_absent(&commit, name, &self.endpoint);
+        }
+        !listing.has(name)
+    }
+
     /// The list of a cached commit's files. Failing to get it is no error: the model may need no network.
     fn listing_if_quick(&self, commit: &str, name: &str) -> Option<Rc<Listing>> {
         let held = self.held_listing();
@@ -79,7 +93,7 @@ impl Hub {
         self.cannot_check_markers.set(true);
         let folder = self.cache.folder().display();
         log::warn!(
-            "{name} is taken as absent, as the cache at {folder} says; the Hub could not be asked to confirm it"
+            "{name} is taken as absent, as the cache at {folder} lacks it; the Hub could not be asked to confirm it"
         );
         None
     }

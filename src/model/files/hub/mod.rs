@@ -54,6 +54,8 @@ struct Hub {
     cannot_check_markers: Cell<bool>,
     /// Whether the Hub is not to be asked, as it is switched off or has just failed.
     is_offline: Cell<bool>,
+    /// Whether it has answered a request of this load.
+    has_answered: Cell<bool>,
     /// Why it failed.
     outage: RefCell<Option<Error>>,
 }
@@ -81,6 +83,7 @@ pub(super) fn read<T>(
         reporter: reporter.clone(),
         client: OnceCell::new(),
         is_offline: Cell::new(environment::is_offline()),
+        has_answered: Cell::new(false),
         outage: RefCell::default(),
     });
     let read = || {
@@ -162,7 +165,9 @@ impl Hub {
             let outage = self.outage.borrow().clone();
             return Err(outage.unwrap_or_else(|| error!(Io, "no such local file or folder, {switched_off}")));
         }
-        match self.with_client(request) {
+        let answer = self.with_client(request);
+        self.has_answered.set(self.has_answered.get() || matches!(answer, Ok(_) | Err(Failure::NotFound(_))));
+        match answer {
             Ok(value) => Ok(Ok(value)),
             Err(Failure::NotFound(answer)) => Ok(Err(answer)),
             Err(failure) => {
@@ -238,6 +243,10 @@ impl Store for Rc<Hub> {
             return Ok(None);
         }
         self.download(name)?.map(|path| self.map(path)).transpose()
+    }
+
+    fn open_optional(&self, name: &str) -> Result<Option<Plane>> {
+        if self.cached(name).is_none() && self.does_without(name) { Ok(None) } else { self.open(name) }
     }
 
     fn list_local(&self) -> Vec<String> {
