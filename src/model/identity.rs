@@ -91,6 +91,7 @@ impl Identity {
             flags.push(text.flag("tie_word_embeddings")?);
         }
         flags.push(text.flag("tie_embedding")?);
+        flags.push(text.flag("untie_embeddings_and_output_weights")?.map(|is_untied| !is_untied));
         let family = name.as_ref().and_then(|name| family_of(CONFIG_FAMILIES, name));
         families.extend(family);
         let wrapped = |inner| with_own_head.map_or(inner, |outer| Family { logits: outer.logits, cap: None, ..inner });

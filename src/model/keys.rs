@@ -14,12 +14,12 @@ use super::tensors::Tensors;
 use crate::table::{Doubt, Unknown};
 
 const OF_EMBEDDING: &str = "emb embd embed embedding embeddings wte";
-const OF_HEAD: &str = "logit logits unembed unembedding lmhead";
+const OF_HEAD: &str = "logit logits unembed unembedding lmhead normhead";
 /// These name an end only beside a word for a factor or a cap.
 const NEAR_EMBEDDING: &str = "input token tok";
 const NEAR_HEAD: &str = "output outputs head final";
 const FACTORS: &str =
-    "scale scales scaled scaling scaler scalar rescale multiplier mult factor divisor gain mup temperature";
+    "scale scales scaled scaling scaler scalar rescale multiplier mult factor divisor gain alpha mup temperature";
 const CAPS: &str = "cap capping softcap softcapping clip clamp";
 /// In a family that is unknown, these are doubted even if no end is named.
 const SUSPECT: &str = "scale scaled scaling scaler scalar multiplier mup softcap softcapping";
@@ -31,9 +31,21 @@ const ELSEWHERE: &str = "attn attention rope rotary router routed route residual
     speech speaker spkr time entity lang segment ple ngram mtp t2u unit \
     init initializer std loss lr dropout pdrop drop freeze eps";
 /// Sizes, types and tying, which the tensors show. They clear a name unless it also has a factor or a cap.
-const SHOWN: &str = "n num size dim dims length width rank vocab id ids tie tied share shared fp32 dtype keep";
-/// Their own readers take these, or the tensors show what they say.
-const READ_ELSEWHERE: &str = "lm_head_bias";
+const SHOWN: &str = "n num size dim dims length width rank vocab id ids tie tied share shared untie fp32 \
+    float32 upcast dtype keep idx padding pooling";
+/// The tensors show what the first says, and the second only asks `generate` for its logits.
+const HARMLESS: &str = "lm_head_bias output_logits";
+/// Factors whose words do not say so: MiniCPM's and Dolomite's.
+const ODDLY_NAMED: &str = "dim_model_base m_width";
+/// Phrases that are one word in the lists.
+const PHRASES: [(&str, &str); 6] = [
+    ("lm_head", "lmhead"),
+    ("soft_cap", "softcap"),
+    ("lmhead_layer_", "lmhead_"),
+    ("embedding_layer_", "embedding_"),
+    ("output_layer_", "output_"),
+    ("final_layer_", "final_"),
+];
 /// GGUF's keys outside the architecture's own that describe the file.
 const GGUF_SECTIONS: &str = "general tokenizer quantize split";
 
@@ -60,7 +72,8 @@ impl Words {
             spaced.push(letter.to_ascii_lowercase());
             was_lower = letter.is_ascii_lowercase();
         }
-        Words(spaced.replace("lm_head", "lmhead").split(['_', '.', '-', ' ']).map(String::from).collect())
+        let joined = PHRASES.iter().fold(spaced, |name, (phrase, word)| name.replace(phrase, word));
+        Words(joined.split(['_', '.', '-', ' ']).map(String::from).collect())
     }
 
     fn any_of(&self, list: &str) -> bool {
@@ -71,11 +84,12 @@ impl Words {
     fn unknowns(&self, is_family_known: bool) -> &'static [Unknown] {
         let (is_cap, is_factor) = (self.any_of(CAPS), self.any_of(FACTORS));
         let changes = is_cap || is_factor;
-        // A norm after the embedding is one of the layers. One of the head may be of its rows.
-        let is_norm = self.any_of(NORMS);
+        // A norm after the embedding is one of the layers, but to normalise it may be to scale it. A norm of the head may be
+        // of its rows.
+        let is_norm = self.any_of(NORMS) && (is_family_known || !self.any_of("normalize normalise"));
         let of_embedding = !is_norm && (self.any_of(OF_EMBEDDING) || changes && self.any_of(NEAR_EMBEDDING));
         let of_head = self.any_of(OF_HEAD) || changes && self.any_of(NEAR_HEAD) || is_norm && self.any_of("head");
-        let is_mups = self.0 == ["dim", "model", "base"];
+        let is_mups = lists(ODDLY_NAMED, &self.0.join("_"));
         let may_be_of_either = !is_family_known && (is_mups || self.any_of(SUSPECT));
         if !(of_embedding || of_head || may_be_of_either) || self.any_of(ELSEWHERE) {
             return &[];
@@ -117,7 +131,10 @@ fn set_keys<'a>(source: &'a dyn Tensors, identity: &'a Identity) -> Vec<(&'stati
         source.container() == Container::Gguf
             && (lists(GGUF_SECTIONS, section) || identity.name.as_deref() == Some(section))
     };
-    let others = source.metadata().into_iter().flat_map(set).filter(|key| !is_own(key));
+    // safetensors' `save_model` lists each tied tensor that it left out, with the one that it kept.
+    let is_alias =
+        |key: &str| source.metadata().into_iter().filter_map(|all| all.text(key).ok()?).any(|kept| source.has(kept));
+    let others = source.metadata().into_iter().flat_map(set).filter(|key| !is_own(key) && !is_alias(key));
     own.map(|key| (identity.origin, key)).chain(others.map(|key| ("the file's metadata", key))).collect()
 }
 
@@ -153,7 +170,7 @@ pub(super) fn doubts(source: &dyn Tensors, identity: &Identity) -> Vec<Doubt> {
     let for_family = identity.name.as_ref().map_or(String::new(), |name| format!(" for the family {name:?}"));
     for (origin, key) in set_keys(source, identity) {
         let unknowns = Words::of(key).unknowns(identity.family.is_some() || origin != identity.origin);
-        if !unknowns.is_empty() && !identity.knows(key) && !lists(READ_ELSEWHERE, key) {
+        if !unknowns.is_empty() && !identity.knows(key) && !lists(HARMLESS, key) {
             add(unknowns, &|| format!("{origin} has {key:?}, and bookend has no rule for that{for_family}"));
         }
     }
@@ -170,6 +187,9 @@ pub(super) fn doubts(source: &dyn Tensors, identity: &Identity) -> Vec<Doubt> {
     if identity.family.is_some() {
         return doubts;
     }
+    for (section, key) in keys_in_sections(identity) {
+        add(Words::of(key).unknowns(true), &|| format!("{} has {key:?} under {section:?}", identity.origin));
+    }
     if let Some((unknowns, sign)) = kin(source, identity, &tensors) {
         add(unknowns, &|| format!("the family is unknown, and {sign:?} suggests one that scales its ends"));
     }
@@ -180,6 +200,19 @@ pub(super) fn doubts(source: &dyn Tensors, identity: &Identity) -> Vec<Doubt> {
         add(&[Unknown::EmbeddingScale, Unknown::LogitScaleOrCap], &cause);
     }
     doubts
+}
+
+/// The keys that are set in each section of a config that could be the language model's.
+fn keys_in_sections(identity: &Identity) -> impl Iterator<Item = (&str, &str)> {
+    let is_apart = |name: &str| {
+        let words = Words::of(name);
+        names::is_in_other_tower(name) || words.any_of(ELSEWHERE) || words.any_of("encoder quantization label2id")
+    };
+    let sections = identity.settings.entries().filter(move |(name, _)| !is_apart(name));
+    sections.flat_map(|(section, value)| {
+        let set = value.as_object().into_iter().flatten().filter(|(key, value)| is_set(key, value));
+        set.map(move |(key, _)| (section, key.as_str()))
+    })
 }
 
 /// What a tensor such as `logit_scale` leaves unknown. Those in the tables' own modules are `siblings`' to judge.

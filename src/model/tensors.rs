@@ -55,9 +55,9 @@ pub(super) trait Tensors {
         Ok(None)
     }
 
-    /// generation_config.json.
-    fn generation(&self) -> Result<Option<Settings>> {
-        Ok(None)
+    /// The settings for `generate` and their file, if they are not among the model's.
+    fn generation(&self) -> Option<(&'static str, Result<Settings>)> {
+        None
     }
 
     fn adapter(&self) -> Option<&Adapter> {

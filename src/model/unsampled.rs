@@ -1,9 +1,9 @@
 //! The ids of a head that are never drawn: its padding, and those that the model suppresses.
 
-use super::gguf;
 use super::header::Container;
 use super::settings::Settings;
 use super::tensors::Tensors;
+use super::{gguf, keys};
 use crate::error::{ErrorKind, Result, ensure, error};
 use crate::table::{Head, Unknown};
 
@@ -35,12 +35,8 @@ pub(super) fn with_suppressed(source: &dyn Tensors, head: Head) -> Head {
     if source.container() == Container::Gguf {
         return head.with_suppressed(gguf::suppressed(source.settings()));
     }
-    let ids = source.generation().and_then(|generation| match generation {
-        Some(settings) => suppressed(&settings).map_err(|error| error.within("generation_config.json")),
-        // Older checkpoints keep these settings with the model's.
-        None => suppressed(source.settings()).map_err(|error| error.within("config.json")),
-    });
-    match ids {
+    let (file, settings) = source.generation().unwrap_or_else(|| ("config.json", Ok(source.settings().clone())));
+    match settings.and_then(|settings| suppressed(&settings)).map_err(|error| error.within(file)) {
         Ok(ids) => head.with_suppressed(ids.into_iter()),
         Err(error) => head.doubting([Unknown::SuppressedTokens.because(error)]),
     }
@@ -53,6 +49,8 @@ fn suppressed(settings: &Settings) -> Result<Vec<u32>> {
         |key: &str| settings.entries().find(|(own, value)| *own == key && !value.is_null()).map(|(_, value)| value);
     let is_list = value("suppress_tokens").is_none_or(|value| value.is_array());
     ensure!(is_list, Model, "suppress_tokens is not a list of ids");
+    let is_biased = value("sequence_bias").is_some_and(|biases| keys::is_set("sequence_bias", biases));
+    ensure!(!is_biased, Unsupported, "it has a sequence_bias, which bookend does not apply");
     let ends_text =
         |id: &serde_json::Value| value("eos_token_id") == Some(id) || settings.list("eos_token_id").contains(id);
     let words = settings.list("bad_words_ids").iter().filter_map(|word| match &word.as_array()?[..] {

@@ -89,6 +89,6 @@ fn a_lack_of_memory_is_an_error_and_candidates_and_masks_take_little() {
     assert_mentions(fail(&mut within_mib(16, &folder, "project . --hidden h.npy --out out.npy"), 1), &["no memory"]);
     // As JSON values, these would take 190 MB.
     succeed(&mut within_mib(32, &folder, "sample . --hidden h.npy --candidates 2000 --json"));
-    folder.put("mask.npy", npy("<i4", false, "128, 65536", &vec![-1; 128 << 16]));
+    folder.put("mask.npy", npy("<i4", false, "128, 65536", &vec![1; 128 << 16]));
     succeed(&mut within_mib(64, &folder, "sample . --hidden h.npy --mask mask.npy"));
 }

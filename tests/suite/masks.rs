@@ -66,7 +66,11 @@ fn a_mask_that_could_mean_two_things_is_refused() {
         (npy("<i8", bytemuck::cast_slice(&[5i64, 17, 70]), 3), "words or ids"),
         (npy("<i4", bytemuck::cast_slice(&[5, 17]), 2), "words or ids"),
         (npy("|b1", &[1; 90], 90), "each of 96 tokens"),
-        (npy("<i4", bytemuck::cast_slice(&[1; 90]), 90), "too few"),
+        (npy("<i4", bytemuck::cast_slice(&[1; 90]), 90), "nor 3 words"),
+        (npy("<i4", bytemuck::cast_slice(&[5, 17, 70]), 3), "words or ids"),
+        (npy("<i8", bytemuck::cast_slice(&[5i64, 17, 70, -1, -1, -1]), 6), "nor 3 words"),
+        (npy("<i8", bytemuck::cast_slice(&packed.map(i64::from)), 12), "nor 3 words"),
+        (npy("<i4", bytemuck::cast_slice(&[-10000; ROWS]), ROWS), "nor 3 words"),
         (npy("<f4", &[0; 4 * ROWS], ROWS), "integers or bools"),
     ] {
         assert_mentions(allowed("m.npy", &bytes).unwrap_err(), &["m.npy", cause]);

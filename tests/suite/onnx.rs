@@ -27,7 +27,7 @@ fn rows_and_logits_are_onnxruntimes() {
     let expected = Arrays::open(fixture("onnx/expected.safetensors"));
     let files = fs::read_dir(fixture("onnx")).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
     let names = Vec::from_iter(files.filter_map(|file| file.strip_suffix(".onnx").map(String::from)));
-    assert_eq!(names.len(), 26);
+    assert_eq!(names.len(), 28);
     for name in names {
         let path = fixture(&format!("onnx/{name}.onnx"));
         let model = Model::open(&path).unwrap();

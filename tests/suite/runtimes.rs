@@ -29,7 +29,7 @@ fn rows_and_logits_are_the_runtimes() {
     let names =
         fs::read_dir(fixture("runtimes")).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
     let names = Vec::from_iter(names);
-    assert_eq!(names.len(), 25);
+    assert_eq!(names.len(), 28);
     for name in names {
         let model = Model::open(fixture("runtimes").join(&name).join("model.safetensors")).unwrap();
         assert!(
@@ -150,9 +150,23 @@ fn suppressed_tokens_are_never_drawn_and_can_still_be_scored() {
         let scored = vocab.log_probs(&hidden.repeat(12), &Vec::from_iter(0..12)).unwrap();
         assert!(relative_error(&scored, &Vec::from_iter(logits.iter().map(|logit| logit - total.ln() as f32))) <= 1e-5);
     }
-    folder.put("generation_config.json", "{\"suppress_tokens\": [1,");
-    let [embedding, head, draw] = refusals(&Model::open(folder.path()).unwrap());
-    assert!(embedding.or(head).is_none() && draw.unwrap().contains("generation_config.json"));
+    for settings in [r#"{"suppress_tokens": [1,"#, r#"{"sequence_bias": [[[4], -1e9]]}"#] {
+        folder.put("generation_config.json", settings);
+        let [embedding, head, draw] = refusals(&Model::open(folder.path()).unwrap());
+        assert!(embedding.or(head).is_none() && draw.unwrap().contains("generation_config.json"));
+    }
+}
+
+#[test]
+fn a_graphs_suppressed_tokens_may_be_in_either_file_above_it() {
+    for file in ["generation_config.json", "config.json"] {
+        let folder = Folder::new();
+        folder.put("onnx/model.onnx", fs::read(fixture("onnx/tied_gemm.onnx")).unwrap());
+        folder.put(file, json!({ "suppress_tokens": Vec::from_iter(1..20) }).to_string());
+        let vocab = cpu().load(&Model::open(folder.path().join("onnx/model.onnx")).unwrap()).unwrap();
+        let candidates = vocab.candidates(&[0.0; 96], &Sampler::default(), 20).unwrap();
+        assert_eq!(Vec::from_iter(candidates[0].iter().map(|each| each.id)), [0], "{file}");
+    }
 }
 
 #[test]
@@ -186,6 +200,7 @@ fn an_adapter_that_is_not_applied_is_refused_by_name() {
         ("init_lora_weights", json!("pissa")),
         ("peft_type", json!("ADALORA")),
         ("alpha_pattern", json!({ "lm_.*": 5 })),
+        ("alpha_pattern", json!({ "lm_head": 5, "lm.head": 7 })),
         ("a_later_variant", json!({ "on": true })),
     ] {
         let (folder, mut config) = (Folder::like(&source), config.clone());

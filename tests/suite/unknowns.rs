@@ -139,6 +139,11 @@ fn an_unknown_family_is_quiet_unless_something_suggests_a_scale() {
         (json!({ "model_type": "novel", "mup_width_multiplier": 8 }), [true; 2], "mup_width_multiplier"),
         (json!({ "model_type": "novel", "final_logit_softcapping": 30 }), [true; 2], "final_logit_softcapping"),
         (json!({ "model_type": "gemma9" }), [true; 2], "gemma9"),
+        (json!({ "model_type": "novel", "soft_cap": 30 }), [true; 2], "soft_cap"),
+        (json!({ "model_type": "novel", "m_width": 8 }), [true; 2], "m_width"),
+        (json!({ "model_type": "novel", "output_layer_multiplier": 8 }), [false, true], "output_layer_multiplier"),
+        (json!({ "model_type": "novel", "normalize_embeddings": true }), [true, false], "normalize_embeddings"),
+        (json!({ "model_type": "novel", "lm_config": { "logit_scale": 0.1 } }), [false, true], "lm_config"),
         (json!({ "logit_scale": 0.5 }), [false, true], "logit_scale"),
     ] {
         assert_refused(&open(&config, &[]), ends, name);
@@ -146,6 +151,20 @@ fn an_unknown_family_is_quiet_unless_something_suggests_a_scale() {
     let gemmas = Tensor::floats("model.layers.0.pre_feedforward_layernorm.weight", &[4], &[0.0; 4]);
     assert_refused(&open(&plain, &[gemmas]), [true; 2], "pre_feedforward_layernorm");
     assert_refused(&open(&plain, &[Tensor::floats("model.embed_scale", &[], &[2.0])]), [true, false], "embed_scale");
+}
+
+#[test]
+fn rows_that_go_to_a_factor_and_elsewhere_are_refused() {
+    let file = onnx(&[
+        initializer("table", &[3, 4], &counting(3, 4)),
+        initializer("head", &[4, 3], &Vec::from_iter((0..12).map(|at| (at % 3 + 1) as f32))),
+        initializer("three", &[1], &[3.0]),
+        node("Gather", &["table", "input_ids"], "gathered"),
+        node("Mul", &["gathered", "three"], "scaled"),
+        node("Add", &["gathered", "scaled"], "rows"),
+        node("MatMul", &["hidden", "head"], "logits"),
+    ]);
+    assert_refused(&Model::from_file_bytes(file, None).unwrap(), [true, false], "Mul");
 }
 
 #[test]

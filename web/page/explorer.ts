@@ -72,11 +72,12 @@ export function startExplorer(engine: Engine, calculator: Calculator): void {
   async function show(source: ModelSource, name: string, signal: AbortSignal): Promise<Outcome> {
     let vocab = await engine.load(source, { signal, onProgress });
     const [{ model }, described] = [vocab, facts(name, vocab)];
-    if (!model.tied && model.embedding) {
-      // Rows of two tables cannot be compared, so the embedding serves as the head too.
+    if ((!model.tied || model.warnings.length > 0) && model.embedding) {
+      // Rows of two tables cannot be compared, so the embedding serves as the head too. No scale changes a neighbour.
       await vocab.dispose();
-      const { tensor } = model.embedding;
-      vocab = await engine.load(source, { signal, onProgress, embeddingName: tensor, headName: tensor });
+      const { tensor, scale } = model.embedding;
+      const stated = { embeddingName: tensor, headName: tensor, embeddingScale: scale, logitScale: 1, softCap: 0 };
+      vocab = await engine.load(source, { signal, onProgress, ...stated });
     }
     const [tokens, outcome] = await tokensOf(source, signal);
     void (signal.aborted && vocab.dispose());

@@ -1,7 +1,7 @@
 import { BookendError, messageOf, ours } from "./error.js";
 import { faultSignal, until } from "./fault.js";
 import { Files } from "./files.js";
-import type { FetchOptions, ModelSource, WasmOptions } from "./types.js";
+import type { FetchOptions, LoadOptions, ModelSource, WasmOptions } from "./types.js";
 import { startWasm, wasm } from "./wasm.js";
 
 const MOST_BYTES = 256 << 20;
@@ -47,8 +47,8 @@ async function read(files: Files): Promise<string[]> {
  * The text of each token, by id, as the tokenizer spells it: from a GGUF header, `tokenizer.json` or `vocab.json`.
  * Empty if the model has none of those.
  */
-export async function readTokens(source: ModelSource, options: FetchOptions & WasmOptions = {}): Promise<string[]> {
-  const files = new Files(source);
+export async function readTokens(source: ModelSource, options: FetchOptions & WasmOptions & Pick<LoadOptions, "absent"> = {}): Promise<string[]> {
+  const files = new Files(source, options.absent);
   await startWasm(options);
   return until(
     faultSignal,

@@ -26,6 +26,7 @@ const GGML_TYPES = {
   iq4_nl: 20,
   iq4_xs: 23,
   iq3_s: 21,
+  q2_0: 42,
 };
 const real = fixture("real/SmolLM2-135M-Instruct.safetensors");
 const [hidden, ids, columns] = [real.hidden, real.ids, real.columns].map((array) => Array.from(array, Number));
@@ -193,11 +194,15 @@ for (const [name, setup] of Object.entries({ "with WebGPU": { webgpu: true }, ..
       }
     });
 
-    test("families match transformers, and scaled tables PyTorch and MLX", async () => {
+    test("families and adapters match transformers, and scaled tables PyTorch and MLX", async () => {
       // A software adapter takes seconds to compile each model's shaders.
       const families = webgpu ? ["gemma2-cap", "phi2", "bert-untied"] : readdirSync(join(FIXTURES, "families"));
       const scaled = webgpu ? ["fp8-blocks", "mlx-4-and-8"] : readdirSync(join(FIXTURES, "scaled"));
+      // Chameleon's logits have infinities.
+      const finite = readdirSync(join(FIXTURES, "runtimes")).filter((name) => name !== "chameleon");
+      const runtimes = webgpu ? ["adapter-lora-both", "gemma4-2-bits"] : finite;
       const paths = [
+        ...runtimes.map((name) => `runtimes/${name}/`),
         ...families.map((name) => `families/${name}/`),
         "families/qwen3/model.gguf",
         ...scaled.map((name) => `scaled/${name}/`),
@@ -210,8 +215,8 @@ for (const [name, setup] of Object.entries({ "with WebGPU": { webgpu: true }, ..
               await engine.load(url + path, { exact: true }),
               await fetchArrays(new URL("expected.safetensors", url + path)),
             ];
-            const { rows, width } = vocab.model;
-            const { ids = [...Array(rows).keys()], hidden = noise(width) } = expected;
+            const { embedding, width } = vocab.model;
+            const { ids = [...Array(embedding.rows).keys()], hidden = noise(width) } = expected;
             const logits = expected.logits ?? product(hidden, expected.head, width);
             errors.push([
               relativeError(await vocab.embed(ids), expected.rows ?? expected.embedding),

@@ -65,6 +65,7 @@ test("a sharded model is found by its index, and only the shard of its table is 
   const weight_map = { "model.embed_tokens.weight": "b.safetensors", "model.layers.0.weight": "a.safetensors" };
   const index = inMemory(Buffer.from(JSON.stringify({ weight_map })));
   const { url } = browser.server.mount({
+    "config.json": inMemory(Buffer.from('{"model_type": "llama"}')),
     "model.safetensors.index.json": index,
     "b.safetensors": files()["model.safetensors"],
   });
@@ -166,8 +167,48 @@ test("disposing of the engine ends its loads, and a transferred output is an err
 
 test("another origin works with CORS, even if it hides its headers", async () => {
   const { url } = elsewhere.mount(files(), { headers: { "Access-Control-Allow-Origin": "*" } });
-  assert.deepEqual(await browser.run(load, { url }), ends(table));
+  assert.match(await browser.run(load, { url }), /\(io\).*config\.json.*CORS.*`absent`/);
+  assert.deepEqual(await browser.run(load, { url, options: { absent: true } }), ends(table));
   assert.match(await browser.run((url) => failure(() => engine.load(url)), elsewhere.mount(files()).url), /CORS/);
+});
+
+test("a file that is refused is not taken for one that is absent", async () => {
+  const folder = join(FIXTURES, "families/gemma2");
+  const outcomes = await browser.run(
+    async (cases) => {
+      const outcomes = [];
+      for (const { url, options } of cases) {
+        const { hidden, logits, ids, rows } = await fetchArrays(`${url}expected.safetensors`);
+        const errors = [];
+        const thrown = await failure(async () => {
+          const vocab = await engine.load(`${url}model.safetensors`, options);
+          errors.push(relativeError(await vocab.embed(ids), rows), relativeError(await vocab.project(hidden), logits));
+          await vocab.sample(hidden.subarray(0, 16), engine.createSampler());
+        });
+        outcomes.push(`${errors.length > 0 && errors.every((error) => error <= 1e-5) ? "right" : "none"}: ${thrown}`);
+      }
+      return outcomes;
+    },
+    [
+      [["config.json"], {}],
+      [["config.json"], { absent: ["config.json"] }],
+      [["config.json"], { absent: true, embeddingScale: 4, softCap: 30 }],
+      [["adapter_config.json"], { absent: ["config.json"] }],
+      [["tokenizer.json"], {}],
+      [["tokenizer.json"], { tokenCount: 24 }],
+    ].map(([refuses, options]) => ({ url: browser.server.mount(folder, { refuses }).url, options })),
+  );
+  const expected = [
+    /^none.*config\.json answered 403.*`absent`/,
+    /^none.*no config\.json.*`embeddingScale`/,
+    /^right: nothing/,
+    /^none.*adapter_config\.json answered 403/,
+    /^right.*token count is unknown.*403.*`tokenCount`/,
+    /^right: nothing/,
+  ];
+  for (const [at, outcome] of outcomes.entries()) {
+    assert.match(outcome, expected[at]);
+  }
 });
 
 test("a failed download names its cause", async () => {

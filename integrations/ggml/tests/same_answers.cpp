@@ -279,28 +279,35 @@ static void a_top_k_in_the_graph_is_screened_only_where_the_app_sees_no_other_lo
     }
 }
 
+// The logits of a token that is in two sequences, of which one has a sampler in the graph.
+static Floats logits_of_shared_token(llama_seq_id slot) {
+    const llama_sampler_ptr chain(llama_sampler_chain_init(llama_sampler_chain_default_params()));
+    llama_sampler_chain_add(chain.get(), llama_sampler_init_top_k(8));
+    llama_sampler_chain_add(chain.get(), llama_sampler_init_greedy());
+    llama_sampler_seq_config sampler{slot, chain.get()};
+    llama_context_params settings = running();
+    settings.samplers = &sampler;
+    settings.n_samplers = 1;
+    settings.kv_unified = true;
+    const Session session = open("gemma2", settings);
+    llama_token token = 5;
+    int32_t sequence_count = 2;
+    llama_seq_id sequences[] = {0, 1}, *of_token = sequences;
+    llama_batch batch = llama_batch_get_one(&token, 1);
+    batch.n_seq_id = &sequence_count;
+    batch.seq_id = &of_token;
+    expect(llama_decode(session.context.get(), batch) == 0, "the shared token decodes");
+    const float *logits = llama_get_logits(session.context.get());
+    return Floats(logits, logits + session.rows());
+}
+
+// llama.cpp runs only the sampler of the sequence that it lists first, so each has its turn.
 static void an_output_that_another_sequence_shares_has_all_its_logits() {
-    const auto [ours, stock] = with_and_without([] {
-        const llama_sampler_ptr chain(llama_sampler_chain_init(llama_sampler_chain_default_params()));
-        llama_sampler_chain_add(chain.get(), llama_sampler_init_top_k(8));
-        llama_sampler_seq_config sampler{0, chain.get()};
-        llama_context_params settings = running();
-        settings.samplers = &sampler;
-        settings.n_samplers = 1;
-        settings.kv_unified = true;
-        const Session session = open("gemma2", settings);
-        llama_token token = 5;
-        int32_t sequence_count = 2;
-        llama_seq_id sequences[] = {0, 1}, *of_token = sequences;
-        llama_batch batch = llama_batch_get_one(&token, 1);
-        batch.n_seq_id = &sequence_count;
-        batch.seq_id = &of_token;
-        expect(llama_decode(session.context.get(), batch) == 0, "the shared token decodes");
-        const float *logits = llama_get_logits(session.context.get());
-        return Floats(logits, logits + session.rows());
-    });
+    const auto [ours, stock] =
+        with_and_without([] { return std::pair(logits_of_shared_token(0), logits_of_shared_token(1)); });
     expect_logged("screened)");
-    expect_close(ours, stock);
+    expect_close(ours.first, stock.first);
+    expect_close(ours.second, stock.second);
 }
 
 static void logits_that_are_read_after_a_draw_are_whole() {

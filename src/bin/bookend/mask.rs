@@ -86,8 +86,8 @@ fn why_not_words(values: &[u32], length: usize, size: u64, head: &Head) -> Optio
     let could_be_ids = |step: &[u32]| {
         step.iter().all(|&value| (value as usize) < rows) && HashSet::<_>::from_iter(step).len() == step.len()
     };
-    // llguidance may add a word.
-    let has_usual_length = (tokens.div_ceil(32)..=rows.div_ceil(32) + 1).contains(&length);
+    // A tokenizer's mask may leave out the head's padding, and llguidance may add a word.
+    let has_usual_length = ((tokens - tokens / 16).div_ceil(32)..=rows.div_ceil(32) + 1).contains(&length);
     match size {
         1 if (tokens.div_ceil(8)..=rows.div_ceil(8)).contains(&length) => {
             Some("its bytes look like those of np.packbits, and do not show which end of a byte comes first".into())
@@ -95,11 +95,14 @@ fn why_not_words(values: &[u32], length: usize, size: u64, head: &Head) -> Optio
         1 | 2 => Some(format!(
             "its {length} values are not a 0 or a 1 for each of {tokens} tokens, and too narrow for words"
         )),
-        _ if length == 0 || size == 4 && has_usual_length => None,
-        _ if values.chunks(length).any(could_be_ids) => Some("it could be words or ids".into()),
-        _ if !has_usual_length && values.iter().all(|&value| value <= 1) => {
-            Some(format!("its {length} values are too few to be a 0 or a 1 for each of {tokens} tokens"))
+        _ if length == 0 => None,
+        _ if (length > 1 || size > 4) && values.chunks(length).all(could_be_ids) => {
+            Some("it could be words or ids".into())
         }
-        _ => None,
+        _ if has_usual_length => None,
+        _ => Some(format!(
+            "its {length} values are neither a 0 or a 1 for each of {tokens} tokens, nor {} words",
+            tokens.div_ceil(32)
+        )),
     }
 }

@@ -18,6 +18,7 @@ const PLAIN_KEYS: &str = "peft_type peft_version task_type auto_mapping base_mod
     layers_to_transform layers_pattern layer_replication megatron_core qalora_group_size eva_config runtime_config";
 /// The other ways to start a LoRA also change the model's own weights as it loads.
 const PLAIN_STARTS: &str = "gaussian eva orthogonal";
+const MERGE: &str = "merge the adapter into the model first";
 
 fn settings<'a>(source: &'a dyn Tensors, tensor: &str) -> Result<&'a Settings> {
     let lack = || {
@@ -53,6 +54,26 @@ pub(super) fn new_rows(source: &mut dyn Tensors, parts: &Parts, weights: &mut [f
     Ok(())
 }
 
+/// A module's alpha. peft takes the first pattern that matches the end of its name, and their order is not kept here.
+fn alpha(settings: &Settings, module: &str) -> Result<f64> {
+    let patterns = settings.section("alpha_pattern")?.unwrap_or_default();
+    let mut own = None;
+    for pattern in patterns.keys() {
+        let is_plain = pattern.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.".contains(&byte));
+        ensure!(is_plain, Unsupported, "the alpha_pattern {pattern:?} is a regular expression; {MERGE}");
+        // A dot stands for any character.
+        let is_same =
+            |end: &&str| end.bytes().zip(pattern.bytes()).all(|(byte, wanted)| wanted == b'.' || byte == wanted);
+        let end = module.len().checked_sub(pattern.len()).and_then(|at| module.get(at..)).filter(is_same);
+        if end.is_some_and(|end| before(module, end).is_some()) {
+            let alpha = patterns.number(pattern)?;
+            ensure!(own.is_none() || own == alpha, Unsupported, "alpha_pattern gives {module:?} two values; {MERGE}");
+            own = alpha;
+        }
+    }
+    Ok(own.or(settings.number("lora_alpha")?).unwrap_or(8.0))
+}
+
 /// The factor on a LoRA's product, and its rank.
 fn scaling(source: &mut dyn Tensors, parts: &Parts, a: &str) -> Result<(f32, usize)> {
     let [rank, _] = two_dimensions(&source.describe(a)?)?;
@@ -65,22 +86,12 @@ fn scaling(source: &mut dyn Tensors, parts: &Parts, a: &str) -> Result<(f32, usi
     if let Some((key, value)) = settings.entries().find(is_variant) {
         return Err(error!(
             Unsupported,
-            "adapter_config.json has {key} {:.80}, and bookend applies only a plain LoRA to the {}; merge the adapter into \
-             the model first",
+            "adapter_config.json has {key} {:.80}, and bookend applies only a plain LoRA to the {}; {MERGE}",
             value.to_string(),
             parts.role.what
         ));
     }
-    let patterns = settings.section("alpha_pattern")?.unwrap_or_default();
-    let is_literal = |pattern: &&str| pattern.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.".contains(&byte));
-    if let Some(pattern) = patterns.keys().find(|pattern| !is_literal(pattern)) {
-        return Err(error!(
-            Unsupported,
-            "the alpha_pattern {pattern:?} is a regular expression; merge the adapter into the model first"
-        ));
-    }
-    let own = patterns.keys().find(|pattern| before(&parts.module, pattern).is_some());
-    let alpha = own.map_or(settings.number("lora_alpha"), |pattern| patterns.number(pattern))?.unwrap_or(8.0);
+    let alpha = alpha(settings, &parts.module)?;
     let divisor = if settings.flag("use_rslora")? == Some(true) { (rank as f64).sqrt() } else { rank as f64 };
     let scaling = (alpha / divisor) as f32;
     ensure!(scaling.is_finite(), Model, "a LoRA of rank {rank} with an alpha of {alpha} has no finite scale");

@@ -59,8 +59,8 @@ fn adapted(
     notes: &mut Vec<String>,
 ) -> Result<Table> {
     // peft copies a module that it is told to save, which unties it. Other weights are loaded into the table in place.
-    let shared = theirs.filter(|theirs| !theirs.is_copy && !ours.is_copy);
-    let table = match ours.weights().or(shared.and_then(Parts::weights)) {
+    let shared = theirs.filter(|_| !ours.is_copy);
+    let table = match ours.weights().or(shared.and_then(Parts::weights_in_place)) {
         Some(name) => tables::table(source, name, Some(base.width() as u64))?,
         None => base.clone(),
     };
@@ -74,7 +74,7 @@ fn adapted(
         ));
     }
     // A tied head follows the embedding's new rows.
-    let followed = shared.filter(|_| *ours.role == HEAD);
+    let followed = shared.filter(|theirs| *ours.role == HEAD && !theirs.is_copy);
     let with_rows = [Some(ours), followed].into_iter().flatten().find(|parts| parts.new_rows().is_some());
     if with_rows.is_none() && ours.lora().is_none() {
         return Ok(table);

@@ -8,8 +8,10 @@ use crate::model::find;
 use crate::model::names::{self, HEAD, Role};
 use crate::model::tensors::{Adapter, Tensors};
 
-const WEIGHTS: &str = "weight base_layer.weight token_adapter.base_layer.weight";
-const BIASES: &str = "bias base_layer.bias token_adapter.base_layer.bias";
+const WEIGHTS: &str = "weight modules_to_save.weight base_layer.weight token_adapter.base_layer.weight";
+/// What a module that is saved was copied from. It is still the other end's table, if the two are tied.
+const ORIGINAL: &str = "original_module.weight";
+const BIASES: &str = "bias modules_to_save.bias base_layer.bias token_adapter.base_layer.bias";
 const NEW_ROWS: &str = "trainable_tokens_delta token_adapter.trainable_tokens_delta";
 const HEADS_LORA: [&str; 2] = ["lora_A.weight", "lora_B.weight"];
 const EMBEDDINGS_LORA: [&str; 2] = ["lora_embedding_A", "lora_embedding_B"];
@@ -64,20 +66,29 @@ impl Parts {
         let has_role = own.is_none_or(|own| role.place(names::outer_module_of(own)).is_some());
         let lora = if *role == HEAD { HEADS_LORA } else { EMBEDDINGS_LORA };
 
+        let saved = source.adapter().map_or(&[][..], |adapter| adapter.settings.list("modules_to_save"));
+        let is_saved = |module: &str| {
+            let is_within = |saved: &str| module.ends_with(saved) || module.split('.').any(|part| part == saved);
+            saved.iter().filter_map(|module| module.as_str()).any(is_within)
+        };
+
         let mut found = Parts { role, module: String::new(), is_copy: false, tensors: BTreeMap::new() };
         for name in apart.chain(source.names().into_iter().filter(is_added)) {
             let (module, part) = split(name);
             let bare = unwrapped(&module);
             let is_in_the_model = !names::is_in_a_layer(&module) && !names::is_in_other_tower(&module);
             let is_ours = match &own_module {
-                Some(own) => bare == *own,
+                // transformers renames some heads as it loads them.
+                Some(own) => bare == *own || *role == HEAD && bare == "lm_head" && lists(HEAD.sure, own),
                 None => is_in_the_model && role.place(&module).is_some(),
             };
-            let is_known = [WEIGHTS, NEW_ROWS].iter().any(|list| lists(list, &part))
+            let is_known = [WEIGHTS, ORIGINAL, NEW_ROWS].iter().any(|list| lists(list, &part))
                 || lora.contains(&&*part)
-                || *role == HEAD && (lists(BIASES, &part) || part == LORA_BIAS);
-            // The layers of T5 and BART gather through modules of their own, which are only tied to `shared`.
-            if is_ours && is_known && bare != "shared" {
+                || *role == HEAD && (lists(BIASES, &part) || part == LORA_BIAS || part == "original_module.bias");
+            // The layers of T5 and BART gather through modules of their own, which are only tied to `shared`. So only weights
+            // that are loaded into it in place reach them.
+            let is_in_use = bare != "shared" || part == "weight" && !is_saved(&module);
+            if is_ours && is_known && is_in_use {
                 found.tensors.insert(part, name.into());
                 found.module = module;
             } else if *role == HEAD && has_role && find::is_bias(&format!("{module}.{part}")) {
@@ -93,10 +104,7 @@ impl Parts {
         if let [Some(half), None] | [None, Some(half)] = lora.map(|part| found.tensors.get(part)) {
             return Err(unread(role, half));
         }
-        let saved = source.adapter().map_or(&[][..], |adapter| adapter.settings.list("modules_to_save"));
-        let is_within =
-            |saved: &str| found.module.ends_with(saved) || found.module.split('.').any(|part| part == saved);
-        found.is_copy = saved.iter().filter_map(|module| module.as_str()).any(is_within);
+        found.is_copy = is_saved(&found.module);
         Ok(found)
     }
 
@@ -111,6 +119,11 @@ impl Parts {
     /// A whole table in place of the model's.
     pub fn weights(&self) -> Option<&str> {
         self.first(WEIGHTS)
+    }
+
+    /// What is loaded into the model's own table, which a tied end shares.
+    pub fn weights_in_place(&self) -> Option<&str> {
+        self.first(if self.is_copy { ORIGINAL } else { WEIGHTS })
     }
 
     pub fn bias(&self) -> Option<&str> {

@@ -33,7 +33,7 @@ pub(super) struct Checkpoint {
     external: Vec<(String, Plane)>,
     fetched: HashSet<String>,
     adapter: Option<Adapter>,
-    generation: Option<Plane>,
+    generation: Option<(&'static str, Plane)>,
 }
 
 impl Checkpoint {
@@ -83,7 +83,11 @@ impl Checkpoint {
         }
         // transformers.js keeps graphs in a folder `onnx`, and the settings above it.
         let above = self.main.strip_prefix(locate::ONNX_FOLDER).unwrap_or(&self.main);
-        self.generation = self.optional(&locate::beside(above, GENERATION))?;
+        self.generation = self.optional(&locate::beside(above, GENERATION))?.map(|bytes| (GENERATION, bytes));
+        // Older checkpoints keep these settings with the model's, which are not otherwise read beside a graph.
+        if self.container == Container::Onnx && self.generation.is_none() {
+            self.generation = self.optional(&locate::beside(above, CONFIG))?.map(|bytes| (CONFIG, bytes));
+        }
         if self.container == Container::Safetensors {
             self.adapter = self.read_adapter()?;
         }
@@ -309,9 +313,8 @@ impl Tensors for Checkpoint {
         self.store.hold(bytes)
     }
 
-    fn generation(&self) -> Result<Option<Settings>> {
-        let parse = |bytes: &Plane| Settings::from_config(bytes.bytes()).map_err(|error| error.within(GENERATION));
-        self.generation.as_ref().map(parse).transpose()
+    fn generation(&self) -> Option<(&'static str, Result<Settings>)> {
+        self.generation.as_ref().map(|(file, bytes)| (*file, Settings::from_config(bytes.bytes())))
     }
 
     fn adapter(&self) -> Option<&Adapter> {

@@ -16,11 +16,30 @@ pub(super) struct Graph {
     nodes: Vec<Node>,
     /// The node that makes each value.
     makers: BTreeMap<String, usize>,
+    /// The first `DequantizeLinear` of each value. onnxruntime's optimiser repeats it for each node that takes its output.
+    dequantisers: BTreeMap<String, usize>,
     pub(super) outputs: Vec<String>,
 }
 
 impl Graph {
-    pub(super) fn add(&mut self, node: Node) {
+    /// A repeated `DequantizeLinear` is left out, and later nodes take the first's output.
+    pub(super) fn add(&mut self, mut node: Node) {
+        for input in &mut node.inputs {
+            if let Some(maker) = self.maker(input).filter(|maker| maker.op == "DequantizeLinear") {
+                input.clone_from(&maker.outputs[0]);
+            }
+        }
+        if let ("DequantizeLinear", [output]) = (&node.op[..], &node.outputs[..]) {
+            let first = *self.dequantisers.entry(node.input(0).into()).or_insert(self.nodes.len());
+            let is_same = |first: &Node| {
+                first.inputs == node.inputs
+                    && ["axis", "block_size"].iter().all(|key| first.int(key, 1) == node.int(key, 1))
+            };
+            if self.nodes.get(first).is_some_and(is_same) {
+                self.makers.insert(output.clone(), first);
+                return;
+            }
+        }
         for output in node.outputs.iter().filter(|output| !output.is_empty()) {
             self.makers.insert(output.clone(), self.nodes.len());
         }
@@ -35,11 +54,10 @@ impl Graph {
         self.makers.get(value).map(|&index| &self.nodes[index])
     }
 
-    /// The node that takes a value, if only one does for more than its shape.
-    pub(super) fn only_taker(&self, value: &str) -> Option<&Node> {
+    /// The nodes that take a value for more than its shape.
+    pub(super) fn takers(&self, value: &str) -> Vec<&Node> {
         let takes = |node: &&Node| node.op != "Shape" && node.inputs.iter().any(|input| input == value);
-        let mut takers = self.nodes.iter().filter(takes);
-        takers.next().filter(|_| takers.next().is_none())
+        self.nodes.iter().filter(takes).collect()
     }
 
     /// The value that this one is a new type or shape of, or else itself.

@@ -7,8 +7,14 @@ use crate::error::{Result, error};
 use crate::model::graph::MOST_STEPS;
 use crate::model::graph::proto::Node;
 
-/// The nodes that put other rows among a text's, as for an image.
-const MERGING: &str = "Concat Where ScatterND ScatterElements";
+/// Whether a node gives the rows again, perhaps with others among them, as for an image.
+fn keeps_rows(node: &Node, rows: &str) -> bool {
+    match &node.op[..] {
+        "Concat" => ![-1, 2].contains(&node.int("axis", 0)),
+        "Where" => true,
+        _ => node.input(0) == rows && (passes_on(node) || node.is_any("Transpose ScatterND ScatterElements")),
+    }
+}
 
 /// A node that gathers a table's rows.
 struct Lookup<'a> {
@@ -50,8 +56,8 @@ impl<'a> Tracer<'a> {
             return self.named(chosen.ok_or_else(lack)?);
         };
         let mut last = node;
-        let taker = node.outputs.first().and_then(|rows| self.graph.only_taker(rows));
-        let weights = match (&node.op[..], weights, taker) {
+        let takers = node.outputs.first().map_or(Vec::new(), |rows| self.graph.takers(rows));
+        let weights = match (&node.op[..], weights, &takers[..]) {
             ("GatherBlockQuantized", Weights::Floats(codes), _) => {
                 Weights::Blocks(Blocks::gathered(self.graph, self.source, node, codes)?)
             }
@@ -61,7 +67,7 @@ impl<'a> Tracer<'a> {
             ("QEmbedLayerNormalization", Weights::Floats(codes), _) => {
                 Weights::Linear(self.linear(codes, [node.input(8), node.input(13)], 0)?)
             }
-            ("Gather", Weights::Floats(codes), Some(next)) if next.op == "DequantizeLinear" => {
+            ("Gather", Weights::Floats(codes), &[next]) if next.op == "DequantizeLinear" => {
                 if !matches!(self.value(next.input(1))?, Value::Number(_)) {
                     return Err(error!(Unsupported, "the gathered codes of {:?} have more than one scale", codes.name));
                 }
@@ -81,11 +87,20 @@ impl<'a> Tracer<'a> {
             let Some(rows) = last.outputs.first().filter(|rows| !self.graph.outputs.contains(rows)) else {
                 return Ok(end);
             };
-            // Rows that several nodes take have reached the first layer's norm and its residual.
-            let Some(next) = self.graph.only_taker(rows) else { return Ok(end) };
+            let takers = self.graph.takers(rows);
+            // Rows that several nodes take have reached the first layer's norm and its residual, unless one scales them.
+            let [next] = takers[..] else {
+                for taker in takers {
+                    if self.factor(taker)?.is_some() {
+                        end.doubt =
+                            Some(format!("the rows go to a factor in a node {:?}, and to other nodes", taker.op));
+                    }
+                }
+                return Ok(end);
+            };
             if let Some((factor, _)) = self.factor(next)? {
                 end.steps.push(Step::Times(factor));
-            } else if !(next.input(0) == rows && (passes_on(next) || next.op == "Transpose")) {
+            } else if !keeps_rows(next, rows) {
                 let is_understood = self.starts_layers(next, rows, ids)?;
                 end.doubt = (!is_understood)
                     .then(|| format!("the rows go to a node {:?}, which bookend does not apply", next.op));
@@ -96,10 +111,11 @@ impl<'a> Tracer<'a> {
         Err(error!(Unsupported, "more than {MOST_STEPS} nodes follow the embedding"))
     }
 
-    /// Whether the only node that takes the rows is the app's to compute: a norm, a merge, or a sum with positions.
+    /// Whether the only node that takes the rows is the app's to compute: a norm, a join with another state, or a sum
+    /// with positions.
     fn starts_layers(&mut self, node: &'a Node, rows: &str, ids: &'a str) -> Result<bool> {
         if node.op != "Add" {
-            return Ok(node.is_any(NORMS) || node.is_any(MERGING));
+            return Ok(node.is_any(NORMS) || node.op == "Concat");
         }
         let other = node.input(usize::from(node.input(0) == rows));
         Ok(match self.operand(other)? {

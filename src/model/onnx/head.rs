@@ -21,7 +21,7 @@ impl<'a> Tracer<'a> {
     fn product(&mut self, node: &'a Node) -> Result<Option<Product<'a>>> {
         let (weights, bias) = match &node.op[..] {
             "MatMul" => (self.matrix(node.input(1))?.map(Weights::transposed), ""),
-            "Gemm" => {
+            "Gemm" | "FusedMatMul" if node.int("transBatchB", 0) == 0 => {
                 let is_plain = node.input(2).is_empty() || node.float("beta", 1.0) == 1.0;
                 ensure!(is_plain, Unsupported, "the head's bias has a factor");
                 let is_by_rows = node.int("transB", 0) != 0;
@@ -98,8 +98,8 @@ impl<'a> Tracer<'a> {
             }
         }
         if !bias.is_empty() {
-            let constant = self.operand(bias)?.ok_or_else(|| error!(Unsupported, "the head's bias is computed"))?;
-            end.steps.push(Step::Plus(constant.name));
+            let bias = self.constant(bias)?.ok_or_else(|| error!(Unsupported, "the head's bias is computed"))?;
+            end.steps.push(Step::Plus(bias));
         }
         Ok(end)
     }
@@ -177,8 +177,8 @@ impl<'a> Tracer<'a> {
             return Ok(Some((Step::Tanh, node.input(0))));
         }
         for place in [1, 0].into_iter().filter(|_| node.op == "Add") {
-            if let Some(bias) = self.operand(node.input(place))? {
-                return Ok(Some((Step::Plus(bias.name), node.input(1 - place))));
+            if let Some(bias) = self.constant(node.input(place))? {
+                return Ok(Some((Step::Plus(bias), node.input(1 - place))));
             }
         }
         Ok(self.factor(node)?.map(|(factor, earlier)| (Step::Times(factor), earlier)))

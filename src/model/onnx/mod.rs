@@ -2,6 +2,7 @@
 //! families play no part.
 
 mod blocks;
+mod constant;
 mod embedding;
 mod fields;
 mod head;
@@ -39,7 +40,7 @@ impl Finishing {
                     scale *= factor;
                     cap = cap.map(|cap| cap * factor);
                 }
-                (Step::Plus(name), None, None) => bias = Some((tensors::vector(source, name)?, scale)),
+                (Step::Plus(added), None, None) => bias = Some((added.values(source)?, scale)),
                 (Step::Tanh, None, _) => cap = Some(1.0),
                 _ => {
                     return Err(error!(

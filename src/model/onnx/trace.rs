@@ -1,12 +1,13 @@
 //! Following values through a graph, for `embedding` and `head`.
 
+use super::constant::Constant;
 use super::linear::Linear;
 use super::operand::Operand;
 use super::weights::Weights;
 use crate::error::{Result, ensure, error};
 use crate::model::graph::proto::Node;
 use crate::model::graph::{Graph, KEEPING, MOST_STEPS};
-use crate::model::tensors::{self, Tensors};
+use crate::model::tensors::Tensors;
 
 /// The nodes that are a norm, or a model's last.
 pub(super) const NORMS: &str = "LayerNormalization SimplifiedLayerNormalization RMSNormalization SkipLayerNormalization \
@@ -19,8 +20,7 @@ const MOST_DEPTH: usize = 8;
 /// What is done around the gather or the product.
 pub(super) enum Step {
     Times(f64),
-    /// The name of a tensor.
-    Plus(String),
+    Plus(Constant),
     Tanh,
 }
 
@@ -71,18 +71,19 @@ impl<'a> Tracer<'a> {
         Ok(End::plain(Weights::Floats(operand)))
     }
 
+    pub fn constant(&mut self, value: &'a str) -> Result<Option<Constant>> {
+        Constant::find(self.graph, self.source, value)
+    }
+
     pub fn value(&mut self, name: &'a str) -> Result<Value> {
         self.value_within(name, MOST_DEPTH)
     }
 
     fn value_within(&mut self, name: &'a str, depth: usize) -> Result<Value> {
-        if let Some(operand) = self.operand(name)? {
-            let is_number = operand.count() == 1;
-            let is_float = tensors::has_floats(&self.source.describe(&operand.name)?);
-            return Ok(match (is_number, is_float) {
+        if let Some(constant) = self.constant(name)? {
+            return Ok(match (constant.count == 1, constant.has_floats(self.source)?) {
                 (true, true) => {
-                    let values = tensors::vector(self.source, &operand.name)?;
-                    values.first().map_or(Value::Fixed, |&number| Value::Number(number.into()))
+                    constant.values(self.source)?.first().map_or(Value::Fixed, |&number| Value::Number(number.into()))
                 }
                 (true, false) => Value::Fixed,
                 (false, _) => Value::Tensor,
