@@ -95,6 +95,7 @@ fn opening_loading_and_sampling_survive_the_failure_of_any_large_allocation() {
     let weights = Tensor::floats("lm_head.weight", &[ROWS as u64, WIDTH as u64], &Random::new(1).normals(ROWS * WIDTH));
     let bias = Tensor::floats("lm_head.bias", &[ROWS as u64], &Random::new(2).normals(ROWS));
     let path = folder.put("model.safetensors", safetensors(&[weights, bias]));
+    folder.put("config.json", r#"{"tie_word_embeddings": true}"#);
     let (hidden, ids) = (Random::new(3).normals(70 * WIDTH), Vec::from_iter(0..ROWS as u32));
     let flat = Sampling::default().temperature(30.0).top_p(0.99);
     let biased = ids.iter().fold(flat.clone().top_k(ROWS / 2), |sampling, &id| sampling.bias(id, 0.5));

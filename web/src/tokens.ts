@@ -47,7 +47,10 @@ async function read(files: Files): Promise<string[]> {
  * The text of each token, by id, as the tokenizer spells it: from a GGUF header, `tokenizer.json` or `vocab.json`.
  * Empty if the model has none of those.
  */
-export async function readTokens(source: ModelSource, options: FetchOptions & WasmOptions & Pick<LoadOptions, "absent"> = {}): Promise<string[]> {
+export async function readTokens(
+  source: ModelSource,
+  options: FetchOptions & WasmOptions & Pick<LoadOptions, "absent"> = {},
+): Promise<string[]> {
   const files = new Files(source, options.absent);
   await startWasm(options);
   return until(

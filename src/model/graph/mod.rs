@@ -60,6 +60,12 @@ impl Graph {
         self.nodes.iter().filter(takes).collect()
     }
 
+    /// The `QuantizeLinear` before a `DequantizeLinear`, if they have the same scales. The pair rounds what it is given.
+    pub(super) fn rounding_before(&self, node: &Node) -> Option<&Node> {
+        let is_its_twin = |other: &&Node| other.op == "QuantizeLinear" && other.inputs.get(1..) == node.inputs.get(1..);
+        self.maker(node.input(0)).filter(is_its_twin)
+    }
+
     /// The value that this one is a new type or shape of, or else itself.
     pub(super) fn origin<'a>(&'a self, mut value: &'a str) -> &'a str {
         for _ in 0..MOST_STEPS {

@@ -152,9 +152,8 @@ impl<'a> Tracer<'a> {
     }
 
     fn dequantised(&mut self, node: &'a Node) -> Result<Option<Weights>> {
-        // A pair with the same scales rounds what is before it. Quantisers put one after a transposed table too.
-        let is_its_twin = |other: &&Node| other.op == "QuantizeLinear" && other.inputs.get(1..) == node.inputs.get(1..);
-        let twin = self.graph.maker(node.input(0)).filter(is_its_twin);
+        // Quantisers put a pair after a transposed table too.
+        let twin = self.graph.rounding_before(node);
         let codes = match twin {
             None => self.operand(node.input(0))?.filter(|codes| codes.shape.len() == 2),
             Some(twin) => match self.operand(twin.input(0))? {
