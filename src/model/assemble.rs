@@ -9,9 +9,11 @@ use super::header::Container;
 use super::identity::Identity;
 use super::names::{self, EMBEDDING, HEAD, Role};
 use super::tensors::{self, Tensors};
-use super::{Model, draft, keys, mlx, onnx, packed, quirks, siblings, tables, unsampled};
+use super::{Model, draft, keys, mlx, onnx, packed, quirks, rotation, siblings, tables, unsampled};
 use crate::error::{Error, ErrorKind, Result, ensure, error};
 use crate::table::{Doubt, Embedding, Head, Table, Unknown};
+
+const BORROWED: &str = "a draft model takes it from its target";
 
 struct Assembly<'a> {
     source: &'a mut dyn Tensors,
@@ -62,13 +64,7 @@ impl Assembly<'_> {
     fn stored(&mut self, name: &str, role: &Role, width: Option<u64>) -> Result<Stored> {
         let table = tables::table(self.source, name, width)?;
         let is_quantised = !matches!(table.format(), Format::F32 | Format::F16 | Format::BF16);
-        if let Some(sign) = keys::rotation(self.source, &self.identity, is_quantised) {
-            return Err(error!(
-                Unsupported,
-                "the weights may be stored rotated, as {sign}, and bookend does not turn them back; use a checkpoint \
-                 that is not rotated"
-            ));
-        }
+        rotation::refuse(self.source, &self.identity, role, is_quantised)?;
         let mut later = Vec::new();
         // A head's bias is no part of its rows.
         later.extend((*role == HEAD || EMBEDDING.place(names::outer_module_of(name)).is_none()).then_some("bias"));
@@ -83,7 +79,7 @@ impl Assembly<'_> {
     fn open(&mut self, found: &Found, role: &Role, is_chosen: bool) -> Result<Option<Result<Stored>>> {
         let Some(Ok(name)) = found else { return Ok(found.clone().and_then(Result::err).map(Err)) };
         let stored = sparing(self.stored(name, role, self.identity.table_width()))?;
-        let is_a_drafts = *role == HEAD && draft::map(self.source).is_some();
+        let is_a_drafts = *role == HEAD && draft::map(self.source, Some(name)).is_some();
         Ok(Some(stored.and_then(|stored| {
             let rows = if is_a_drafts { u64::MAX } else { stored.table.rows() as u64 };
             match self.identity.contradiction(name, [rows, stored.table.width() as u64]).filter(|_| !is_chosen) {
@@ -102,15 +98,14 @@ impl Assembly<'_> {
             return Some("these are an adapter's tensors, which need the model's own files beside them");
         }
         match self.quirk() {
-            Some(Quirk::BorrowsHead) => Some("a draft model takes it from its target"),
+            Some(Quirk::BorrowsHead) => Some(BORROWED),
             Some(Quirk::GathersFromHead | Quirk::TiesAnyway) => None,
             _ if *lacking == HEAD => (self.identity.tied == Some(false))
                 .then_some("by config.json its tables are not tied, but there is no tensor \"lm_head.weight\""),
             // A table that the caller has named serves as they say.
             _ if self.chosen.head.is_some() && self.identity.tied.is_none() => None,
-            _ => {
-                (!says_tied || draft::map(self.source).is_some()).then_some("nothing says that it is tied to the head")
-            }
+            _ => (!says_tied || draft::map(self.source, table.name()).is_some())
+                .then_some("nothing says that it is tied to the head"),
         }
     }
 
@@ -144,6 +139,9 @@ impl Assembly<'_> {
             Some(Family { quirk: Some(Quirk::BakedByMlx(logits)), .. }) if mlx::has_written(self.source) => {
                 Family { logits, ..UNTIED }
             }
+            Some(family @ Family { quirk: Some(Quirk::FinishesOnlyWith(tensor)), .. }) if !self.source.has(tensor) => {
+                Family { logits: UNTIED.logits, cap: None, ..family }
+            }
             family => family.unwrap_or(UNTIED),
         }
     }
@@ -160,25 +158,23 @@ impl Assembly<'_> {
         let is_gemma = self.identity.name.as_ref().is_some_and(|name| name.starts_with("gemma"));
         let factor = per_layer.filter(|_| is_gemma).unwrap_or(UNTIED.embedding);
         let mut doubts = Vec::from_iter(unread.map(|name| unread_beside(Unknown::EmbeddingScale, &name)));
-        let is_scaled = self.factor(self.family().embedding, table.width(), false)? != 1.0;
         if per_layer.is_some() && self.identity.family.is_none() {
             doubts
                 .push(Unknown::EmbeddingScale.because("Gemma scales a table of this name, and the family is unknown"));
-        } else if is_scaled && EMBEDDING.place(module).is_some() {
-            doubts.push(
-                Unknown::EmbeddingScale
-                    .because(format_args!("the model scales its embedding, and {name:?} is a second one")),
-            );
+        } else if EMBEDDING.place(module).is_some() {
+            doubts.extend(self.second_embedding(name, table.width())?);
+            let unknown = keys::doubts(self.source, &self.identity).into_iter();
+            doubts.extend(unknown.filter(|doubt| doubt.unknown == Unknown::EmbeddingScale));
         }
         let scale = self.factor(factor, table.width(), false)?;
         let model = Model::from_tables(Some(Embedding::new(table).with_scale(scale)?.doubting(doubts)), None)?;
         Model { family: self.identity.name.clone(), notes: self.notes.clone(), ..model }.checked()
     }
 
-    /// `name` is the head's own tensor, if it has one.
-    fn head(&mut self, table: Table, bias: Option<Vec<f32>>, name: Option<&str>) -> Result<Head> {
+    /// `name` is the head's tensor, unless the checkpoint has only the embedding's.
+    fn head(&mut self, table: Table, bias: Option<Vec<f32>>, name: Option<&str>, is_tied: bool) -> Result<Head> {
         let family = self.family();
-        let mut scale = self.factor(family.logits, table.width(), name.is_none())?;
+        let mut scale = self.factor(family.logits, table.width(), is_tied)?;
         // GGUF keeps the factor of a whole NVFP4 table apart.
         let own_scale = name.map(|name| names::sibling(name, "scale")).filter(|name| self.source.has(name));
         if let Some(name) = own_scale.filter(|_| self.source.container() == Container::Gguf) {
@@ -188,16 +184,22 @@ impl Assembly<'_> {
         }
         let cap = self.identity.soft_cap(&family).map_err(|error| error.in_file(self.identity.origin))?;
         let head = Head::new(table).with_scale(scale)?.with_soft_cap(cap)?;
-        let head = bias.map_or(Ok(head.clone()), |bias| head.with_bias(bias))?;
-        quirks::apply(self.source, &self.identity, head, name.is_none())
+        bias.map_or(Ok(head.clone()), |bias| head.with_bias(bias))
     }
 
-    /// What is unknown about a head that the caller has named, and that is not the model's own.
+    /// What is unknown about an embedding that the caller has named, and that is not the model's own.
+    fn second_embedding(&self, name: &str, width: usize) -> Result<Option<Doubt>> {
+        let is_scaled = self.factor(self.family().embedding, width, false)? != 1.0;
+        let cause = format_args!("the model scales its embedding, and {name:?} is a second one");
+        Ok(is_scaled.then(|| Unknown::EmbeddingScale.because(cause)))
+    }
+
+    /// The same for a head.
     fn second_head(&self, name: &str, width: usize) -> Result<Option<Doubt>> {
         let family = self.family();
         let is_scaled = self.factor(family.logits, width, false)? != 1.0 || self.identity.soft_cap(&family)?.is_some();
         let cause = format_args!("the model scales or caps its logits, and {name:?} is a second head");
-        Ok(is_scaled.then(|| Unknown::LogitScaleOrCap.because(cause)))
+        Ok((is_scaled || quirks::changes_head(family.quirk)).then(|| Unknown::LogitScaleOrCap.because(cause)))
     }
 
     fn model(&mut self, reads_tokenizer: bool) -> Result<Model> {
@@ -206,17 +208,20 @@ impl Assembly<'_> {
         let is_any_chosen = chosen.embedding.is_some() || chosen.head.is_some();
         let usual =
             if is_any_chosen { find::tables(self.source, &self.identity, &Chosen::default()) } else { found.clone() };
+        let is_other = |name: &&str| name_of(&usual[0]).is_some_and(|usual| usual != *name) || !self.source.has(name);
+        let second_embedding = chosen.embedding.as_deref().filter(is_other);
         if let Some(name) = chosen.embedding.as_deref() {
             let is_per_layer = PER_LAYER_TABLES.iter().any(|(end, _)| names::outer_module_of(name).ends_with(end));
-            let is_other = name_of(&usual[0]).is_some_and(|usual| usual != name) || !self.source.has(name);
-            if is_per_layer || is_other && chosen.head.is_none() {
+            if is_per_layer || second_embedding.is_some() && chosen.head.is_none() {
                 return self.side_table(name);
             }
         }
         let own = [name_of(&found[0]), name_of(&found[1])];
-        let usual_head = name_of(&usual[1])
-            .or(name_of(&usual[0]).filter(|_| usual[1].is_none() && self.identity.tied != Some(false)));
-        let second_head = chosen.head.as_deref().filter(|name| usual_head.is_some_and(|usual| usual != *name));
+        let may_be_tied = self.identity.tied.unwrap_or(usual[1].is_none());
+        let usual_heads = [name_of(&usual[1]), name_of(&usual[0]).filter(|_| may_be_tied)];
+        let second_head =
+            chosen.head.as_deref().filter(|name| usual_heads != [None; 2] && !usual_heads.contains(&Some(name)));
+        let has_one_tensor = own[1].is_none() || own[1] == name_of(&usual[0]);
 
         let opened = [
             self.open(&found[0], &EMBEDDING, chosen.embedding.is_some())?,
@@ -243,20 +248,28 @@ impl Assembly<'_> {
         for_embedding.splice(0..0, unread[0].as_ref().map(|name| unread_beside(Unknown::EmbeddingScale, name)));
         for_head.splice(0..0, unread[1].as_ref().map(|name| unread_beside(Unknown::LogitScale, name)));
 
+        let is_borrowed = matches!(self.quirk(), Some(Quirk::BorrowsEmbedding)) && chosen.embedding.is_none();
         let embedding = match embedding {
+            _ if is_borrowed => Err(error!(Model, "the model has no embedding: {BORROWED}")),
             Ok(table) => {
-                let scale = self.factor(self.family().embedding, table.width(), own[1].is_none())?;
+                let second = second_embedding.map(|name| self.second_embedding(name, table.width()));
+                for_embedding.extend(second.transpose()?.flatten());
+                let scale = self.factor(self.family().embedding, table.width(), has_one_tensor)?;
                 Ok(Embedding::new(table).with_scale(scale)?.doubting(for_embedding))
             }
             Err(lack) => Err(lack),
         };
         let head = match head {
-            Ok(table) => sparing(self.head(table, bias, own[1]).and_then(|head| {
-                for_head.extend(
-                    second_head.map(|name| self.second_head(name, head.table().width())).transpose()?.flatten(),
-                );
+            Ok(table) => sparing(self.head(table, bias, own[1], has_one_tensor).and_then(|head| {
+                let head = match second_head {
+                    Some(name) => {
+                        for_head.extend(self.second_head(name, head.table().width())?);
+                        head
+                    }
+                    None => quirks::apply(self.source, &self.identity, head, own[1].filter(|_| !has_one_tensor))?,
+                };
                 let embedded = embedding.as_ref().ok().map(|embedding| embedding.table().rows());
-                Ok(self.with_ids(head, embedded, reads_tokenizer)?.doubting(for_head))
+                Ok(self.with_ids(head, own[1], embedded, reads_tokenizer)?.doubting(for_head))
             }))?,
             Err(lack) => Err(lack),
         };
@@ -265,8 +278,14 @@ impl Assembly<'_> {
     }
 
     /// Gives a head the ids of its tokens, and says which of those are never drawn.
-    fn with_ids(&mut self, head: Head, embedded: Option<usize>, reads_tokenizer: bool) -> Result<Head> {
-        let head = match draft::map(self.source) {
+    fn with_ids(
+        &mut self,
+        head: Head,
+        name: Option<&str>,
+        embedded: Option<usize>,
+        reads_tokenizer: bool,
+    ) -> Result<Head> {
+        let head = match draft::map(self.source, name) {
             Some(map) => draft::over_target(self.source, &self.identity, &map, &head, embedded)?,
             None => head,
         };

@@ -2,7 +2,7 @@
 
 use super::header::Container;
 use super::identity::Identity;
-use super::names::before;
+use super::names::{before, is_usual_part};
 use super::tensors::Tensors;
 use super::{gguf, tables};
 use crate::error::{Result, ensure, error};
@@ -13,9 +13,13 @@ const NAMES: [&str; 2] = ["d2t", "draft_id_to_target_id"];
 /// The most tokens of a target. The largest have a sixteenth of this.
 const MOST_TOKENS: u64 = 1 << 22;
 
-/// The name of the map from the head's rows to ids, if there is one.
-pub(super) fn map(source: &dyn Tensors) -> Option<String> {
-    source.names().into_iter().find(|name| NAMES.iter().any(|end| before(name, end).is_some())).map(String::from)
+/// The name of the map from the rows of the tensor `head` to ids, if there is one. A map within a module is for the head there.
+pub(super) fn map(source: &dyn Tensors, head: Option<&str>) -> Option<String> {
+    let is_heads = |module: &str| {
+        module.split_terminator('.').all(is_usual_part) || head.is_some_and(|head| head.starts_with(module))
+    };
+    let is_map = |name: &&str| NAMES.iter().filter_map(|end| before(name, end)).any(is_heads);
+    source.names().into_iter().find(is_map).map(String::from)
 }
 
 /// The id of each row. GGUF holds the ids, and safetensors each id less its row.
@@ -49,7 +53,6 @@ pub(super) fn over_target(
     head: &Head,
     embedded: Option<usize>,
 ) -> Result<Head> {
-    ensure!(head.soft_cap().is_none(), Unsupported, "bookend cannot apply both {map:?} and a soft-cap to a head");
     let (ids, rows) = (ids(source, map)?, head.table().rows());
     ensure!(ids.len() == rows, Model, "tensor {map:?} has {} ids, but the head has {rows} rows", ids.len());
     let known = target_tokens(source, identity, map, embedded)?;
@@ -69,5 +72,5 @@ pub(super) fn over_target(
         bias[place] = head.bias().map_or(0.0, |own| own[row]);
     }
     let table = tables::held(source, head.table().clone())?.spread(&places, tokens)?;
-    Head::new(table).with_scale(head.scale())?.with_bias(bias)
+    Head::new(table).with_scale(head.scale())?.with_bias(bias)?.with_absent_ids().with_soft_cap(head.soft_cap())
 }

@@ -48,6 +48,10 @@ pub(super) enum Quirk {
     MasksImageTokens,
     /// A draft model. With no head of its own it uses its target's, and not its embedding.
     BorrowsHead,
+    /// A draft model that gathers from its target's embedding, though its head has an embedding's name.
+    BorrowsEmbedding,
+    /// The logits are scaled and capped only in a model that has this tensor.
+    FinishesOnlyWith(&'static str),
     /// With no embedding of its own it gathers from its head.
     GathersFromHead,
     /// Its head is the embedding and a second tensor, side by side.
@@ -90,9 +94,12 @@ pub(super) const CONFIG_FAMILIES: &[Family] = &[
     // The app puts that row in place, as it does an image's own.
     Family { names: "t5gemma2 t5gemma2_decoder", cap: Some((CAP, 0.0)), idle: "eoi_embedding", ..GEMMA },
     Family { names: "recurrent_gemma", cap: Some(("logits_soft_cap", 30.0)), ..GEMMA },
-    Family { names: "bart blenderbot florence2 marian mbart mvp pegasus speecht5 trocr", embedding: RootOfWidthIf("scale_embedding", false), ..TIED },
-    Family { names: "bigbird_pegasus biogpt fsmt kosmos-2 kosmos_2_text_model kosmos-2.5 kosmos_2_5_text_model m2m_100 nllb-moe pegasus_x plbart", embedding: RootOfWidthIf("scale_embedding", true), ..TIED },
+    Family { names: "bart blenderbot florence2 mbart mvp pegasus speecht5 trocr", embedding: RootOfWidthIf("scale_embedding", false), ..TIED },
+    Family { names: "bigbird_pegasus biogpt fsmt kosmos-2 kosmos_2_text_model kosmos-2.5 kosmos_2_5_text_model nllb-moe pegasus_x plbart", embedding: RootOfWidthIf("scale_embedding", true), ..TIED },
     Family { names: "pp_formulanet pp_formulanet_text seamless_m4t seamless_m4t_v2 speech_to_text xglm", embedding: RootOfWidthIf("scale_embedding", true), ..TIED },
+    // Their tokenizers add languages in code, or have a second vocabulary for the target.
+    Family { names: "m2m_100", embedding: RootOfWidthIf("scale_embedding", true), quirk: Some(Quirk::HasNoPadding), ..TIED },
+    Family { names: "marian", embedding: RootOfWidthIf("scale_embedding", false), quirk: Some(Quirk::HasNoPadding), ..TIED },
     Family { names: "big_bird", embedding: RootOfWidthIf("rescale_embeddings", false), ..TIED },
     Family { names: "afmoe", embedding: RootOfWidthIf("mup_enabled", false), ..UNTIED },
     Family { names: "beam inkling2 inkling2_text inkling2_loop inkling2_loop_text mistral_large4 mistral_large4_text", cap: Some((CAP, 30.0)), idle: "embed_norm.weight", ..UNTIED },
@@ -135,7 +142,7 @@ pub(super) const GGUF_FAMILIES: &[Family] = &[
     Family { names: "cohere2 cohere2moe command-r talkie", logits: Key("logit_scale", 1.0), ..TIED },
     Family { names: "granite granite_swa granitehybrid granitemoe graniteswitch", embedding: Key("embedding_scale", 1.0), logits: OverKey("logit_scale", 1.0), ..TIED },
     Family { names: "grok", embedding: Key("embedding_scale", 78.383_671_769_061_69), logits: Key("logit_scale", 0.577_350_269_189_625_7), cap: Some((CAP, 0.0)), ..TIED },
-    Family { names: "dflash", embedding: Key("embedding_scale", 1.0), logits: Key("logit_scale", 1.0), cap: Some((CAP, 0.0)), quirk: Some(Quirk::BorrowsHead), ..TIED },
+    Family { names: "dflash", embedding: Key("embedding_scale", 1.0), logits: Key("logit_scale", 1.0), cap: Some((CAP, 0.0)), quirk: Some(Quirk::FinishesOnlyWith("selector_hidden.weight")), ..TIED },
     Family { names: "hrm_text", embedding: Key("embedding_scale", 1.0), ..TIED },
     Family { names: "muse-glimmer", logits: Key("logit_scale", 1.0), cap: Some((CAP, 30.0)), ..TIED },
     // For old files with no keys, llama.cpp divides by 256 / width, where the model multiplies by it.
@@ -147,6 +154,7 @@ pub(super) const GGUF_FAMILIES: &[Family] = &[
     Family { names: "chameleon", quirk: Some(Quirk::MasksImageTokens), ..TIED },
     Family { names: "codeshell", quirk: Some(Quirk::GathersFromHead), ..TIED },
     Family { names: "eagle3", quirk: Some(Quirk::BorrowsHead), ..TIED },
+    Family { names: "gemma4-assistant", quirk: Some(Quirk::BorrowsEmbedding), ..TIED },
     Family { names: plain::GGUF, ..TIED },
 ];
 

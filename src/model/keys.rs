@@ -24,7 +24,6 @@ const CAPS: &str = "cap capping softcap softcapping clip clamp";
 /// In a family that is unknown, these are doubted even if no end is named.
 const SUSPECT: &str = "scale scaled scaling scaler scalar multiplier mup softcap softcapping";
 const NORMS: &str = "norm layernorm normalize normalized normalise normalised";
-const ROTATIONS: &str = "hadamard rotation rotations rotated rotate quarot spinquant";
 /// Other parts of a model, and training.
 const ELSEWHERE: &str = "attn attention rope rotary router routed route residual query qk layer layers lora expert experts \
     moe ffn mlp ssm mamba conv gate hc depth pos position positions positional patch image vision visual audio video \
@@ -38,9 +37,11 @@ const HARMLESS: &str = "lm_head_bias output_logits";
 /// Factors whose words do not say so: MiniCPM's and Dolomite's.
 const ODDLY_NAMED: &str = "dim_model_base m_width";
 /// Phrases that are one word in the lists.
-const PHRASES: [(&str, &str); 6] = [
+const PHRASES: [(&str, &str); 7] = [
     ("lm_head", "lmhead"),
     ("soft_cap", "softcap"),
+    // With this, Gemma 4's assistant scores only some of its head's rows.
+    ("ordered_embeddings", "lmhead"),
     ("lmhead_layer_", "lmhead_"),
     ("embedding_layer_", "embedding_"),
     ("output_layer_", "output_"),
@@ -61,10 +62,10 @@ const SIGNS: [(&str, &str); 2] = [
     ("relative_attention_num_buckets", "t5"),
 ];
 
-struct Words(Vec<String>);
+pub(super) struct Words(Vec<String>);
 
 impl Words {
-    fn of(name: &str) -> Self {
+    pub fn of(name: &str) -> Self {
         let mut spaced = String::with_capacity(name.len());
         let mut was_lower = false;
         for letter in name.chars() {
@@ -76,7 +77,7 @@ impl Words {
         Words(joined.split(['_', '.', '-', ' ']).map(String::from).collect())
     }
 
-    fn any_of(&self, list: &str) -> bool {
+    pub fn any_of(&self, list: &str) -> bool {
         self.0.iter().any(|word| lists(list, word))
     }
 
@@ -123,7 +124,7 @@ pub(super) fn is_set(key: &str, value: &Value) -> bool {
 }
 
 /// The keys that are set, at each level of the config and in the files' metadata, and where each is.
-fn set_keys<'a>(source: &'a dyn Tensors, identity: &'a Identity) -> Vec<(&'static str, &'a str)> {
+pub(super) fn set_keys<'a>(source: &'a dyn Tensors, identity: &'a Identity) -> Vec<(&'static str, &'a str)> {
     let set = |settings: &'a Settings| settings.entries().filter(|(key, value)| is_set(key, value)).map(|(key, _)| key);
     let own = identity.wrappers.iter().chain([&identity.settings]).flat_map(set);
     let is_own = |key: &str| {
@@ -138,21 +139,7 @@ fn set_keys<'a>(source: &'a dyn Tensors, identity: &'a Identity) -> Vec<(&'stati
     own.map(|key| (identity.origin, key)).chain(others.map(|key| ("the file's metadata", key))).collect()
 }
 
-/// What says that the weights are stored rotated, if anything does. A quantiser's settings bear only on what it has
-/// quantised.
-pub(super) fn rotation(source: &dyn Tensors, identity: &Identity, is_quantised: bool) -> Option<String> {
-    let is_rotation = |name: &str| {
-        let words = Words::of(name);
-        words.any_of(ROTATIONS) && !words.any_of("rope rotary attn attention qk kv indexer image vision")
-    };
-    let quantiser = source.settings().section("quantization_config").ok().flatten().filter(|_| is_quantised);
-    let quantisers = quantiser.iter().flat_map(Settings::entries).filter(|(key, value)| is_set(key, value));
-    let mut keys = set_keys(source, identity).into_iter().chain(quantisers.map(|(key, _)| (identity.origin, key)));
-    let key = keys.find(|(_, key)| is_rotation(key)).map(|(origin, key)| format!("{origin} has {key:?}"));
-    key.or_else(|| unread_files(source).find(|file| is_rotation(file)).map(|file| format!("{file:?} lies beside them")))
-}
-
-fn unread_files(source: &dyn Tensors) -> impl Iterator<Item = String> {
+pub(super) fn unread_files(source: &dyn Tensors) -> impl Iterator<Item = String> {
     let could_be_read = |file: &String| [".json", ".safetensors", ".bin", ".pt"].iter().any(|end| file.ends_with(end));
     source.other_files().into_iter().filter(could_be_read)
 }
@@ -187,17 +174,17 @@ pub(super) fn doubts(source: &dyn Tensors, identity: &Identity) -> Vec<Doubt> {
     if identity.family.is_some() {
         return doubts;
     }
-    for (section, key) in keys_in_sections(identity) {
-        add(Words::of(key).unknowns(true), &|| format!("{} has {key:?} under {section:?}", identity.origin));
-    }
-    if let Some((unknowns, sign)) = kin(source, identity, &tensors) {
-        add(unknowns, &|| format!("the family is unknown, and {sign:?} suggests one that scales its ends"));
-    }
     // Llama's tensors have the names of Granite's and of the first Gemma's. Tables with no layers are just tables.
     if identity.name.is_none() && source.settings().is_empty() && tensors.iter().any(|name| names::is_in_a_layer(name))
     {
         let cause = || "these are a whole model's weights, and no config.json came with them".into();
         add(&[Unknown::EmbeddingScale, Unknown::LogitScaleOrCap], &cause);
+    }
+    for (section, key) in keys_in_sections(identity) {
+        add(Words::of(key).unknowns(true), &|| format!("{} has {key:?} under {section:?}", identity.origin));
+    }
+    if let Some((unknowns, sign)) = kin(source, identity, &tensors) {
+        add(unknowns, &|| format!("the family is unknown, and {sign:?} suggests one that scales its ends"));
     }
     doubts
 }

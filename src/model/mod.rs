@@ -28,6 +28,7 @@ mod onnx;
 mod packed;
 mod plain_families;
 mod quirks;
+mod rotation;
 mod safetensors;
 mod scaled;
 pub(crate) mod settings;

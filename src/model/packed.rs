@@ -55,7 +55,7 @@ impl Packing {
     fn of(source: &mut dyn Tensors, name: &str, tensor: &Tensor) -> Result<Self> {
         let is_transposed = name.ends_with(".qweight");
         let scales = sibling(name, if is_transposed { "scales" } else { "weight_scale" });
-        // Only the config tells GPTQ's bits, and how it counts its zeros.
+        // Only the config tells how GPTQ counts its zeros.
         let is_described = !is_transposed || source.settings().has("quantization_config");
         if tensor.type_name != "I32" || !source.has(&scales) || !is_described {
             return Err(unread(source, name));
@@ -66,8 +66,12 @@ impl Packing {
         };
         let width = if is_transposed {
             [&mut codes, &mut scales].into_iter().for_each(|shape| shape.reverse());
+            // A head may have other bits than the config's, and `g_idx` has an entry for each column.
+            let columns = sibling(name, "g_idx");
+            let columns = source.has(&columns).then(|| source.describe(&columns)).transpose()?;
             let bits = source.settings().section("quantization_config")?.unwrap_or_default().number("bits")?;
-            codes[1].saturating_mul(32) / (bits.unwrap_or(4.0) as u64).max(1)
+            let by_bits = codes[1].saturating_mul(32) / (bits.unwrap_or(4.0) as u64).max(1);
+            columns.and_then(|columns| columns.shape.first().copied()).unwrap_or(by_bits)
         } else {
             let shape = integers(source, &sibling(name, "weight_shape"))?.unwrap_or_default();
             shape.last().map_or(0, |&width| u64::from_le_bytes(width))

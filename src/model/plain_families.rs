@@ -37,7 +37,7 @@ pub(super) const UNTIED: &str = "\
 pub(super) const GGUF: &str = "\
     apertus arcee arctic arwkv7 baichuan bailingmoe bailingmoe2 bailingmoe3 bert bitnet bloom chatglm clef clip \
     cogvlm dbrx deci deepseek deepseek2 deepseek2-ocr deepseek32 deepseek4 dots1 dots3note dream ernie4_5 \
-    ernie4_5-moe eurobert exaone exaone-moe exaone4 falcon gemma4-assistant glm-dsa glm4 glm4moe glm5-next gpt-oss \
+    ernie4_5-moe eurobert exaone exaone-moe exaone4 falcon glm-dsa glm4 glm4moe glm5-next gpt-oss \
     gpt2 gptneox grovemoe hunyuan-dense hunyuan-moe hunyuan_vl hy_v3 hy_v4 internlm2 jais jais2 jamba jina-bert-v2 \
     jina-bert-v3 kimi-k3 kimi-linear laguna lfm2 lfm2moe llada llada-moe llama llama-embed llama4 maincoder mamba \
     mamba2 maple mellum mimo2 minimax-01 minimax-m2 minimax-m3 mistral3 mistral4 modern-bert mpt nanbeige nemotron \

@@ -17,8 +17,13 @@ pub(super) fn part_of_head(quirk: Option<Quirk>) -> Option<&'static str> {
     if let Some(Quirk::ScalesRows(part, _)) = quirk { Some(part) } else { None }
 }
 
-/// `is_tied` is whether the head has no tensor of its own.
-pub(super) fn apply(source: &mut dyn Tensors, identity: &Identity, head: Head, is_tied: bool) -> Result<Head> {
+/// Whether a quirk is a factor on a head's rows, which a second head may or may not have.
+pub(super) fn changes_head(quirk: Option<Quirk>) -> bool {
+    matches!(quirk, Some(Quirk::NormalisesRowsUnless(_) | Quirk::ScalesRows(..)))
+}
+
+/// `name` is the head's own tensor, if it has one.
+pub(super) fn apply(source: &mut dyn Tensors, identity: &Identity, head: Head, name: Option<&str>) -> Result<Head> {
     let table = head.table().clone();
     match identity.family.and_then(|family| family.quirk) {
         Some(Quirk::NormalisesRowsUnless([least, most])) if !(least..=most).contains(&table.rows()) => {
@@ -28,11 +33,11 @@ pub(super) fn apply(source: &mut dyn Tensors, identity: &Identity, head: Head, i
         Some(Quirk::ScalesRows(part, factor)) => {
             let factor =
                 identity.factor(factor, table.width(), false).map_err(|error| error.in_file(identity.origin))?;
-            let mut factors = tensors::vector(source, &names::sibling(table.name().unwrap_or_default(), part))?;
+            let mut factors = tensors::vector(source, &names::sibling(name.unwrap_or("lm_head"), part))?;
             factors.iter_mut().for_each(|each| *each *= factor);
             Ok(head.with_table(Some(table.with_row_factors(factors)?)))
         }
-        Some(Quirk::BakedWithNoRecord) if is_tied => {
+        Some(Quirk::BakedWithNoRecord) if name.is_none() => {
             Ok(head.doubting([Unknown::LogitScale.because("a tied GGUF of this family does not record it")]))
         }
         Some(Quirk::MasksImageTokens) => {

@@ -1,5 +1,6 @@
 //! How many tokens a tokenizer has, from its files. A head's rows past that are padding.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::Deserialize;
@@ -18,22 +19,42 @@ pub(super) const FILES: [&str; 5] =
 
 /// One past the largest id, or `None` if the files that `open` finds do not say.
 pub(super) fn count(open: impl Fn(&str) -> Result<Option<Plane>>) -> Result<Option<u64>> {
-    let read = |name: &str, parse: fn(&[u8]) -> Result<u64>| {
-        let parse = |file: Plane| {
-            ensure!(file.len() <= MAX_BYTES, Unsupported, "its {} bytes are past the limit of {MAX_BYTES}", file.len());
-            parse(file.bytes())
-        };
-        open(name).and_then(|file| file.map(parse).transpose()).map_err(|error| error.within(name))
+    let config = read(&open, "tokenizer_config.json", Settings::from_json)?.unwrap_or_default();
+    let with_specials = |parse: fn(&[u8]) -> Result<u64>| {
+        let config = &config;
+        move |bytes: &[u8]| Ok(parse(bytes)? + unlisted_specials(config, bytes))
     };
-    let listed = match read("tokenizer.json", tokenizer)? {
-        None => read("vocab.json", vocabulary)?,
+    let listed = match read(&open, "tokenizer.json", with_specials(tokenizer))? {
+        None => read(&open, "vocab.json", with_specials(vocabulary))?,
         found => found,
     };
-    let added = read("tokenizer_config.json", added_tokens)?.unwrap_or(0);
+    let added = added_tokens(&config).map_err(|error| error.within("tokenizer_config.json"))?;
     // Tokenizer classes put tokens of their own around SentencePiece's, so its count needs the config's list of them.
-    let base = if listed.is_none() && added > 0 { read("tokenizer.model", sentence_pieces)? } else { listed };
-    let older = if base.is_some() && added == 0 { read("added_tokens.json", vocabulary)? } else { None };
+    let base = if listed.is_none() && added > 0 { read(&open, "tokenizer.model", sentence_pieces)? } else { listed };
+    let older = if base.is_some() && added == 0 { read(&open, "added_tokens.json", vocabulary)? } else { None };
     Ok(base.map(|base| base.max(added).max(older.unwrap_or(0))).filter(|&count| count > 0))
+}
+
+fn read<T>(
+    open: impl Fn(&str) -> Result<Option<Plane>>,
+    name: &str,
+    parse: impl Fn(&[u8]) -> Result<T>,
+) -> Result<Option<T>> {
+    let parse = |file: Plane| {
+        ensure!(file.len() <= MAX_BYTES, Unsupported, "its {} bytes are past the limit of {MAX_BYTES}", file.len());
+        parse(file.bytes())
+    };
+    open(name).and_then(|file| file.map(parse).transpose()).map_err(|error| error.within(name))
+}
+
+/// The special tokens that only the config names, which transformers appends to the vocabulary in `file`.
+fn unlisted_specials(config: &Settings, file: &[u8]) -> u64 {
+    let quoted = |key: &str| serde_json::to_string(config.text(key).ok()??).ok();
+    let specials =
+        BTreeSet::from_iter(["bos_token", "eos_token", "unk_token", "pad_token"].into_iter().filter_map(quoted));
+    let added = config.entries().find(|(key, _)| *key == "added_tokens_decoder").map(|(_, all)| all.to_string());
+    let is_added = |token: &str| added.as_ref().is_some_and(|all| all.contains(token));
+    specials.iter().filter(|token| !is_added(token) && !decode_text(file).contains(*token)).count() as u64
 }
 
 fn json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
@@ -63,8 +84,8 @@ fn vocabulary(bytes: &[u8]) -> Result<u64> {
     json::<Count>(bytes).map(|count| count.0)
 }
 
-fn added_tokens(bytes: &[u8]) -> Result<u64> {
-    let tokens = Settings::from_json(bytes)?.section("added_tokens_decoder")?.unwrap_or_default();
+fn added_tokens(config: &Settings) -> Result<u64> {
+    let tokens = config.section("added_tokens_decoder")?.unwrap_or_default();
     Ok(tokens.keys().filter_map(|id| id.parse::<u32>().ok()).map(|id| u64::from(id) + 1).max().unwrap_or(0))
 }
 

@@ -15,6 +15,7 @@ pub(super) fn with_padding(
     reads_tokenizer: bool,
     unpadded: Option<u64>,
 ) -> Result<Head> {
+    let rows = head.all_rows() as u64;
     let listed = match source.container() {
         Container::Gguf => Ok(gguf::token_count(source.settings())?),
         _ if reads_tokenizer => source.token_count(),
@@ -22,13 +23,28 @@ pub(super) fn with_padding(
     };
     match listed {
         Ok(listed) => {
-            let tokens =
-                listed.into_iter().chain(unpadded).filter(|&count| count > 0).fold(head.all_rows() as u64, u64::min);
+            let listed = listed.map(|count| {
+                special_ids(source).into_iter().filter(|&id| id < rows).fold(count, |count, id| count.max(id + 1))
+            });
+            let tokens = listed.into_iter().chain(unpadded).filter(|&count| count > 0).fold(rows, u64::min);
             head.with_tokens(tokens as usize)
         }
         Err(error) if error.kind() == ErrorKind::Cancelled => Err(error),
         Err(error) => Ok(head.doubting([Unknown::TokenCount.because(error)])),
     }
+}
+
+/// The ids that the settings have `generate` give, which are tokens even if the tokenizer's files lack them.
+fn special_ids(source: &dyn Tensors) -> Vec<u64> {
+    let generation = source.generation().and_then(|(_, settings)| settings.ok());
+    let mut ids = Vec::new();
+    for (key, value) in generation.iter().chain([source.settings()]).flat_map(Settings::entries) {
+        if ["eos_token_id", "forced_bos_token_id", "forced_eos_token_id"].contains(&key) {
+            let listed = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+            ids.extend(listed.iter().filter_map(|id| id.as_u64()));
+        }
+    }
+    ids
 }
 
 pub(super) fn with_suppressed(source: &dyn Tensors, head: Head) -> Head {

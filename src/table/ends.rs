@@ -108,6 +108,8 @@ pub struct Head {
     tokens: usize,
     /// Ids that are never sampled, sorted.
     suppressed: Arc<[u32]>,
+    /// Whether its bias marks ids that it has no row for. A soft-cap would give those a finite logit.
+    has_absent_ids: bool,
     doubts: Vec<Doubt>,
 }
 
@@ -123,6 +125,7 @@ impl Head {
             soft_cap: None,
             first_id: 0,
             suppressed: Arc::default(),
+            has_absent_ids: false,
             doubts: Vec::new(),
         }
     }
@@ -210,8 +213,13 @@ impl Head {
     pub fn with_soft_cap(self, soft_cap: Option<f32>) -> Result<Self> {
         if let Some(cap) = soft_cap {
             ensure!(cap.is_normal() && cap > 0.0, Input, "the soft-cap is {cap}; it must be finite and above zero");
+            ensure!(!self.has_absent_ids, Unsupported, "bookend cannot apply a soft-cap to a draft's head with d2t");
         }
         Ok(Head { soft_cap, ..self }.settling(&[Unknown::SoftCap, Unknown::LogitScaleOrCap]))
+    }
+
+    pub(crate) fn with_absent_ids(self) -> Self {
+        Head { has_absent_ids: true, ..self }
     }
 
     /// The same, over a table of the same shape if one is given.

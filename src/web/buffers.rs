@@ -65,6 +65,12 @@ impl RawVocabulary {
         self.on_gpu.as_ref().and_then(handle).map_or(JsValue::UNDEFINED, Into::into)
     }
 
+    /// Fails if a call that the device has reported as done did not run.
+    #[wasm_bindgen(js_name = checkSubmitted)]
+    pub fn check_submitted(&self) -> Result<(), Thrown> {
+        Ok(self.on_gpu.as_ref().ok_or_else(on_cpu)?.workspace.borrow_mut().check()?)
+    }
+
     #[wasm_bindgen(js_name = submitEmbed)]
     pub fn submit_embed(&self, ids: &RawSlice, count: usize, rows: &RawSlice) -> Result<(), Thrown> {
         self.submit(&mut |vocab, workspace, encoder| {

@@ -93,12 +93,18 @@ fn so_is_every_causal_model_under_a_new_name_and_most_stay_quiet() {
 
 #[test]
 fn every_gguf_architecture_has_the_scales_of_llama_cpp() {
-    let tables = ["token_embd.weight", "output.weight"].map(|name| Tensor::floats(name, &[1, 16], &[1.0; 16]));
+    let tables = ["token_embd.weight", "output.weight", "selector_hidden.weight"]
+        .map(|name| Tensor::floats(name, &[1, 16], &[1.0; 16]));
     for line in lines("gguf_architectures.jsonl") {
         let (name, keys) = (line["architecture"].as_str().unwrap(), line["keys"].as_object().unwrap());
         let float = |value: &Value| value.as_f64().map(|value| value as f32);
         let entry = |(key, value)| (format!("{name}.{key}"), 6, float(value).unwrap().to_le_bytes().into());
         let model = Model::from_file_bytes(gguf_of(name, keys.iter().map(entry).collect(), &tables), None).unwrap();
+        if name == "gemma4-assistant" {
+            // Its graph gathers from another model's table.
+            assert_mentions(model.embedding().unwrap_err(), &["its target"]);
+            continue;
+        }
         let mut expected = ["embedding_scale", "logit_scale", "soft_cap"].map(|key| float(&line[key]));
         if name == "minicpm" && keys.is_empty() {
             // The model multiplies its hidden state by 256 / width. llama.cpp's default divides by that.

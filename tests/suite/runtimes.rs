@@ -5,7 +5,7 @@ use std::fs;
 use bookend::{Device, Engine, Loader, Model, Options, Precision, Sampler, Sampling};
 use serde_json::{Value, json};
 
-use crate::files::{EMBEDDING, LLAMA, embedding, head, with_config};
+use crate::files::{EMBEDDING, LLAMA, assert_untied, embedding, head, with_config};
 use crate::support::*;
 
 fn expected_of(name: &str) -> Arrays {
@@ -121,6 +121,7 @@ fn a_drafts_head_gives_its_targets_ids() {
     ] {
         let (model, none) = (model.unwrap(), f32::NEG_INFINITY);
         assert!(model.embedding().is_err());
+        assert_mentions(model.head().unwrap().clone().with_soft_cap(Some(30.0)).unwrap_err(), &["d2t"]);
         for vocab in engines().iter().map(|engine| engine.load(&model).unwrap()) {
             // As llama.cpp's eagle3 scatters them.
             assert_logits(&project(&vocab, &[1.0; 4]), &[none, 4.0, none, none, 8.0, none, none, 12.0, none], "d2t");
@@ -134,6 +135,70 @@ fn a_drafts_head_gives_its_targets_ids() {
         let file = safetensors(&[head("lm_head.weight"), d2t(offsets)]);
         assert_mentions(Model::from_file_bytes(file, Some(config.as_bytes())).unwrap_err(), &["d2t", cause]);
     }
+}
+
+#[test]
+fn a_map_within_a_module_is_not_the_main_heads() {
+    let map = Tensor { name: "eagle_module.d2t", ..d2t([1, 3, 5]) };
+    assert_untied(with_config(LLAMA, &[embedding(EMBEDDING), head("lm_head.weight"), map]).1);
+}
+
+#[test]
+fn a_dflash_draft_with_no_selector_is_tied_and_not_scaled() {
+    let scale = ("dflash.logit_scale".into(), 6, 0.5f32.to_le_bytes().into());
+    let model =
+        Model::from_file_bytes(gguf_of("dflash", vec![scale], &[embedding("token_embd.weight")]), None).unwrap();
+    assert_eq!((model.is_tied(), model.head().unwrap().scale()), (true, 1.0));
+}
+
+#[test]
+fn naming_a_models_own_table_changes_nothing() {
+    let folder = Folder::new();
+    let named = |family| {
+        let path = folder.put(&format!("{family}.gguf"), gguf_of(family, vec![], &[embedding("token_embd.weight")]));
+        Loader::new().head_name("token_embd.weight").open(path).unwrap()
+    };
+    assert_eq!(named("t5").head().unwrap().scale(), 0.5);
+    assert_mentions(refusals(&named("falcon-h1"))[1].as_ref().unwrap(), &["does not record"]);
+
+    let bias = Tensor::floats("final_logits_bias", &[3], &[7.0; 3]);
+    let tensors = [embedding("model.shared.weight"), embedding("lm_head.weight"), bias];
+    let (folder, _) = with_config(r#"{"model_type": "bart"}"#, &tensors);
+    let model = Loader::new().head_name("model.shared.weight").open(folder.path()).unwrap();
+    assert_eq!(model.head().unwrap().bias(), Some(&[7.0; 3][..]));
+}
+
+#[test]
+fn a_familys_rule_is_not_put_on_another_table() {
+    let other = "model.encoder.embed_tokens.weight";
+    let tensors = [embedding(EMBEDDING), head("lm_head.weight"), head(other)];
+    for (family, loader, end) in [
+        ("baichuan", Loader::new().head_name(other), 1),
+        ("gemma", Loader::new().embedding_name(other).head_name("lm_head.weight"), 0),
+        ("my_t5gemma", Loader::new().embedding_name(other), 0),
+    ] {
+        let (folder, _) = with_config(json!({ "model_type": family }).to_string(), &tensors);
+        assert_mentions(refusals(&loader.open(folder.path()).unwrap())[end].as_ref().unwrap(), &["To go on"]);
+    }
+}
+
+#[test]
+fn tokens_that_a_tokenizers_files_leave_out_are_no_padding() {
+    for (config, tokens) in [
+        (json!({ "model_type": "bart" }), 1),
+        (json!({ "model_type": "bart", "eos_token_id": [0, 1, 99] }), 2),
+        (json!({ "model_type": "m2m_100" }), 3),
+        (json!({ "model_type": "marian" }), 3),
+    ] {
+        let (folder, _) = with_config(config.to_string(), &[embedding(EMBEDDING)]);
+        folder.put("vocab.json", r#"{"a": 0}"#);
+        assert_eq!(Model::open(folder.path()).unwrap().head().unwrap().tokens(), tokens, "{config}");
+    }
+    // transformers gives "<end>" the id 1.
+    let (folder, _) = with_config(r#"{"model_type": "bart"}"#, &[embedding(EMBEDDING)]);
+    folder.put("vocab.json", r#"{"a": 0}"#);
+    folder.put("tokenizer_config.json", r#"{"bos_token": "a", "eos_token": "<end>", "pad_token": "<end>"}"#);
+    assert_eq!(Model::open(folder.path()).unwrap().head().unwrap().tokens(), 2);
 }
 
 #[test]

@@ -40,6 +40,16 @@ fn scales_are_applied_on_every_device() {
 }
 
 #[test]
+fn a_gptq_head_may_have_other_bits_than_the_layers() {
+    let source = fixture("scaled/gptq-4");
+    let (folder, config) = (Folder::like(&source), fs::read_to_string(source.join("config.json")).unwrap());
+    folder.put("config.json", config.replace(r#""bits": 4"#, r#""bits": 8, "dynamic": {"lm_head": {"bits": 4}}"#));
+    let [changed, own] = [folder.path(), &source].map(|path| cpu().load(&Model::open(path).unwrap()).unwrap());
+    let hidden = Random::new(1).normals(own.width());
+    assert_eq!(project(&changed, &hidden), project(&own, &hidden));
+}
+
+#[test]
 fn row_scales_can_reverse_the_winner() {
     // The codes are 2 and 1.
     let codes = Table::from_bytes([[0x40; 32], [0x38; 32]].concat(), Format::FP8, 2, 32).unwrap();

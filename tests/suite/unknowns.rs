@@ -144,6 +144,7 @@ fn an_unknown_family_is_quiet_unless_something_suggests_a_scale() {
         (json!({ "model_type": "novel", "output_layer_multiplier": 8 }), [false, true], "output_layer_multiplier"),
         (json!({ "model_type": "novel", "normalize_embeddings": true }), [true, false], "normalize_embeddings"),
         (json!({ "model_type": "novel", "lm_config": { "logit_scale": 0.1 } }), [false, true], "lm_config"),
+        (json!({ "model_type": "llama", "use_ordered_embeddings": true }), [false, true], "use_ordered_embeddings"),
         (json!({ "logit_scale": 0.5 }), [false, true], "logit_scale"),
     ] {
         assert_refused(&open(&config, &[]), ends, name);
@@ -202,6 +203,27 @@ fn rotated_tables_are_refused_whatever_is_stated() {
     folder.put("hadamard.json", "{}");
     assert_mentions(Model::open(folder.path()).unwrap_err(), &["rotated", "hadamard.json"]);
     assert_eq!(Loader::new().open_table(folder.path(), EMBEDDING).unwrap().rows(), 3);
+}
+
+#[test]
+fn a_transform_is_refused_only_where_it_runs_around_an_end() {
+    for (transform, is_refused) in [
+        (json!({ "location": "input", "targets": ["Linear"], "ignore": [] }), true),
+        (json!({ "location": "input", "targets": ["re:.*"] }), true),
+        (json!({ "location": "input", "targets": ["Linear"], "ignore": "lm_head" }), false),
+        (json!({ "location": "input", "targets": ["re:.*down_proj$"] }), false),
+        (json!({ "location": "weight_input", "targets": ["lm_head"] }), false),
+    ] {
+        let transforms = json!({ "config_groups": { "v": { "type": "hadamard", "apply": [transform] } } });
+        let config = json!({ "model_type": "llama", "quantization_config": { "transform_config": transforms } });
+        let (_folder, model) = with_config(config.to_string(), &[embedding(EMBEDDING), head("lm_head.weight")]);
+        let error = model.and_then(|model| model.head().map(drop)).err();
+        assert_eq!(
+            error.is_some_and(|error| error.to_string().contains("transform_config")),
+            is_refused,
+            "{transform}"
+        );
+    }
 }
 
 #[test]

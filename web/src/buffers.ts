@@ -72,8 +72,11 @@ export class Buffers {
     }
   }
 
-  /** Reads back the `length` ids that `submit` writes to a buffer. One such call runs at a time. */
-  async readIds(length: number, submit: (tokens: GPUBuffer) => void): Promise<Uint32Array> {
+  /**
+   * Reads back the `length` ids that `submit` writes to a buffer, and then has `check` say that it ran. One such
+   * call runs at a time.
+   */
+  async readIds(length: number, submit: (tokens: GPUBuffer) => void, check: () => void): Promise<Uint32Array> {
     const [{ device }, size] = [this.lease, 4 * length];
     if (!this.#way || this.#way.tokens.size < size) {
       this.close();
@@ -97,7 +100,12 @@ export class Buffers {
     const ids = new Uint32Array(copy.getMappedRange(0, size).slice(0));
     copy.unmap();
     const error = await refusal;
-    ensure(!error, `the device refused the call; a buffer may be destroyed, or another device's: ${error?.message}`);
+    try {
+      check();
+    } finally {
+      // A call that was refused did not run either, and this names the cause.
+      ensure(!error, `the device refused the call; a buffer may be destroyed, or another device's: ${error?.message}`);
+    }
     return ids;
   }
 

@@ -25,7 +25,7 @@ function listed(found: Float64Array): Candidate[] {
  * A model's two ends, ready to run.
  *
  * Calls on typed arrays run in the order that they are made, and copy their input at once. The `submit` calls take
- * buffers: each goes to the device's queue at once, after what the app has submitted, and nothing is read back.
+ * buffers: each goes to the device's queue at once, after what the app has submitted, and nothing waits for it.
  */
 export class Vocabulary {
   readonly #tables: Tables;
@@ -74,15 +74,18 @@ export class Vocabulary {
     const source = isOnGpu(hidden) ? hidden : states(hidden, this.model.width)[0];
     ensure(source instanceof Float32Array || this.placement.tier === "device", ON_CPU, "device");
     const draw = (raw: RawVocabulary, copies: RawSampler[]): Promise<Uint32Array> =>
-      source instanceof Float32Array ? raw.sample(source, copies) : this.#sampleBuffer(source, copies);
+      source instanceof Float32Array ? raw.sample(source, copies) : this.#sampleBuffer(raw, source, copies);
     const tokens = await this.#inTurn(samplerList(samplers), draw, (tokens) => tokens);
     return Array.isArray(samplers) ? tokens : tokens[0];
   }
 
-  async #sampleBuffer(hidden: GpuArray, samplers: RawSampler[]): Promise<Uint32Array> {
+  async #sampleBuffer(raw: RawVocabulary, hidden: GpuArray, samplers: RawSampler[]): Promise<Uint32Array> {
     ensure(samplers.length > 0, "there is no sampler");
-    const ids = await this.#buffers().readIds(samplers.length, (tokens) =>
-      this.#submit((raw, slice) => raw.submitSample(slice("hidden", hidden), samplers, slice("tokens", tokens), 0)),
+    const ids = await this.#buffers().readIds(
+      samplers.length,
+      (tokens) =>
+        this.#submit((raw, slice) => raw.submitSample(slice("hidden", hidden), samplers, slice("tokens", tokens), 0)),
+      () => guarded(() => raw.checkSubmitted()),
     );
     const failed = ids.indexOf(NO_TOKEN);
     ensure(

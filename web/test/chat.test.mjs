@@ -125,7 +125,9 @@ for (const [name, { skip, prepare, prompt, tokens, path, rows, width, answer, st
       assert.ok(mount.sent >= needed && mount.sent <= needed + (128 << 10), `${mount.sent} bytes for ${needed}`);
     });
 
-    test("on onnxruntime's device they are too, and only each token is read back", { skip }, async () => {
+    test("on onnxruntime's device they are too, and only each token and two nonces are read back", {
+      skip,
+    }, async () => {
       const found = await withRuntime("webgpu", async ({ prompt, folder }) => {
         const model = await openOurs(ort, folder, { device: "gpu" });
         const [map, read] = [GPUBuffer.prototype.mapAsync, []];
@@ -138,7 +140,7 @@ for (const [name, { skip, prepare, prompt, tokens, path, rows, width, answer, st
         await model.dispose();
         return { tokens, read, isShared };
       });
-      assert.deepEqual(found, { tokens: expected.slice(0, 4), read: [4, 4, 4, 4], isShared: true });
+      assert.deepEqual(found, { tokens: expected.slice(0, 4), read: Array(12).fill(4), isShared: true });
     });
 
     test("a graph that still has its ends, or a head size that is not given, is named", { skip }, async () => {

@@ -331,7 +331,7 @@ for (const [name, setup] of Object.entries({ "with WebGPU": { webgpu: true }, ..
         },
         { url: browser.server.mount(join(FIXTURES, "onnx")).url, names },
       );
-      assert.equal(all.length, 18);
+      assert.equal(all.length, 28);
       for (const [at, name] of names.entries()) {
         // There onnxruntime rounds its states and its results to f16.
         const most = name.endsWith("in_f16") ? [5e-4, 5e-4] : [1e-6, 1e-5];

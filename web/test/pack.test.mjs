@@ -15,7 +15,7 @@ import { openModel } from "bookend/onnx";
 
 const url = new URLSearchParams(location.search).get("model") ?? "";
 const device = await (await navigator.gpu.requestAdapter())?.requestDevice();
-const vocab: Vocabulary = await (await createEngine({ device })).load(url);
+const vocab: Vocabulary = await (await createEngine({ device })).load(url, { absent: true });
 const worker = new Worker(new URL("./worker.ts", import.meta.url), { type: "module", name: url });
 const fromWorker = await new Promise((resolve) => worker.addEventListener("message", ({ data }) => resolve(data)));
 const value = [(await vocab.embed([ID])).join(), fromWorker, typeof openModel].join(" ");
@@ -25,7 +25,7 @@ document.body.append(Object.assign(document.createElement("output"), { value }))
 const WORKER = `import { createEngine } from "bookend";
 
 void createEngine({ device: "cpu", threads: 2 }).then(async (engine) => {
-  using vocab = await engine.load(self.name);
+  using vocab = await engine.load(self.name, { absent: true });
   postMessage(engine.info.threads + " " + (await vocab.embed([ID])).join());
 });
 `;
