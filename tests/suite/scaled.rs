@@ -45,7 +45,7 @@ fn a_gptq_head_may_have_other_bits_than_the_layers() {
     let (folder, config) = (Folder::like(&source), fs::read_to_string(source.join("config.json")).unwrap());
     folder.put("config.json", config.replace(r#""bits": 4"#, r#""bits": 8, "dynamic": {"lm_head": {"bits": 4}}"#));
     let [changed, own] = [folder.path(), &source].map(|path| cpu().load(&Model::open(path).unwrap()).unwrap());
-    let hidden = Random::new(1).normals(own.width());
+    let hidden = Random::new(1).normals(Model::open(&source).unwrap().width());
     assert_eq!(project(&changed, &hidden), project(&own, &hidden));
 }
 

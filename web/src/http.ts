@@ -41,17 +41,34 @@ function request(url: URL, options: FetchOptions, init: RequestInit, range?: str
   });
 }
 
+/** For each origin, a file that it has let this page read. */
+const lastRead = new Map<string, URL>();
+
+/**
+ * Browsers do not tell a script why a fetch failed, but a request for nothing readable shows if the server is there. An
+ * isolated page may not make one, so it asks for a file that it has read.
+ */
+async function isServerThere(url: URL, { signal, headers, credentials }: FetchOptions): Promise<boolean> {
+  const read = globalThis.crossOriginIsolated ? lastRead.get(url.origin) : undefined;
+  const how: RequestInit = read ? { headers, credentials } : { mode: "no-cors" };
+  return Boolean(
+    await fetch(read ?? url, { ...how, method: "HEAD", cache: "no-store", signal }).catch(() => undefined),
+  );
+}
+
 async function send(url: URL, options: FetchOptions, init: RequestInit, range?: string): Promise<Response> {
   const headers = new Headers(options.headers);
   if (range !== undefined) {
     headers.set("Range", range);
   }
   try {
-    return await fetch(url, { ...init, headers, signal: options.signal, credentials: options.credentials });
+    const response = await fetch(url, { ...init, headers, signal: options.signal, credentials: options.credentials });
+    if (response.ok && url.origin !== "null") {
+      lastRead.set(url.origin, url);
+    }
+    return response;
   } catch (thrown) {
-    // Browsers do not tell a script why, but a request that asks for nothing readable shows if the server is there.
-    const probe = { method: "HEAD", mode: "no-cors", cache: "no-store", signal: options.signal } as const;
-    if (url.origin !== globalThis.location?.origin && (await fetch(url, probe).catch(() => undefined))) {
+    if (url.origin !== globalThis.location?.origin && (await isServerThere(url, options))) {
       throw new Hidden("io", `could not fetch ${shown(url)}: its CORS headers do not allow this origin or request`);
     }
     throw new Passing(`could not fetch ${shown(url)}: the server cannot be reached (${messageOf(thrown)})`);
