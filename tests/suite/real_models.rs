@@ -3,8 +3,22 @@
 use crate::cli::{bookend, devices, npy, read_npy, succeed};
 use crate::support::*;
 
+/// The ids that `generate` bans. Whisper's include one state's best.
+fn suppressed(model: &bookend::Model) -> Vec<usize> {
+    let Some(file) = model.files().iter().find(|file| file.ends_with("generation_config.json")).cloned() else {
+        return Vec::new();
+    };
+    let settings: serde_json::Value = serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap();
+    serde_json::from_value::<Option<_>>(settings["suppress_tokens"].clone()).unwrap().unwrap_or_default()
+}
+
 fn check(id: &str, tokens: usize) {
-    assert_eq!(bookend::Model::open(id).unwrap().head().unwrap().tokens(), tokens);
+    let model = bookend::Model::open(id).unwrap();
+    assert_eq!(model.head().unwrap().tokens(), tokens);
+    let banned = suppressed(&model);
+    let best = |logits: &[f32]| {
+        (0..tokens).filter(|id| !banned.contains(id)).max_by(|&a, &b| logits[a].total_cmp(&logits[b])).unwrap()
+    };
     let expected = Arrays::open(fixture(&format!("real/{}.safetensors", id.split_once('/').unwrap().1)));
     let (folder, hidden, columns) = (Folder::new(), expected.get::<f32>("hidden"), expected.ids("columns"));
     folder.put("h.npy", npy("<f4", false, &format!("3, {}", hidden.len() / 3), &hidden));
@@ -24,10 +38,8 @@ fn check(id: &str, tokens: usize) {
         );
         let screened = format!("sample {id} --hidden steps.npy --temperature 0 --screen --json --device {device}");
         let report: serde_json::Value = serde_json::from_str(&succeed(&mut bookend(&folder, &screened))).unwrap();
-        assert_eq!(
-            (&report["tokens"], &report["violations"]),
-            (&serde_json::json!(columns[..3].repeat(rounds)), &0.into())
-        );
+        let greedy = Vec::from_iter(logits.chunks(shape[1] as usize).map(best)).repeat(rounds);
+        assert_eq!((&report["tokens"], &report["violations"]), (&serde_json::json!(greedy), &0.into()));
         assert!(*device != "cpu" || report["rows_rescored"].as_u64() > Some(0), "{report}");
         let expected: Vec<f32> = expected.get("logits");
         for (state, (logits, expected)) in
