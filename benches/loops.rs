@@ -18,7 +18,8 @@ const WIDTH: usize = 2048;
 const ROUNDS: usize = 5;
 const BATCHES: [usize; 3] = [1, 4, 16];
 const FORMATS: [Format; 5] = [Format::F16, Format::BF16, Format::Q8_0, Format::Q6_K, Format::Q4_0];
-const KERNELS: [Kernel; 5] = [Kernel::Decoded, Kernel::Floats, Kernel::ScaledHalves, Kernel::Shorts, Kernel::Panels];
+const KERNELS: [Kernel; 5] =
+    [Kernel::Decoded, Kernel::Floats, Kernel::ScaledHalves, Kernel::Panels, Kernel::ExactPanels];
 
 /// The best seconds of each of [`KERNELS`], which take turns.
 fn times(isa: Isa, rows: &Rows<'_>, batch: usize) -> [f64; KERNELS.len()] {
@@ -48,15 +49,7 @@ fn main() -> bookend::Result<()> {
         let bytes = random::bytes(format, ROWS, WIDTH, 1)?;
         let rows = Rows::new(Layout::new(format, ROWS as u64, WIDTH as u64)?, &bytes, None, None);
         let cell = |batch| {
-            let call = Call {
-                isa,
-                format,
-                width: WIDTH,
-                batch,
-                exact: false,
-                is_repacked: false,
-                has_scales_along_rows: false,
-            };
+            let call = Call { isa, format, width: WIDTH, batch, exact: false, has_scales_along_rows: false };
             let (chosen, others): (Vec<_>, Vec<_>) =
                 KERNELS.into_iter().zip(times(isa, &rows, batch)).partition(|(kernel, _)| *kernel == choose(call));
             let rival = others.into_iter().map(|(_, seconds)| seconds).fold(f64::INFINITY, f64::min);

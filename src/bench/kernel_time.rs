@@ -54,7 +54,7 @@ mod on_gpu {
                 return Ok(None);
             }
             let embedding = vocab.parts().embedding.first().and_then(|part| part.gpu.as_ref());
-            let head = vocab.parts().head.first().and_then(|part| Some((part, &part.gpu.as_ref()?.rows)));
+            let head = vocab.parts().head.first().and_then(|part| Some((part, part.gpu.as_ref()?)));
             match (&self.work, embedding, head) {
                 (_, Some(embedding), _) if matches!(self.op, Op::Embed | Op::ChannelFirst | Op::Fused) => {
                     let format = if self.op == Op::Fused { Format::F16 } else { Format::F32 };
@@ -62,9 +62,10 @@ mod on_gpu {
                     timer.time(embedding.rows.recording(timer.gpu.profile(), lookup.bags(), grid)).await.map(Some)
                 }
                 (Work::Project { hidden, .. }, _, Some((_, head))) => {
-                    projection_ms(timer, head, hidden).await.map(Some)
+                    projection_ms(timer, &head.for_logits, hidden).await.map(Some)
                 }
                 (Work::Sample { hidden, samplers }, _, Some((part, head))) if part.screen.is_none() => {
+                    let head = &head.rows;
                     let head_rows = [part.end.all_rows(), part.end.tokens()];
                     let requests = samplers.iter().map(|sampler| sampler.request(Want::Draw, head_rows, 0));
                     let requests = requests.collect::<Result<Vec<_>>>()?;

@@ -78,7 +78,7 @@ impl Tuner {
     ) -> Result<Vec<Sweep>> {
         let vocab = self.engine.load(&random_model(format, rows, width)?)?;
         let part = &vocab.parts().head[0];
-        let head = part.gpu.as_ref().map(|on_gpu| &on_gpu.rows);
+        let head = part.gpu.as_ref().map(|on_gpu| &on_gpu.for_logits);
         let head = head.ok_or_else(|| error!(Unsupported, "the table is not on the GPU"))?;
         let (gpu, mut sweeps) = (&*self.engine.gpus[0].gpu, Vec::new());
         let mut classes: Vec<_> = batches.iter().map(|&batch| class_of(batch)).collect();

@@ -9,4 +9,5 @@ mod sample;
 
 pub(crate) use device::Cpu;
 pub(crate) use rescore::{Rescored, Rescorer};
+pub(crate) use rounded::{Norms, RoundedScan};
 pub(crate) use sample::states_at_once;

@@ -36,15 +36,27 @@ impl Cpu {
         let table = head.table();
         let mut errors = Vec::new();
         for (hidden, logits) in hidden.chunks(SLAB * table.width()).zip(logits.chunks_mut(SLAB)) {
-            let states = Vec::from_iter(hidden.chunks_exact(table.width()));
-            let projection = Projection::new(self.isa, &table.view(0..table.rows()), &states, exact);
+            let projection = self.projection(table, hidden, exact);
             self.share_rows(&projection, head, list, logits);
             errors.extend(projection.errors());
         }
         errors
     }
 
-    fn share_rows(&self, projection: &Projection, head: &Head, list: Option<&[u32]>, logits: &mut [&mut [f32]]) {
+    /// Packs up to a slab of states.
+    pub(super) fn projection(&self, table: &Table, hidden: &[f32], exact: bool) -> Projection {
+        let states = Vec::from_iter(hidden.chunks_exact(table.width()));
+        Projection::new(self.isa, &table.view(0..table.rows()), &states, exact)
+    }
+
+    /// Writes the logits of the ids in `list`, or with none of all rows.
+    pub(super) fn share_rows(
+        &self,
+        projection: &Projection,
+        head: &Head,
+        list: Option<&[u32]>,
+        logits: &mut [&mut [f32]],
+    ) {
         let table = head.table();
         let [least, most] = TASK_PRODUCTS.map(|products| products.div_ceil(table.width()));
         let grain = Grain { least: least.div_ceil(logits.len()).next_multiple_of(ROW_STEP), most };
@@ -62,9 +74,14 @@ impl Cpu {
         });
     }
 
-    /// The same table with its rows in the panel kernel's order, if that kernel serves every batch of it.
+    /// Whether the fast kernel for a table rounds states.
+    pub fn rounds(&self, table: &Table) -> bool {
+        kernels::choose::rounds(self.isa, table.layout())
+    }
+
+    /// The same table with its rows in the panel kernel's order, if that kernel can read it so.
     pub fn repack(&self, table: &Table, reporter: &Reporter) -> Result<Option<Table>> {
-        let words = kernels::choose::repacking(self.isa, table.format());
-        words.map(|words| table.repacked(words, &self.threads, reporter)).transpose()
+        let repacking = kernels::choose::repacking(self.isa, table.format());
+        repacking.map(|repacking| table.repacked(repacking, &self.threads, reporter)).transpose()
     }
 }

@@ -5,27 +5,30 @@ use std::cell::Cell;
 use std::ops::Range;
 
 use kernels::ranges::take;
-use kernels::select::{Margin, forbid};
+use kernels::select::forbid;
 use kernels::sketch::{BAND, Bounds};
 
 use super::device::{Cpu, Scratch, at_least};
 use super::sample::{adjust, distinct};
 use crate::error::Result;
-use crate::sample::{Allowed, Brackets, EXACT_COST, Found, Goal, Request, Scores, Stop, seeds_for};
-use crate::table::Head;
+use crate::sample::{Allowed, Brackets, Found, Goal, Request, Scores, Stop, seeds_for};
+use crate::table::{Head, Table};
 use crate::threads::Grain;
 
 /// Weights in the smallest task of bounding, and in the largest.
 const TASK_WEIGHTS: [usize; 2] = [1 << 20, 1 << 25];
+/// A short row of a block format that is fetched by itself and scored exactly takes as long as this many in a rounded scan.
+const LISTED_ROW: usize = 4;
 
 /// What came of rescoring for a state.
 #[derive(Clone, Default)]
 pub(crate) struct Rescored {
     /// `None` if it needs the full scan: too many rows were left, or one passed its bound.
     pub found: Option<Found>,
-    /// The rows that were scored exactly, and those that were read before that, to narrow their bounds.
+    /// The rows that were scored exactly.
     pub rows: usize,
-    pub narrowed: usize,
+    /// As for [`Brackets`].
+    pub visits: usize,
     pub violated: bool,
 }
 
@@ -33,8 +36,6 @@ pub(crate) struct Rescored {
 #[derive(Clone, Copy)]
 pub(crate) struct Rescorer<'a> {
     pub head: &'a Head,
-    /// Of each of its rows. With none, no row is multiplied by a rounded state.
-    pub norms: &'a [f32],
     pub allowed: &'a Allowed,
     pub hidden: &'a [f32],
     pub requests: &'a [Request<'a>],
@@ -57,10 +58,6 @@ impl<'a> Rescorer<'a> {
         distinct(self.hidden, self.head.table().width())
     }
 
-    pub fn can_round(&self) -> bool {
-        !self.norms.is_empty() && self.head.table().format().may_round()
-    }
-
     pub(super) fn state(&self, state: usize) -> &'a [f32] {
         let width = self.head.table().width();
         &self.hidden[state * width..][..width]
@@ -71,53 +68,51 @@ impl<'a> Rescorer<'a> {
         let Bounded { ids, lower, upper, is_two_sided, budget } = bounded;
         let (request, isa) = (&self.requests[state], cpu.isa);
         let Some(goal) = Goal::of(request) else { return Rescored::default() };
+        let exact = cpu.projection(self.head.table(), self.state(state), true);
         let score = |ids: &[u32]| {
             let mut scores = vec![0.0; ids.len()];
-            cpu.project_listed(self.head, Some(ids), self.state(state), &mut [&mut scores], true);
+            cpu.share_rows(&exact, self.head, Some(ids), &mut [&mut scores]);
             adjust(ids, &mut scores, request, true);
             scores
         };
-        let narrowed = Cell::new(0);
-        let narrow = |ids: &[u32]| {
-            narrowed.update(|count| count + ids.len());
-            self.narrow(cpu, state, ids)
-        };
-        let narrow = (!is_two_sided && self.can_round()).then_some(&narrow as _);
-        let seeds = Scores { ids, scores: lower }.top(isa, seeds_for(request, goal).min(budget / (2 * EXACT_COST)));
+        // Lower bounds give a threshold by themselves, and guesses only once they are scored.
+        let seeds = if is_two_sided { 1 } else { seeds_for(request, goal).min(budget / 2) };
+        let seeds = Scores { ids, scores: lower }.top(isa, seeds);
         let seeds = Vec::from_iter(seeds.iter().map(|seed| ids.partition_point(|&id| id < seed.id)));
         if !is_two_sided {
             lower.fill(f32::NEG_INFINITY);
         }
-        let mut brackets =
-            Brackets { isa, request, ids, lower, upper, score: &score, narrow, budget, scored: Vec::new() };
+        let mut brackets = Brackets {
+            isa,
+            request,
+            ids,
+            lower,
+            upper,
+            score: &score,
+            budget,
+            scored: Vec::new(),
+            visits: Cell::new(0),
+        };
         let found = brackets.find(goal, seeds);
         Rescored {
             violated: found == Err(Stop::Violated),
             found: found.ok(),
             rows: brackets.scored.len(),
-            narrowed: narrowed.get(),
+            visits: brackets.visits.get(),
         }
-    }
-
-    /// Lower and upper bounds on one state's scores of some ids, from a kernel that rounds the state.
-    fn narrow(&self, cpu: &Cpu, state: usize, ids: &[u32]) -> [Vec<f32>; 2] {
-        let [mut logits, mut lower, mut upper] = [(); 3].map(|()| vec![0.0; ids.len()]);
-        let errors = cpu.project_listed(self.head, Some(ids), self.state(state), &mut [&mut logits], false);
-        let margin = Margin::new(cpu.isa, self.state(state), errors[0], self.head.scale());
-        margin.bound(cpu.isa, &logits, &self.norms_of(ids), &mut lower, &mut upper);
-        [lower, upper].map(|mut bounds| {
-            adjust(ids, &mut bounds, &self.requests[state], true);
-            bounds
-        })
-    }
-
-    pub(super) fn norms_of(&self, ids: &[u32]) -> Vec<f32> {
-        let first_id = self.head.ids().start;
-        ids.iter().map(|&id| self.norms[id as usize - first_id]).collect()
     }
 }
 
 impl Cpu {
+    /// What scoring a row by itself costs, in rows of a full scan.
+    pub fn cost_of_listed_row(&self, table: &Table) -> usize {
+        match table.panel_rows() {
+            Some(read_with_it) => read_with_it,
+            None if self.rounds(table) => LISTED_ROW,
+            None => 1,
+        }
+    }
+
     /// `bound` fills in the bounds of some bands for each of the distinct states, or at least those of the allowed rows.
     pub fn rescore(
         &self,
@@ -127,9 +122,7 @@ impl Cpu {
         let Rescorer { head, allowed, requests, .. } = *rescorer;
         let Scratch { ids, values } = &mut self.scratch().memory;
         let (all, width) = (&allowed.ids, head.table().width());
-        if (ids.first(), ids.last(), ids.len()) != (Some(&(all.start as u32)), Some(&(all.end as u32 - 1)), all.len()) {
-            Allowed::all(all.clone()).list(ids);
-        }
+        Allowed::all(all.clone()).list(ids);
         let bands = all.len().div_ceil(BAND);
         let distinct_states = rescorer.distinct_states().len() / width;
         let values = at_least(values, 2 * requests.len() * bands * BAND)?.as_chunks_mut::<BAND>().0;
@@ -154,8 +147,8 @@ impl Cpu {
             }
         });
 
-        // Past this, listed rows cost about as much as the full scan would. A float's scan is as exact as they are.
-        let budget = allowed.count * if head.table().format().may_round() { 2 } else { 2 * EXACT_COST } / 3;
+        // Past this, listed rows cost about as much as the full scan would.
+        let budget = allowed.count * 2 / 3 / self.cost_of_listed_row(head.table());
         self.each_state(Vec::from_iter(values.chunks_exact_mut(2 * bands)), &|cpu, state, arrays| {
             let (guesses, bounds) = arrays.as_flattened_mut().split_at_mut(bands * BAND);
             let (lower, upper) = (&mut guesses[..ids.len()], &mut bounds[..ids.len()]);

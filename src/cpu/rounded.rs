@@ -1,6 +1,8 @@
 //! The exact token for the cost of a fast scan. A kernel that rounds a state moves each product by at most the row's
 //! norm times the norm of the rounding, so its logits bound the exact ones closely, and few rows need scoring again.
 
+use std::sync::{Arc, Mutex, OnceLock};
+
 use kernels::ranges::take;
 use kernels::select::Margin;
 use kernels::vectors::length;
@@ -10,21 +12,71 @@ use super::rescore::{Bounded, Rescored, Rescorer};
 use super::sample::adjust;
 use crate::error::Result;
 use crate::memory;
-use crate::sample::{EXACT_COST, Scores};
-use crate::table::Table;
-use crate::threads::Grain;
+use crate::sample::{Allowed, BackOff, Batch, Found, Goal};
+use crate::table::{Head, Table};
+use crate::threads::{Grain, locked};
 
 /// Weights in a task of finding norms.
 const TASK_WEIGHTS: usize = 1 << 19;
-/// One row in this many may be scored again before the exact scan costs less, and before a caller that does not need
-/// exact tokens would be better off without them.
-const BUDGETS: [usize; 2] = [3, 128];
-/// This many rows may always be scored again.
-const LEAST_BUDGET: usize = 128;
+/// Bounds leave about this many rows to score anyway, so no more than this are simply all scored.
+const FEW_ROWS: usize = 128;
+/// Reading and unpacking a row takes about as long as multiplying it by this many layers of bytes.
+const READING: f64 = 3.0;
+/// The layers of an exact state. A rounded one has one.
+const EXACT_LAYERS: f64 = 3.0;
+/// Looking at one token's bounds, which one thread does, takes about as long as multiplying its row by this many layers.
+const VISIT: f64 = 2.0;
+
+/// The norm of each row of a table.
+pub(crate) type Norms = Arc<Vec<f32>>;
+
+/// What the rounded scans of one head keep between calls.
+#[derive(Default)]
+pub(crate) struct RoundedScan {
+    norms: OnceLock<Norms>,
+    back_off: Mutex<BackOff>,
+}
+
+impl RoundedScan {
+    /// The first call reads the table for them.
+    pub fn norms(&self, cpu: &Cpu, table: &Table) -> Result<Norms> {
+        // Outside the cell's lock: while a thread of Rayon waits for the others, it may take up a call that needs them too.
+        let norms = self.norms.get().cloned().map_or_else(|| cpu.norms(table), Ok)?;
+        Ok(self.norms.get_or_init(|| norms).clone())
+    }
+
+    /// Answers the requests that bounds can settle, and leaves the rest to the exact scan. `None` if it has not tried.
+    /// The arguments are as for [`Cpu::scan`].
+    pub fn answer(
+        &self,
+        cpu: &Cpu,
+        head: &Head,
+        Batch { hidden, requests }: Batch<'_>,
+        allowed: &Allowed,
+    ) -> Result<Option<Vec<Option<Found>>>> {
+        let need_few_scores = requests.iter().all(|request| Goal::of(request).is_some());
+        if !cpu.rounds(head.table()) || allowed.count <= FEW_ROWS || !need_few_scores || locked(&self.back_off).skips()
+        {
+            return Ok(None);
+        }
+        let norms = self.norms(cpu, head.table())?;
+        // Costs are in products of a row and a layer.
+        let scan = |layers: f64| allowed.count as f64 * (READING + layers * requests.len() as f64);
+        let (rounded_scan, exact_scan) = (scan(1.0), scan(EXACT_LAYERS));
+        let listed_row = cpu.cost_of_listed_row(head.table()) as f64 * (READING + 1.0);
+        let most_rows = ((exact_scan - rounded_scan) / listed_row) as usize / requests.len();
+        let answers =
+            cpu.scan_rounded(&Rescorer { head, allowed, hidden, requests }, &norms, most_rows.max(FEW_ROWS))?;
+
+        let rescoring: f64 = answers.iter().map(|own| own.rows as f64 * listed_row + own.visits as f64 * VISIT).sum();
+        let needs_scan = answers.iter().any(|answer| answer.found.is_none());
+        locked(&self.back_off).charge((rounded_scan + rescoring) / exact_scan + f64::from(needs_scan));
+        Ok(Some(answers.into_iter().map(|answer| answer.found).collect()))
+    }
+}
 
 impl Cpu {
-    /// The norm of each row. It reads the table once.
-    pub fn norms(&self, table: &Table) -> Result<Vec<f32>> {
+    fn norms(&self, table: &Table) -> Result<Norms> {
         let mut norms = memory::filled(0.0, table.rows())?;
         let least = TASK_WEIGHTS.div_ceil(table.width());
         let mut rest = &mut norms[..];
@@ -36,13 +88,12 @@ impl Cpu {
                 *norm = length(self.isa, &weights);
             }
         });
-        Ok(norms)
+        Ok(Arc::new(norms))
     }
 
-    /// Answers requests by a fast scan. Where exact answers would take many more rows, it leaves them to the exact scan if
-    /// they `must_be_exact`, and otherwise gives the fast scan's.
-    pub fn scan_rounded(&self, rescorer: &Rescorer<'_>, must_be_exact: bool) -> Result<Vec<Rescored>> {
-        let Rescorer { head, norms, allowed, hidden, requests } = *rescorer;
+    /// It scores at most `budget` rows exactly for each state.
+    fn scan_rounded(&self, rescorer: &Rescorer<'_>, norms: &[f32], budget: usize) -> Result<Vec<Rescored>> {
+        let Rescorer { head, allowed, hidden, requests } = *rescorer;
         let scratch = &mut self.scratch().memory;
         allowed.list(&mut scratch.ids);
         let ids = &scratch.ids[..];
@@ -51,9 +102,8 @@ impl Cpu {
         let list = allowed.mask.is_some().then_some(ids);
         let errors = self.project_distinct(head, list, hidden, &mut logits, false);
 
-        let listed_norms = list.map(|ids| rescorer.norms_of(ids));
+        let listed_norms = list.map(|ids| Vec::from_iter(ids.iter().map(|&id| norms[id as usize - head.ids().start])));
         let norms = listed_norms.as_deref().unwrap_or(norms);
-        let budget = EXACT_COST * (allowed.count / BUDGETS[usize::from(!must_be_exact)]).max(LEAST_BUDGET);
         self.each_state(logits, &|cpu, state, logits| {
             let (request, mut scratch) = (&requests[state], self.scratch());
             let (lower, upper) = scratch.floats(2 * ids.len())?.split_at_mut(ids.len());
@@ -62,12 +112,7 @@ impl Cpu {
             let is_masked = requests.len() == 1;
             adjust(ids, lower, request, is_masked);
             adjust(ids, upper, request, is_masked);
-            let mut answer = rescorer.answer(cpu, state, Bounded { ids, lower, upper, is_two_sided: true, budget });
-            if answer.found.is_none() && !must_be_exact {
-                adjust(ids, logits, request, is_masked);
-                answer.found = Some(Scores { ids, scores: logits }.find(self.isa, request));
-            }
-            Ok(answer)
+            Ok(rescorer.answer(cpu, state, Bounded { ids, lower, upper, is_two_sided: true, budget }))
         })
     }
 }

@@ -20,22 +20,15 @@ pub(crate) fn states_at_once(rows: usize) -> usize {
 }
 
 impl Cpu {
-    /// Answers a request for each state, by a full scan. `allowed` starts at the head's first row and is not empty, and
+    /// Answers a request for each state, by scoring every allowed row exactly. `allowed` starts at the head's first row and is not empty, and
     /// [`states_at_once`] bounds `requests`.
-    pub fn scan(
-        &self,
-        head: &Head,
-        hidden: &[f32],
-        allowed: &Allowed,
-        requests: &[Request<'_>],
-        exact: bool,
-    ) -> Result<Vec<Found>> {
+    pub fn scan(&self, head: &Head, hidden: &[f32], allowed: &Allowed, requests: &[Request<'_>]) -> Result<Vec<Found>> {
         let scratch = &mut self.scratch().memory;
         allowed.list(&mut scratch.ids);
         let scores = at_least(&mut scratch.values, requests.len() * allowed.count)?;
         let mut scores: Vec<_> = scores.chunks_exact_mut(allowed.count).collect();
         let list = allowed.mask.is_some().then_some(&scratch.ids[..]);
-        self.project_distinct(head, list, hidden, &mut scores, exact);
+        self.project_distinct(head, list, hidden, &mut scores, true);
         Ok(self.select(&scratch.ids, &mut scores, requests, requests.len() == 1))
     }
 

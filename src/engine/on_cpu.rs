@@ -31,19 +31,21 @@ pub(super) fn no_parts(engine: &Engine) -> Parts {
     }
 }
 
-/// Gives each such part of the head a sketch, or repacks it with the part of the embedding that is tied to it.
+/// Repacks each such part of the head, with the part of the embedding that is tied to it, and gives it any sketch.
 pub(super) fn prepare(engine: &Engine, parts: &mut Parts, sketch_bits: Option<u32>) -> Result<()> {
     let Engine { cpu, options, .. } = engine;
     for part in parts.head.iter_mut().filter(|part| part.gpu.is_none() && part.screen.is_none()) {
-        if let Some((bits, tokens)) = sketch_bits.zip(part.tokens()) {
-            part.screen = Some(Screen::on_host(cpu, tokens, bits as usize, &options.reporter)?);
-        } else if options.repacks() && part.end.table().is_mapped() {
+        if options.repacks() && part.end.table().is_mapped() {
             let repacked = cpu.repack(part.end.table(), &options.reporter)?;
             let is_tied = |each: &&mut EmbeddingPart| each.gpu.is_none() && each.end.table().is(part.end.table());
             for tied in parts.embedding.iter_mut().filter(is_tied) {
                 tied.end = tied.end.clone().with_table(repacked.clone());
             }
             part.end = part.end.clone().with_table(repacked);
+        }
+        if let Some((bits, tokens)) = sketch_bits.zip(part.tokens()) {
+            let norms = part.rounded.norms(cpu, part.end.table())?;
+            part.screen = Some(Screen::on_host(cpu, tokens, norms, bits as usize, &options.reporter)?);
         }
     }
     Ok(())

@@ -15,7 +15,7 @@ use crate::gpu::ops::gather::{Form, Gather};
 use crate::gpu::ops::project::GpuHead;
 use crate::gpu::runtime::Gpu;
 use crate::gpu::screen::record::check_fits;
-use crate::gpu::serve::{EmbeddingOnGpu, HeadOnGpu, Link, Links, Proofs, Role, run_all};
+use crate::gpu::serve::{EmbeddingOnGpu, HeadOnGpu, Link, Links, Proofs, Role, Use, run_all};
 use crate::gpu::stored::winners::Choice;
 use crate::model::Model;
 use crate::placement::{Offer, Part, Placement, Race, Tier};
@@ -198,11 +198,14 @@ impl<'a> Attempt<'a> {
         }));
         let mut part = HeadPart::on_cpu(end);
         if let Some((kernels, table)) = table {
-            let rows = GpuHead::new(gpu, &part.end, table, kernels).await?;
+            let exact_kernels = Choice { exact: true, ..choice }.kernels(table.decoder);
+            let rows = GpuHead::new(gpu, &part.end, table, exact_kernels).await?;
+            let for_logits = GpuHead { kernels, ..rows.clone() };
             for batch in [1, engine.wishes().batch] {
-                self.trials[index].extend(proofs.trials_for_load(&rows, batch)?);
+                self.trials[index].extend(proofs.trials_for_load(&for_logits, Use::Logits, batch)?);
+                self.trials[index].extend(proofs.trials_for_load(&rows, Use::Scan, batch)?);
             }
-            part.gpu = Some(HeadOnGpu { link: link.clone(), rows, proofs: proofs.clone() });
+            part.gpu = Some(HeadOnGpu { link: link.clone(), rows, for_logits, proofs: proofs.clone() });
         }
         let Some((bits, tokens)) = sketch_bits.zip(part.tokens()) else { return Ok(part) };
         match check_fits(gpu, &part.end) {
@@ -210,13 +213,14 @@ impl<'a> Attempt<'a> {
             Err(error) => return Err(error),
             Ok(()) => {
                 let rows = part.gpu.as_ref().map(|on_gpu| on_gpu.rows.clone());
-                let exactly = |rows: GpuHead| GpuHead {
-                    kernels: Choice { exact: true, ..choice }.kernels(rows.table.decoder),
-                    ..rows
+                let norms = match rows {
+                    Some(_) => Default::default(),
+                    None => part.rounded.norms(&engine.cpu, part.end.table())?,
                 };
-                let device = GpuScreening { link, proofs, exact_rows: rows.clone().map(exactly), rows };
+                let device = GpuScreening { link, proofs, rows };
                 let (reporter, trials) = (&engine.options.reporter, &mut self.trials[index]);
-                part.screen = Some(Screen::on_gpu(&engine.cpu, tokens, device, bits as usize, reporter, trials).await?);
+                part.screen =
+                    Some(Screen::on_gpu(&engine.cpu, tokens, norms, device, bits as usize, reporter, trials).await?);
             }
         }
         Ok(part)

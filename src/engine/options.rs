@@ -13,14 +13,15 @@ use crate::threads::{Lender, Runner, Wanted};
 
 const ROW_CACHE: u64 = 16 << 20;
 
-/// How closely a projection follows the exact product.
+/// How closely the logits of `project` follow the exact product. Tokens and their log-probabilities come of exact logits
+/// under either.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Precision {
     /// Kernels for block-quantised tables may round hidden states, more finely than ggml does.
     #[default]
     Fast,
-    /// Hidden states stay f32. The logits are within a relative L2 error of 1e-5 of an f64 product.
+    /// The logits are within a relative L2 error of 1e-5 of an f64 product.
     Exact,
 }
 
@@ -57,7 +58,7 @@ pub struct Options {
     pub(crate) embedding: Option<Tier>,
     pub(crate) head: Option<Tier>,
     pub(crate) deduplicate: Option<bool>,
-    repacks: bool,
+    repacks: Option<bool>,
     /// The device is the app's own.
     pub(crate) records: bool,
     /// Whether stored tuning is left unread.
@@ -147,9 +148,8 @@ impl Options {
 
     /// Screens the head wherever that reads fewer bytes than a full scan. While it reads more, calls skip the sketch.
     ///
-    /// It leaves the [`Precision`] as it is. So under [`Precision::Fast`], a token is the exact one unless that would
-    /// cost more, and one seed's tokens can then differ from run to run by the fast kernels' rounding. With this,
-    /// [`Options::screen`] and [`Options::sketch_bits`] only size the sketch.
+    /// It leaves the [`Precision`] of `project` as it is. With this, [`Options::screen`] and [`Options::sketch_bits`] only
+    /// size the sketch.
     pub fn screen_auto(self) -> Self {
         Options { screening: Screening::Auto, ..self }
     }
@@ -211,14 +211,14 @@ impl Options {
     }
 
     /// Says whether a head that stays on the CPU is copied at load into the order that the kernels read fastest. The
-    /// results are the same, but for f32's rounding. The file's pages are released as it goes, so it takes no more memory,
+    /// results are the same. The file's pages are released as it goes, so it takes no more memory,
     /// but that memory is then the process's own and not the page cache's. A tied embedding is read from the copy, which
     /// is slower.
     ///
-    /// It applies to a table that is mapped from a file, under [`Precision::Fast`] and with no screening, in the formats
-    /// that `docs/placement.md` lists. Any other stays as it is. It is off by default.
+    /// It applies to a table that is mapped from a file, in the formats that `docs/placement.md` lists. Any other stays as
+    /// it is. It is on by default, unless the head is screened.
     pub fn repack(self, repacks: bool) -> Self {
-        Options { repacks, ..self }
+        Options { repacks: Some(repacks), ..self }
     }
 
     /// Says whether GPUs use the kernels that `bookend tune` has stored for their adapter and driver. They do by
@@ -233,14 +233,14 @@ impl Options {
         Ok(())
     }
 
-    /// Whether states must stay f32.
+    /// Whether `project` may not round states.
     pub(crate) fn is_exact(&self) -> bool {
         self.precision == Precision::Exact || self.screening == Screening::Exact
     }
 
-    /// Exact products and screening read single rows, which a repacked table has spread out.
+    /// Screening reads hundreds of single rows for a token, which a repacked table has spread out.
     pub(crate) fn repacks(&self) -> bool {
-        self.repacks && !self.is_exact() && !self.screens()
+        self.repacks.unwrap_or(!self.screens())
     }
 
     pub(crate) fn screens(&self) -> bool {

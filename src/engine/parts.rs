@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use super::together::{Job, Waiters};
 use crate::counters::Counters;
-use crate::cpu::Cpu;
+use crate::cpu::{Cpu, RoundedScan};
 use crate::error::{Result, ensure};
 use crate::gpu::serve::{EmbeddingOnGpu, HeadOnGpu, Links};
 use crate::memory;
@@ -38,6 +38,7 @@ pub(crate) struct HeadPart {
     pub gpu: Option<HeadOnGpu>,
     /// Its sketch may be on a GPU that lacks its rows.
     pub screen: Option<Screen>,
+    pub rounded: RoundedScan,
 }
 
 impl EmbeddingPart {
@@ -48,7 +49,7 @@ impl EmbeddingPart {
 
 impl HeadPart {
     pub fn on_cpu(end: Head) -> Self {
-        HeadPart { end, gpu: None, screen: None }
+        HeadPart { end, gpu: None, screen: None, rounded: RoundedScan::default() }
     }
 
     /// Its rows that are no padding, if it has any.
@@ -77,7 +78,7 @@ impl Job for Project<'_> {
 
     async fn on_gpu(&mut self) -> Result<bool> {
         let Some(gpu) = self.part.working_gpu() else { return Ok(false) };
-        gpu.project(self.hidden, &mut self.logits).await
+        gpu.project(self.hidden, &mut self.logits, self.exact).await
     }
 
     fn on_cpu(&mut self) -> Result<()> {

@@ -88,8 +88,7 @@ async fn run(engine: &Engine, open: &OpenGpu, head: &Head, share: f64) -> Result
     let sampler = Sampler::new(Sampling::greedy())?;
     let requests = vec![sampler.request_of(Want::Draw, head, 0)?; batch];
     let hidden = Vec::from_iter((0..batch * table.width()).map(|at| (at as f32).sin()));
-    let lap =
-        Lap { parts: &parts, batch: Batch { hidden: &hidden, requests: &requests }, exact: engine.options.is_exact() };
+    let lap = Lap { parts: &parts, batch: Batch { hidden: &hidden, requests: &requests } };
     let [on_cpu, on_gpu] = lap.best_times(rows).await?;
     let whole = |[few_ms, many_ms]: [f64; 2]| {
         let each_row = (many_ms - few_ms).max(0.0) / (rows[1] - rows[0]).max(1) as f64;
@@ -102,7 +101,6 @@ async fn run(engine: &Engine, open: &OpenGpu, head: &Head, share: f64) -> Result
 struct Lap<'a> {
     parts: &'a Parts,
     batch: Batch<'a>,
-    exact: bool,
 }
 
 impl Lap<'_> {
@@ -126,7 +124,7 @@ impl Lap<'_> {
         let (part, gpu) = (&self.parts.head[0], &self.parts.links.each[0].gpu);
         let start = gpu.now();
         let ids = part.end.ids().start..part.end.ids().start + rows;
-        let mut search = Search::new(self.parts, part, ids, self.batch, self.exact);
+        let mut search = Search::new(self.parts, part, ids, self.batch);
         if on_gpu {
             ensure!(search.on_gpu().await?, Device, "the GPU gave no answer");
         } else {

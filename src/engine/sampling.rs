@@ -1,6 +1,5 @@
 //! Tokens, candidates and log-probabilities from host memory.
 
-use super::options::Precision;
 use super::parts::{HeadPart, Parts};
 use super::vocabulary::Vocabulary;
 use crate::counters::Counters;
@@ -98,8 +97,8 @@ impl Vocabulary {
         /// from the same reading of the head. The distribution is the sampler's before top-k, top-p and min-p, and a
         /// greedy sampler counts as one of temperature 1.
         ///
-        /// With screening, the log-probabilities may all be too high by up to `error`, which is what lets it skip the
-        /// tail. With an `error` of zero they take the full scan.
+        /// The log-probabilities may all be too high by up to `error`, which spares the exact scores of the tail. With
+        /// an `error` of zero, every row is scored exactly.
         ///
         /// ```
         /// # use bookend::*;
@@ -283,8 +282,7 @@ impl Vocabulary {
             });
             let requests = requests.collect::<Result<Vec<_>>>()?;
             let hidden = &hidden[done * width..][..asked.len() * width];
-            let mut found =
-                parts.search(Batch { hidden, requests: &requests }, self.precision == Precision::Exact).await?;
+            let mut found = parts.search(Batch { hidden, requests: &requests }).await?;
             for (ask, request) in asked.iter().zip(&requests) {
                 let partial = |(part, found): (&HeadPart, &mut std::vec::IntoIter<Option<Found>>)| {
                     Partial::new(

@@ -1,5 +1,5 @@
-//! Finding tokens on each part of the head: by its sketch where that serves, and for the rest by a full scan, on its GPU or
-//! else on the CPU.
+//! Finding tokens on each part of the head. Every token comes of exact scores. Bounds on the logits spare most of those:
+//! a sketch's where that serves, and on the CPU a rounded scan's. An exact scan answers the rest, on the GPU or the CPU.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::gpu::serve::HeadOnGpu;
 use crate::memory;
 use crate::sample::plan::{Slab, slabs};
-use crate::sample::{Allowed, Batch, Found, Goal, Request};
+use crate::sample::{Allowed, Batch, Found, Request};
 use crate::screen::{Admission, Screen};
 
 /// One part's share of a call.
@@ -22,7 +22,6 @@ pub(super) struct Search<'a> {
     /// They start at its first, and are neither empty nor padding.
     ids: Range<usize>,
     batch: Batch<'a>,
-    exact: bool,
     /// For each state. Each step answers what it can of the rest.
     found: Vec<Option<Found>>,
     work: Counters,
@@ -46,9 +45,9 @@ impl Open<'_> {
 }
 
 impl<'a> Search<'a> {
-    pub fn new(parts: &'a Parts, part: &'a HeadPart, ids: Range<usize>, batch: Batch<'a>, exact: bool) -> Self {
+    pub fn new(parts: &'a Parts, part: &'a HeadPart, ids: Range<usize>, batch: Batch<'a>) -> Self {
         let found = vec![None; batch.requests.len()];
-        Search { parts, part, ids, batch, exact, found, work: Counters::default(), is_screened: false }
+        Search { parts, part, ids, batch, found, work: Counters::default(), is_screened: false }
     }
 
     fn open(&self) -> Result<Open<'a>> {
@@ -110,7 +109,7 @@ impl<'a> Search<'a> {
         let rows = self.part.end.table().rows();
         let mut logits = memory::filled(0.0, batch.requests.len() * rows)?;
         let mut logits = Vec::from_iter(logits.chunks_exact_mut(rows));
-        if !gpu.project(batch.hidden, &mut logits).await? {
+        if !gpu.project(batch.hidden, &mut logits, true).await? {
             return Ok(None);
         }
         let ids = Vec::from_iter(self.ids.start as u32..self.ids.end as u32);
@@ -150,33 +149,23 @@ impl Job for Search<'_> {
     }
 
     fn on_cpu(&mut self) -> Result<()> {
-        let (cpu, part, exact) = (&*self.parts.cpu, self.part, self.exact);
+        let (cpu, part) = (&*self.parts.cpu, self.part);
         if let Some(screen) = part.screen.as_ref().filter(|screen| !screen.is_on_gpu()) {
             // On the host, nothing in it waits.
             pollster::block_on(self.screen(screen, None))?;
         }
-        // A screened part knows its rows' norms, so a kernel that rounds the states can bound the logits.
-        if let Some(screen) = &part.screen {
-            self.scan_on_cpu(|batch, allowed| {
-                let rescorer = screen.rescorer(batch, allowed);
-                if !rescorer.can_round() || batch.requests.iter().any(|request| Goal::of(request).is_none()) {
-                    return Ok(None);
-                }
-                Ok(Some(cpu.scan_rounded(&rescorer, exact)?.into_iter().map(|answer| answer.found).collect()))
-            })?;
-        }
+        self.scan_on_cpu(|batch, allowed| part.rounded.answer(cpu, &part.end, batch, allowed))?;
         self.scan_on_cpu(|Batch { hidden, requests }, allowed| {
-            Ok(Some(cpu.scan(&part.end, hidden, allowed, requests, exact)?.into_iter().map(Some).collect()))
+            Ok(Some(cpu.scan(&part.end, hidden, allowed, requests)?.into_iter().map(Some).collect()))
         })
     }
 }
 
 impl Parts {
     /// Each part's answers, in order. Parts that are all padding, which come last, give none.
-    pub(super) async fn search(&self, batch: Batch<'_>, exact: bool) -> Result<Vec<std::vec::IntoIter<Option<Found>>>> {
+    pub(super) async fn search(&self, batch: Batch<'_>) -> Result<Vec<std::vec::IntoIter<Option<Found>>>> {
         let with_tokens = self.head.iter().filter(|part| !part.end.token_ids().is_empty());
-        let mut jobs =
-            Vec::from_iter(with_tokens.map(|part| Search::new(self, part, part.end.token_ids(), batch, exact)));
+        let mut jobs = Vec::from_iter(with_tokens.map(|part| Search::new(self, part, part.end.token_ids(), batch)));
         self.run(&mut jobs).await?;
         let states = Counters { states: batch.requests.len() as u64, ..Default::default() };
         self.count(jobs.iter().map(|job| job.work).fold(states, Counters::beside));

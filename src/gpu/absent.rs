@@ -38,7 +38,7 @@ uninhabited! {
     }
     HeadOnGpu {
         fn works() -> bool;
-        @async fn project(&[f32], &mut [&mut [f32]]) -> Result<bool>;
+        @async fn project(&[f32], &mut [&mut [f32]], bool) -> Result<bool>;
         fn states_at_once(usize, &[Request<'_>]) -> Option<usize>;
         @async fn scan(Batch<'_>, &Allowed) -> Result<Option<Vec<Found>>>;
     }

@@ -150,7 +150,7 @@ pub fn record_project(
 ) -> Result<()> {
     let gpu = workspace.serving(vocab)?;
     let on_gpu = head(vocab)?;
-    let (head, rows) = (&on_gpu.rows, vocab.model().rows());
+    let (head, rows) = (&on_gpu.for_logits, vocab.model().rows());
     let (hidden, hidden_end) = hidden.hidden(batch, head.width())?;
     let logits = logits.holding("logits", batch, rows)?;
     check_apart(["hidden", "logits"], [(hidden.place.clone(), hidden_end), logits.clone()], 1)?;

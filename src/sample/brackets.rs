@@ -4,8 +4,10 @@
 //! one is kept, which the bounds mostly say at once. If it is not, the draw repeats among the tokens that outrank it, as
 //! in [`select`](super::select).
 
+use std::cell::Cell;
+
 use kernels::Isa;
-use kernels::select::{self, Draw, WEIGHTLESS, exp};
+use kernels::select::{self, Draw, Rivals, WEIGHTLESS, exp};
 
 use super::goal::Goal;
 use super::request::{Entry, Found, Request, Want};
@@ -14,7 +16,6 @@ use super::settings::Filters;
 
 /// Scoring this many tokens costs about as much as another pass over the bounds.
 const FEW: usize = 16;
-pub(crate) const EXACT_COST: usize = 3;
 /// A mass decides only if it is this share clear of top-p's edge. That covers the rounding of the full scan's sums.
 const CLEARANCE: f64 = 1e-5;
 /// The buckets for each temperature, when the tail's bounds are counted.
@@ -30,8 +31,6 @@ pub(crate) enum Stop {
     Violated,
 }
 
-type Narrow<'a> = &'a dyn Fn(&[u32]) -> [Vec<f32>; 2];
-
 /// Some tokens, in order of id. One whose bounds differ is *open*.
 pub(crate) struct Brackets<'a> {
     pub isa: Isa,
@@ -41,12 +40,12 @@ pub(crate) struct Brackets<'a> {
     pub upper: &'a mut [f32],
     /// Gives the exact scores of some ids, which are in order.
     pub score: &'a dyn Fn(&[u32]) -> Vec<f32>,
-    /// Gives close lower and upper bounds for some ids, at a third of the cost.
-    pub narrow: Option<Narrow<'a>>,
-    /// What may still be spent: one for each token that is narrowed, and [`EXACT_COST`] for each that is scored.
+    /// How many more tokens may be scored.
     pub budget: usize,
-    /// The positions of all those.
+    /// The positions of those that have been.
     pub scored: Vec<usize>,
+    /// How often a token has been looked at by itself, because its bounds did not rule it out.
+    pub visits: Cell<usize>,
 }
 
 /// What the bounds say of a drawn token.
@@ -77,10 +76,9 @@ impl Brackets<'_> {
         if self.request.want == Want::Draw && !self.request.filters.is_greedy() {
             return Ok(Found { entries: Vec::from_iter(self.draw()?), ..Default::default() });
         }
-        let needed = self.settle_all(|this| {
-            let best = Scores { ids: this.ids, scores: this.lower }.top(this.isa, goal.kept.unwrap_or(1));
-            this.reaching(goal.threshold(columns(&best).1))
-        })?;
+        let best = Scores { ids: self.ids, scores: self.lower }.top(self.isa, goal.kept.unwrap_or(1));
+        let needed = self.reaching(goal.threshold(columns(&best).1));
+        self.settle(needed.clone())?;
         let mut found = self.find_among(needed);
         if let Some(slack) = goal.slack.filter(|_| !found.entries.is_empty()) {
             found.normaliser.mass = self.mass_within(found.normaliser.best, slack.into())?;
@@ -109,58 +107,32 @@ impl Brackets<'_> {
     /// Scores the open ones of some positions.
     fn settle(&mut self, mut positions: Vec<usize>) -> Result<(), Stop> {
         positions.retain(|&at| self.is_open(at));
-        let score = self.score;
-        self.close_in(positions, EXACT_COST, &|ids| [score(ids), Vec::new()])
-    }
-
-    /// The same, unless many have no lower bound yet. Then it only narrows those, and says that it has not settled them.
-    fn try_to_settle(&mut self, positions: Vec<usize>) -> Result<bool, Stop> {
-        let is_wide = |&at: &usize| self.lower[at] == f32::NEG_INFINITY && self.upper[at].is_finite();
-        let wide = Vec::from_iter(positions.iter().copied().filter(is_wide));
-        match self.narrow.filter(|_| wide.len() > 2 * FEW) {
-            // The budget ends this, even if some get no lower bound.
-            Some(narrow) => self.close_in(wide, 1, narrow).map(|()| false),
-            None => self.settle(positions).map(|()| true),
-        }
-    }
-
-    /// Settles the positions that `needed` gives, which shrink as bounds are narrowed, and gives the last of those.
-    fn settle_all(&mut self, needed: impl Fn(&Self) -> Vec<usize>) -> Result<Vec<usize>, Stop> {
-        loop {
-            let positions = needed(self);
-            if self.try_to_settle(positions.clone())? {
-                return Ok(positions);
-            }
-        }
-    }
-
-    /// Takes new bounds for some positions, at a `cost` for each. Where there is no upper one, the lower is the score.
-    fn close_in(&mut self, mut positions: Vec<usize>, cost: usize, bounds_of: Narrow<'_>) -> Result<(), Stop> {
         if positions.is_empty() {
             return Ok(());
         }
-        self.budget = self.budget.checked_sub(cost * positions.len()).ok_or(Stop::Undecided)?;
+        self.budget = self.budget.checked_sub(positions.len()).ok_or(Stop::Undecided)?;
         positions.sort_unstable();
-        let [lower, upper] = bounds_of(&Vec::from_iter(positions.iter().map(|&at| self.ids[at])));
+        let scores = (self.score)(&Vec::from_iter(positions.iter().map(|&at| self.ids[at])));
         self.scored.extend(&positions);
-        for (at, (&least, &most)) in positions.into_iter().zip(lower.iter().zip(upper.iter().chain(&lower))) {
-            let (before, overlaps) = (self.upper[at], least <= self.upper[at] && self.lower[at] <= most);
-            if before.is_finite() && !overlaps {
+        for (at, score) in positions.into_iter().zip(scores) {
+            if self.upper[at].is_finite() && !(self.lower[at]..=self.upper[at]).contains(&score) {
                 return Err(Stop::Violated);
             }
-            (self.lower[at], self.upper[at]) = (least, if before < most { before } else { most });
+            (self.lower[at], self.upper[at]) = (score, score);
         }
         Ok(())
     }
 
     fn reaching(&self, threshold: f32) -> Vec<usize> {
-        select::reaching(self.isa, self.upper, threshold)
+        let positions = select::reaching(self.isa, self.upper, threshold);
+        self.visits.update(|visits| visits + positions.len());
+        positions
     }
 
     /// The `count` open ones of some positions that have the largest keys.
-    fn likeliest(&self, positions: &[usize], count: usize, key: impl Fn(usize) -> f32) -> Vec<usize> {
-        let open = Vec::from_iter(positions.iter().filter(|&&at| self.is_open(at)).map(|&at| at as u32));
-        let keys = Vec::from_iter(open.iter().map(|&at| key(at as usize)));
+    fn likeliest(&self, positions: &[usize], keys: impl IntoIterator<Item = f32>, count: usize) -> Vec<usize> {
+        let open = positions.iter().zip(keys).filter(|&(&at, _)| self.is_open(at));
+        let (open, keys): (Vec<_>, Vec<_>) = open.map(|(&at, key)| (at as u32, key)).unzip();
         Vec::from_iter(Scores { ids: &open, scores: &keys }.top(self.isa, count).iter().map(|entry| entry.id as usize))
     }
 
@@ -191,20 +163,20 @@ impl Brackets<'_> {
         };
         let lead = |this: &Self| leader(this, &this.scored).map_or(f32::NEG_INFINITY, |(noisy, _)| noisy.score);
         let mut rivals = self.rivals(least, lead(self));
-        if rivals.len() > 4 * FEW {
-            self.settle(self.likeliest(&rivals, FEW, |at| self.noisy(self.at_most(at))))?;
-            rivals = self.rivals(least, lead(self));
+        if rivals.positions.len() > FEW {
+            self.settle(self.likeliest(&rivals.positions, rivals.noisy.iter().copied(), FEW / 2))?;
+            rivals.retain(lead(self));
         }
-        if !self.try_to_settle(rivals.clone())? {
-            rivals = self.settle_all(|this| this.rivals(least, lead(this)))?;
-        }
-        Ok(leader(self, &rivals).map(|(_, entry)| entry))
+        self.settle(rivals.positions.clone())?;
+        Ok(leader(self, &rivals.positions).map(|(_, entry)| entry))
     }
 
     /// The positions whose upper bound reaches `least`, and with its noise reaches `lead`.
-    fn rivals(&self, least: f32, lead: f32) -> Vec<usize> {
+    fn rivals(&self, least: f32, lead: f32) -> Rivals {
         let draw = Draw { floor: least, temperature: self.request.filters.temperature, noise: self.request.noise };
-        select::rivals(self.isa, self.ids, self.upper, draw, lead)
+        let rivals = select::rivals(self.isa, self.ids, self.upper, draw, lead);
+        self.visits.update(|visits| visits + rivals.positions.len());
+        rivals
     }
 
     fn is_kept(&mut self, drawn: Entry) -> Result<bool, Stop> {
@@ -221,12 +193,12 @@ impl Brackets<'_> {
             // A token far down the ranking is dropped for a few of those ahead of it.
             let enough = 2 * self.request.filters.top_k.min(self.ids.len()).max(2 * FEW);
             if std::mem::take(&mut is_first) && needed.len() > 2 * enough {
-                needed = self.likeliest(&needed, enough, |at| self.upper[at]);
+                needed = self.likeliest(&needed, needed.iter().map(|&at| self.upper[at]), enough);
             }
             if needed.is_empty() {
                 return Err(Stop::Undecided);
             }
-            self.try_to_settle(needed)?;
+            self.settle(needed)?;
         }
     }
 
@@ -284,13 +256,11 @@ impl Brackets<'_> {
 
     /// A lower bound of the mass of all tokens, to which the rest adds at most a share of `slack`.
     fn mass_within(&mut self, best: f32, slack: f64) -> Result<f64, Stop> {
-        loop {
-            let least = self.mass(self.lower, best);
-            let is_close = self.mass(self.upper, best) <= least * (1.0 + slack);
-            if is_close || self.try_to_settle(self.reaching(self.tail(best, slack * least)))? {
-                return Ok(self.mass(self.lower, best));
-            }
+        let least = self.mass(self.lower, best);
+        if self.mass(self.upper, best) > least * (1.0 + slack) {
+            self.settle(self.reaching(self.tail(best, slack * least)))?;
         }
+        Ok(self.mass(self.lower, best))
     }
 
     /// The sum of `exp((score - best) / temperature)`.
@@ -337,9 +307,8 @@ mod tests {
         let mut upper = Vec::from_iter(scores.iter().zip(shares).map(|(score, share)| score + margin * share));
         let below = if is_two_sided { margin } else { f32::INFINITY };
         let mut lower = Vec::from_iter(scores.iter().map(|score| score - below));
-        let (goal, is_narrowed) = (Goal::of(request).unwrap(), request.noise.0[0].is_multiple_of(2));
+        let goal = Goal::of(request).unwrap();
         let seeds = Scores { ids: &ids, scores: &upper }.top(Isa::Baseline, seeds_for(request, goal));
-        let narrow = |ids: &[u32]| [-0.1, 0.1].map(|by| ids.iter().map(|&id| scores[id as usize] + by).collect());
         let mut brackets = Brackets {
             isa: Isa::Baseline,
             request,
@@ -347,9 +316,9 @@ mod tests {
             lower: &mut lower,
             upper: &mut upper,
             score: &|ids| ids.iter().map(|&id| scores[id as usize]).collect(),
-            narrow: is_narrowed.then_some(&narrow),
             budget: usize::MAX,
             scored: Vec::new(),
+            visits: Cell::new(0),
         };
         let found = brackets.find(goal, seeds.iter().map(|seed| seed.id as usize).collect());
         (found, Scores { ids: &ids, scores }.find(Isa::Baseline, request), brackets.scored.len())

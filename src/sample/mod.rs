@@ -6,6 +6,7 @@
 //!
 //! A [`Sampler`] turns into a [`Request`], each range of rows answers it with a [`Found`], and [`Partial`] joins those.
 
+mod back_off;
 mod brackets;
 mod goal;
 mod partial;
@@ -15,7 +16,8 @@ mod sampler;
 mod select;
 mod settings;
 
-pub(crate) use brackets::{Brackets, EXACT_COST, Stop, seeds_for};
+pub(crate) use back_off::BackOff;
+pub(crate) use brackets::{Brackets, Stop, seeds_for};
 pub(crate) use goal::Goal;
 pub(crate) use kernels::select::{Noise, mix};
 pub use partial::{Candidate, Drawn, Partial, Query};

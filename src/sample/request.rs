@@ -149,8 +149,12 @@ impl Allowed {
         32 * self.mask.as_deref().map_or(self.count.div_ceil(32), in_use)
     }
 
-    /// Replaces `ids` with the allowed ones, in order.
+    /// Replaces `ids` with the allowed ones, in order. If they are all there already, which must be in order too, it is quick.
     pub fn list(&self, ids: &mut Vec<u32>) {
+        let held = ids.first().zip(ids.last()).map(|(&first, &last)| first as usize..last as usize + 1);
+        if self.mask.is_none() && ids.len() == self.count && held.as_ref() == Some(&self.ids) {
+            return;
+        }
         ids.clear();
         ids.reserve(self.count);
         let Some(mask) = &self.mask else { return ids.extend(self.ids.start as u32..self.ids.end as u32) };

@@ -3,7 +3,6 @@
 //! This module builds a sketch, decides when it serves, and teaches it directions from the states. The kernels are in
 //! `kernels::sketch` for the CPU and in `gpu::screen` for a GPU. `docs/screening.md` has the method.
 
-mod back_off;
 mod build;
 mod directions;
 #[cfg(feature = "gpu")]
@@ -13,6 +12,7 @@ mod learner;
 mod on_gpu;
 mod on_host;
 mod part;
+mod read;
 #[cfg(feature = "gpu")]
 mod recorded;
 

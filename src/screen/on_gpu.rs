@@ -4,11 +4,11 @@ use std::sync::{Arc, Mutex};
 
 use kernels::sketch::{BAND, Basis};
 
-use super::back_off::Read;
 use super::build::Build;
 use super::directions::{basis_of, sampled_rows};
 use super::fill::{Filler, read_back};
 use super::on_host::Learnt;
+use super::read::Read;
 use crate::cpu::{Cpu, Rescored, Rescorer};
 use crate::error::Result;
 use crate::gpu::calls::proof::Trial;
@@ -27,8 +27,6 @@ pub(crate) struct GpuScreening {
     pub proofs: Arc<Proofs>,
     /// The part's rows, if the GPU has them.
     pub rows: Option<GpuHead>,
-    /// The same under kernels that round nothing.
-    pub exact_rows: Option<GpuHead>,
 }
 
 pub(super) struct SketchOnGpu {
@@ -57,7 +55,7 @@ impl SketchOnGpu {
         reporter: &Reporter,
         load_trials: &mut Vec<Trial>,
     ) -> Result<(Self, Arc<Basis>)> {
-        let (gpu, table, held) = (device.link.gpu.clone(), head.table(), device.exact_rows.clone());
+        let (gpu, table, held) = (device.link.gpu.clone(), head.table(), device.rows.clone());
         let samples = match held.as_ref().filter(|_| !table.is_on_host()) {
             Some(only_copy) => read_back(&gpu, only_copy, sampled_rows(table)).await?,
             None => table.clone(),
@@ -98,10 +96,9 @@ impl SketchOnGpu {
 
     /// Fills in the lines for new directions, proves them and puts them to use. Says whether it did.
     pub async fn learn(&self, cpu: &Cpu, head: &Head, basis: &Basis, norms: &[f32], new: Vec<f32>) -> Result<bool> {
-        let GpuScreening { link, proofs, exact_rows, .. } = &self.device;
+        let GpuScreening { link, proofs, rows } = &self.device;
         let (gpu, sketch) = (&*link.gpu, &*self.sketch);
-        let on_host =
-            exact_rows.is_none().then(|| Learnt::new(cpu, head.table(), norms, new.clone(), true)).transpose()?;
+        let on_host = rows.is_none().then(|| Learnt::new(cpu, head.table(), norms, new.clone(), true)).transpose()?;
         let outcome = async {
             let create = || {
                 let learnt = GpuLearnt::empty(gpu, basis, &sketch.pieces, new);
@@ -109,7 +106,7 @@ impl SketchOnGpu {
                 learnt
             };
             let learnt = gpu.checked(create).await?;
-            if let Some(head) = exact_rows {
+            if let Some(head) = rows {
                 if !proofs.allow(link, head, Use::Logits, learnt.count.min(head.slab_tokens())).await? {
                     return Ok(false);
                 }
@@ -127,7 +124,7 @@ pub(super) fn as_rescored(Picked { found, screened }: Picked) -> Rescored {
     Rescored {
         found: (!screened.is_in_doubt).then_some(found),
         rows: screened.rescored,
-        narrowed: 0,
+        visits: 0,
         violated: screened.violated,
     }
 }

@@ -4,35 +4,38 @@ use std::sync::{Arc, Mutex};
 
 use kernels::sketch::{BAND, Basis, LEARNT_DIRECTIONS};
 
-use super::back_off::{BackOff, Read};
 use super::build::Build;
 use super::directions::basis_of;
 use super::learner::Learner;
 #[cfg(feature = "gpu")]
 use super::on_gpu::{GpuScreening, SketchOnGpu};
 use super::on_host::{HostSketch, Learnt};
+use super::read::Read;
 use crate::counters::Counters;
-use crate::cpu::{self, Cpu, Rescored, Rescorer};
+use crate::cpu::{self, Cpu, Norms, Rescored, Rescorer};
 use crate::error::Result;
 #[cfg(feature = "gpu")]
 use crate::gpu::{calls::proof::Trial, screen::record::states_at_once};
 use crate::progress::Reporter;
 use crate::sample::plan::SketchScope;
-use crate::sample::{Allowed, Batch, Request};
+use crate::sample::{Allowed, BackOff, Batch, Request};
 use crate::table::Head;
 use crate::threads::locked;
 
-/// Where the host's full scan rounds the states, the back-off counts a rescored row as this many of that scan's. It is
-/// decoded to floats, and fetched by itself. On Q6_K with AVX2, more gives up on the best 40 logits, which still pay.
-const RESCORED_ROW: usize = 5;
+/// A rounded scan of more states than this is bound by its products, and a sketch has just as many.
+const MOST_BESIDE_ROUNDED: usize = 4;
 
 pub(crate) struct Screen {
     /// The part's rows that are no padding.
     head: Head,
     pub(super) basis: Arc<Basis>,
     pub(super) sketch: Sketch,
-    /// Each row's, if the host rescores.
-    norms: Vec<f32>,
+    /// Empty unless the host rescores.
+    norms: Norms,
+    /// What the back-off counts a rescored row as, in rows of the full scan.
+    listed_row: usize,
+    /// The largest batch that a sketch on the host serves.
+    most_on_host: usize,
     pub(super) learner: Mutex<Learner>,
     back_off: Mutex<BackOff>,
 }
@@ -55,8 +58,7 @@ pub(crate) enum Admission {
 
 impl Screen {
     /// `head` has no padding. `reporter` hears of a sketch that the load builds.
-    pub fn on_host(cpu: &Cpu, head: Head, bits: usize, reporter: &Reporter) -> Result<Screen> {
-        let norms = cpu.norms(head.table())?;
+    pub fn on_host(cpu: &Cpu, head: Head, norms: Norms, bits: usize, reporter: &Reporter) -> Result<Screen> {
         let basis = Arc::new(basis_of(cpu.isa, &head, head.table(), bits));
         let (own_head, own_basis) = (head.clone(), basis.clone());
         let build = match Build::start(cpu, &head, move |cpu, reporter| {
@@ -65,7 +67,7 @@ impl Screen {
             Some(on_thread) => on_thread,
             None => Build::Done(HostSketch::new(cpu, &head, &basis, reporter)?),
         };
-        Ok(Screen::new(head, basis, Sketch::Host(build), norms))
+        Ok(Screen::new(cpu, head, basis, Sketch::Host(build), norms))
     }
 
     /// The same on a GPU. It adds to `trials` those that the load must run.
@@ -73,19 +75,22 @@ impl Screen {
     pub async fn on_gpu(
         cpu: &Cpu,
         head: Head,
+        norms: Norms,
         device: GpuScreening,
         bits: usize,
         reporter: &Reporter,
         trials: &mut Vec<Trial>,
     ) -> Result<Screen> {
-        let norms = if device.rows.is_none() { cpu.norms(head.table())? } else { Vec::new() };
         let (sketch, basis) = SketchOnGpu::new(cpu, &head, device, bits, reporter, trials).await?;
-        Ok(Screen::new(head, basis, Sketch::Gpu(Box::new(sketch)), norms))
+        Ok(Screen::new(cpu, head, basis, Sketch::Gpu(Box::new(sketch)), norms))
     }
 
-    fn new(head: Head, basis: Arc<Basis>, sketch: Sketch, norms: Vec<f32>) -> Screen {
+    fn new(cpu: &Cpu, head: Head, basis: Arc<Basis>, sketch: Sketch, norms: Norms) -> Screen {
         let (learner, back_off) = Default::default();
-        Screen { head, basis, sketch, norms, learner, back_off }
+        let that_fit = cpu::states_at_once(head.table().rows());
+        let most_on_host = if cpu.rounds(head.table()) { that_fit.min(MOST_BESIDE_ROUNDED) } else { that_fit };
+        let listed_row = if norms.is_empty() { 1 } else { cpu.cost_of_listed_row(head.table()) };
+        Screen { head, basis, sketch, norms, listed_row, most_on_host, learner, back_off }
     }
 
     pub fn is_on_gpu(&self) -> bool {
@@ -115,19 +120,19 @@ impl Screen {
         &on_gpu.sketch
     }
 
-    pub fn rescorer<'a>(&'a self, Batch { hidden, requests }: Batch<'a>, allowed: &'a Allowed) -> Rescorer<'a> {
-        Rescorer { head: &self.head, norms: &self.norms, allowed, hidden, requests }
+    fn rescorer<'a>(&'a self, Batch { hidden, requests }: Batch<'a>, allowed: &'a Allowed) -> Rescorer<'a> {
+        Rescorer { head: &self.head, allowed, hidden, requests }
     }
 
     /// `in_shaders` is the most states that the sketch's GPU can pick for at once, if it can.
     pub fn admit(&self, requests: &[Request<'_>], in_shaders: Option<usize>) -> Admission {
-        let rows = self.head.table().rows();
         let states = match &self.sketch {
-            Sketch::Host(build) => build.get().map(|_| cpu::states_at_once(rows)),
+            Sketch::Host(build) => build.get().map(|_| self.most_on_host),
             #[cfg(feature = "gpu")]
             Sketch::Gpu(on_gpu) => {
                 let can_rescore = in_shaders.is_some() || self.head.table().is_on_host();
-                let bounded = states_at_once(on_gpu.device.link.gpu.profile(), rows, self.basis.shape.width);
+                let bounded =
+                    states_at_once(on_gpu.device.link.gpu.profile(), self.head.table().rows(), self.basis.shape.width);
                 (can_rescore && on_gpu.is_ready()).then_some(bounded.min(in_shaders.unwrap_or(bounded)))
             }
         };
@@ -204,20 +209,18 @@ impl Screen {
     /// Notes what some screened states cost, and gives that. The full scan of those with no answer is not in it.
     pub(super) fn count(&self, hidden: &[f32], answers: &[Rescored], read: Read) -> Counters {
         let mut work = Counters { states: answers.len() as u64, ..Counters::of_bytes(read.sketch_bytes) };
-        for (state, Rescored { found, rows, narrowed, violated }) in
-            hidden.chunks_exact(self.basis.shape.width).zip(answers)
+        for (state, Rescored { found, rows, violated, .. }) in hidden.chunks_exact(self.basis.shape.width).zip(answers)
         {
             let fell_back = found.is_none() || *violated || *rows >= read.allowed_rows.max(1);
             let share = if fell_back { 1.0 } else { *rows as f64 / self.head.table().rows() as f64 };
             locked(&self.learner).observe(state, share);
-            work.bytes_read += self.head.bytes_of_rows(rows + narrowed);
+            work.bytes_read += self.head.bytes_of_rows(*rows);
             work.rows_rescored += if fell_back { 0 } else { *rows as u64 };
             work.fallbacks += u64::from(fell_back);
             work.violations += u64::from(*violated);
         }
-        let scan_rounds = !self.norms.is_empty() && self.head.table().format().may_round();
         let exact_rows: usize = answers.iter().map(|answer| answer.rows).sum();
-        let surcharge = self.head.bytes_of_rows(if scan_rounds { (RESCORED_ROW - 1) * exact_rows } else { 0 });
+        let surcharge = self.head.bytes_of_rows((self.listed_row - 1) * exact_rows);
         let full_scans =
             (work.bytes_read + surcharge) as f64 / self.head.bytes_of_rows(read.allowed_rows).max(1) as f64;
         let needs_scan = answers.iter().any(|answer| answer.found.is_none());

@@ -62,7 +62,7 @@ impl Screen {
         };
         let (mut note, learnt) = (Note { read: None, learnt: None }, sketch.learnt());
         let new = locked(&self.learner).review(cpu.isa, &self.basis, &learnt.directions);
-        if let Some((new, head)) = new.zip(on_gpu.device.exact_rows.as_ref()) {
+        if let Some((new, head)) = new.zip(on_gpu.device.rows.as_ref()) {
             let learnt = gpu.checked_now(|| GpuLearnt::empty(gpu, &self.basis, &sketch.pieces, new))?;
             Learning { sketch, head, learnt: &learnt }.record(recording);
             note.learnt = Some(Arc::new(learnt));

@@ -1,8 +1,7 @@
 //! Copies of a table in new memory: as it lies, or repacked.
 
-use kernels::format::{PANEL, Words};
 use kernels::ranges::{cut, take};
-use kernels::rows::repack;
+use kernels::rows::Repacking;
 
 use super::repacked::Repacked;
 use super::{Fresh, Plane, Table};
@@ -42,24 +41,29 @@ impl Table {
         self.weights.memory.is_mapped()
     }
 
+    /// If it is repacked, the rows that lie mixed together.
+    pub(crate) fn panel_rows(&self) -> Option<usize> {
+        self.repacked.as_ref().map(Repacked::panel_rows)
+    }
+
     /// The same table, with a copy that the CPU reads in place of its own bytes. A mapped source leaves resident memory as
     /// it goes.
-    pub(crate) fn repacked(&self, words: Words, threads: &Threads, reporter: &Reporter) -> Result<Table> {
-        let (rows, row_bytes) = (self.rows(), self.layout.row_bytes());
-        let fresh = Fresh::zeroed(rows.next_multiple_of(PANEL) as u64 * row_bytes as u64);
+    pub(crate) fn repacked(&self, repacking: Repacking, threads: &Threads, reporter: &Reporter) -> Result<Table> {
+        let (rows, row_bytes, lanes) = (self.rows(), self.layout.row_bytes(), repacking.panel_rows);
+        let fresh = Fresh::zeroed(rows.next_multiple_of(lanes) as u64 * row_bytes as u64);
         let mut fresh =
             fresh.ok_or_else(|| error!(Unsupported, "there is no memory to repack a table of {}", self.layout))?;
-        let (mut rest, step_rows) = (fresh.contents_mut(), COPY_STEP.div_ceil(row_bytes).next_multiple_of(PANEL));
+        let (mut rest, step_rows) = (fresh.contents_mut(), COPY_STEP.div_ceil(row_bytes).next_multiple_of(lanes));
         for step in cut(0..rows, step_rows) {
             let source = self.view(step.clone()).bytes;
-            let claim = |panels: usize| take(&mut rest, panels * PANEL * row_bytes);
-            threads.share(step.len().div_ceil(PANEL), Grain { least: 4, most: 16 }, claim, |panels, out| {
-                repack(words, &source[panels.start * PANEL * row_bytes..], row_bytes, out);
+            let claim = |panels: usize| take(&mut rest, panels * lanes * row_bytes);
+            threads.share(step.len().div_ceil(lanes), Grain { least: 4, most: 16 }, claim, |panels, out| {
+                repacking.repack(&source[panels.start * lanes * row_bytes..], row_bytes, out);
             });
             // Reading a page maps its neighbours too, which may be in the step before.
             self.release(step.start.saturating_sub(step_rows)..step.end);
             reporter.report("repacking", self.bytes_of(step).end, self.layout.bytes())?;
         }
-        Ok(Table { repacked: Some(Repacked::new(fresh.into_plane(), words)), ..self.clone() })
+        Ok(Table { repacked: Some(Repacked::new(fresh.into_plane(), repacking)), ..self.clone() })
     }
 }

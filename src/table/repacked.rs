@@ -1,21 +1,24 @@
 //! A table's bytes in the order that the CPU's panel kernel reads them.
 
-use kernels::format::Words;
-use kernels::rows::RepackedView;
+use kernels::rows::{RepackedView, Repacking};
 
 use super::Plane;
 
 #[derive(Clone)]
 pub(super) struct Repacked {
     plane: Plane,
-    words: Words,
+    repacking: Repacking,
     /// The row that a slice of the table starts at.
     first_row: usize,
 }
 
 impl Repacked {
-    pub(super) fn new(plane: Plane, words: Words) -> Self {
-        Repacked { plane, words, first_row: 0 }
+    pub(super) fn new(plane: Plane, repacking: Repacking) -> Self {
+        Repacked { plane, repacking, first_row: 0 }
+    }
+
+    pub(super) fn panel_rows(&self) -> usize {
+        self.repacking.panel_rows
     }
 
     pub(super) fn slice(&self, first_row: usize) -> Self {
@@ -23,6 +26,6 @@ impl Repacked {
     }
 
     pub(super) fn view(&self, first_row: usize) -> RepackedView<'_> {
-        RepackedView { bytes: self.plane.bytes(), words: self.words, first_row: self.first_row + first_row }
+        RepackedView { bytes: self.plane.bytes(), repacking: self.repacking, first_row: self.first_row + first_row }
     }
 }

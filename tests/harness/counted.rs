@@ -52,7 +52,7 @@ fn projections(gpu: &Gpu, format: Format, batch: usize) -> Vec<Case> {
     let (profile, decoder) = (gpu.profile(), planned_decoder(gpu, format));
     let [fast, exact] = [false, true].map(|exact| defaults::kernel(profile, decoder, batch, exact));
     let mut cases = vec![projection("logits", decoder, batch, fast)];
-    if let Some(ranking) = fast.ranking() {
+    if let Some(ranking) = exact.ranking() {
         let program = sample::stream_program(decoder, ranking, false);
         cases.push(Case { program, ..projection("token", decoder, batch, ranking) });
     }

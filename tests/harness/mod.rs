@@ -14,6 +14,7 @@ mod counted;
 mod decoders;
 #[cfg(feature = "gpu")]
 mod drivers;
+mod exact_tokens;
 mod faults;
 mod gathers;
 #[cfg(feature = "gpu")]
@@ -39,7 +40,7 @@ mod variants;
 use targets::Target;
 
 use crate::bench::reference;
-use crate::{Embedding, Format, Head, Model, Table, Vocabulary};
+use crate::{Embedding, Head, Model, Table, Vocabulary};
 
 /// The relative error allowed where states are rounded to 16 bits. ggml's is about 5e-3.
 const ROUNDED_TO_16_BITS: f64 = 2e-4;
@@ -115,13 +116,6 @@ fn expected_logits(head: &Head, hidden: &[f32]) -> Vec<Vec<f64>> {
     tokens
 }
 
-/// Whether the CPU's kernels keep 16 bits of a state.
-fn keeps_16_bits(format: Format, batch: usize) -> bool {
-    use Format::*;
-    let takes_bytes = matches!(format, Q6_K | Q5_K | Q4_K | Q3_K | Q2_K | IQ3_S | Q2_0 | Q1_0);
-    format.takes_scales() || !takes_bytes && batch <= if format == Q8_0 { 4 } else { 1 }
-}
-
 impl Target {
     /// Holds each token's logits to the reference by itself, so that one bad token cannot hide among good ones.
     #[track_caller]
@@ -130,13 +124,11 @@ impl Target {
         let (table, found) = (head.table(), project(vocab, hidden));
         let batch = hidden.len() / table.width();
         for (token, (found, expected)) in found.chunks(table.rows()).zip(expected_logits(head, hidden)).enumerate() {
-            let tolerance = match batch {
-                _ if !self.may_round(table.format()) => reference::EXACT,
-                _ if keeps_16_bits(table.format(), batch) => ROUNDED_TO_16_BITS,
-                _ => {
-                    let state = &hidden[token * table.width()..][..table.width()];
-                    byte_rounding_error(head, state, &expected) * chance_factor(table)
-                }
+            let state = &hidden[token * table.width()..][..table.width()];
+            let tolerance = match self.may_round(table.format()) {
+                true if table.format().takes_scales() => ROUNDED_TO_16_BITS,
+                true => byte_rounding_error(head, state, &expected) * chance_factor(table),
+                false => reference::EXACT,
             };
             let error = reference::relative_error(found.iter().copied().zip(expected));
             assert!(error <= tolerance, "{self}, {table:?}, token {token} of {batch}: relative error {error:e}");

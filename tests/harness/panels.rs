@@ -82,12 +82,13 @@ proptest! {
             let [plain_part, our_part] = models.each_ref().map(|model| target.load(&model.slice(skipped..rows).unwrap()));
             prop_assert_eq!(project(&our_part, &hidden), project(&plain_part, &hidden));
 
-            let (one, expected) = (project(&ours, &hidden[..width]), project(&plain, &hidden[..width]));
-            let error = reference::relative_error(one.iter().copied().zip(expected.into_iter().map(f64::from)));
-            prop_assert!(error <= reference::EXACT, "{}, {}: {}", target, format, error);
+            let one = project(&ours, &hidden[..width]);
+            prop_assert_eq!(&one, &project(&plain, &hidden[..width]));
             prop_assert_eq!(&project(&our_part, &hidden[..width])[..], &one[skipped..]);
+            let best = listed(&ours, &hidden[..width], &mask);
             let allowed = (0..rows as u32).filter(|id| mask[*id as usize / 32] >> (id % 32) & 1 == 1);
-            prop_assert_eq!(listed(&ours, &hidden[..width], &mask), Vec::from_iter(allowed.map(|id| (id, one[id as usize]))));
+            prop_assert!(best.iter().map(|&(id, _)| id).eq(allowed));
+            prop_assert_eq!(best, listed(&plain, &hidden[..width], &mask));
         }
     }
 }

@@ -78,7 +78,7 @@ impl Case {
         kept.into_iter().map(|(id, score)| (id, score - normaliser)).collect()
     }
 
-    fn token(&self, logits: &[f32]) -> u32 {
+    pub fn token(&self, logits: &[f32]) -> u32 {
         let (kept, noise) = (self.kept(logits), Noise::new(self.seed, 0));
         let uniform = |id| (f64::from(noise.bits(id) >> 1) + 0.5) / f64::from(1u32 << 31);
         let noisy = |&(id, score): &(u32, f64)| score - (-(-uniform(id)).ln_1p()).ln();

@@ -63,7 +63,7 @@ fn byte_kernels_are_exact_on_states_that_are_already_bytes() {
 }
 
 #[test]
-fn a_group_with_an_outlier_is_rounded_twice() {
+fn a_state_with_an_outlier_is_rounded_twice() {
     for &format in Format::ALL {
         let model = tied(random::table(format, 200, 512, 12).unwrap());
         let mut hidden = Random::new(13).normals(16 * 512);

@@ -37,8 +37,10 @@ fn error_with(
         kernels: vec![kernel],
     }];
     let vocab = engine.load(&super::headed(head.clone())).unwrap();
+    let on_gpu = vocab.parts().head[0].gpu.as_ref().unwrap();
+    assert!(!on_gpu.rows.kernels.at(batch).rounds(table.format()));
     assert_eq!(
-        super::rows_on_gpu(&vocab).kernels.at(batch) == kernel,
+        on_gpu.for_logits.kernels.at(batch) == kernel,
         precision == Precision::Fast || !kernel.rounds(table.format())
     );
     Some(reference::relative_error(project(&vocab, hidden).into_iter().zip(expected_logits(head, hidden).concat())))

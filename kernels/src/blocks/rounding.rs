@@ -1,66 +1,115 @@
-//! Rounding hidden states to integers.
+//! Hidden states as bytes.
 //!
-//! ggml rounds each 32 values to bytes, with the largest at 127 (each 256, for the K formats). Everything here is
-//! finer than that.
+//! A *layer* is a byte for each value of a state, with a step for each group of 32. ggml rounds in the same way, with each
+//! group's largest value at 127 (for the K formats, the largest of 256). One layer here is never coarser than that. Each
+//! further layer rounds what those before it left over, at least 128 times as finely, so three are about as good as f32.
 
 use std::ops::Range;
 
-use crate::simd::{GROUP, MAX_LEVEL, SHIFT, Simd, largest, vectorised};
+use crate::simd::{GROUP, LANES, SHIFT, Simd, largest, vectorised};
 
-/// The steps tried for each group of bytes. The best of 16 leaves about a seventh less error than the first.
+/// The steps tried for each group of a first layer. The best of 16 leaves about a seventh less error than the first.
 const TRIALS: usize = 16;
 /// The largest values of states that can be rounded with no step or sum leaving f32's normal range.
-const SAFE_PEAKS: Range<f32> = 1e-20..1e20;
+pub(crate) const SAFE_PEAKS: Range<f32> = 1e-20..1e20;
 /// Values this small are nothing beside a safe peak.
 const NEGLIGIBLE: f32 = 1e-33;
-/// How far a state's largest value may stand above its median group's. Within this, one 16-bit scale for the whole
-/// state is finer than bytes in that group. GPT-2's states reach about 500.
-const MOST_SPREAD: f32 = 2048.0;
+/// A state has outliers if its mean group's squared error is this many times its median group's. Their neighbours are then
+/// mostly lost. The ratio is about 8 for SmolLM2's states, and 600 for GPT-2's.
+const OUTLYING: f64 = 64.0;
+/// Layers are exact once the typical error is this share of the median value. Outliers do not count, as a table may have
+/// tiny weights for them.
+const EXACT: f32 = 7e-6;
+/// Fewer are exact only by chance.
+const LEAST_EXACT_LAYERS: usize = 3;
 
-/// A state's largest magnitude, or `None` if the state is too extreme to round, and must be multiplied as floats.
-pub(crate) fn safe_peak<S: Simd>(s: S, state: &[f32]) -> Option<f32> {
-    let mut peaks = vec![0.0; state.len() / GROUP];
-    vectorised!(
-        s,
-        for (peak, values) in peaks.iter_mut().zip(state.as_chunks::<GROUP>().0) {
-            *peak = largest(values);
-        }
-    );
-    let peak = peaks.iter().copied().fold(0.0, f32::max);
-    let safe = SAFE_PEAKS.contains(&peak) && peak <= MOST_SPREAD * median(peaks);
-    (safe || peak == 0.0).then_some(peak.max(SAFE_PEAKS.start))
+/// Whether a state can be rounded. Any other is multiplied as floats.
+pub(crate) fn is_safe(state: &[f32]) -> bool {
+    let peak = largest(state);
+    peak == 0.0 || SAFE_PEAKS.contains(&peak)
 }
 
-pub(crate) fn median(mut values: Vec<f32>) -> f32 {
-    let middle = (values.len() - 1) / 2;
-    *values.select_nth_unstable_by(middle, f32::total_cmp).1
-}
-
+/// The nearest integer.
 #[inline(always)]
-fn round(value: f32) -> i16 {
+pub(crate) fn round(value: f32) -> i16 {
     (value + SHIFT).to_bits() as i16
 }
 
-/// The step of 16-bit levels for a state with this peak.
-pub(crate) fn short_step(peak: f32) -> f32 {
-    peak / MAX_LEVEL
+/// How finely states are rounded.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Fineness {
+    /// One layer, and a second for a state with outliers.
+    Bytes,
+    TwoLayers,
+    /// As many layers as make a state as good as f32.
+    Exact,
 }
 
-/// A bound on the norm of what rounding to steps of one size changes in a state.
-pub(crate) fn most_change(&(state, step): &(&[f32], f32)) -> f32 {
-    step / 2.0 * (state.len() as f32).sqrt()
+/// Some states. Each one's layers depend on it alone.
+pub(crate) struct Layers {
+    /// `[layer][group]`, with the layers of a state together.
+    pub rounded: Vec<Rounded>,
+    /// How many layers each state has.
+    pub counts: Vec<usize>,
+    /// The norm of what they leave over of each state.
+    pub changes: Vec<f32>,
 }
 
-#[inline(always)]
-pub(crate) fn to_shorts(values: &[f32; GROUP], step: f32) -> [i16; GROUP] {
-    let (mut levels, per_step) = ([0; GROUP], 1.0 / step);
-    for (level, value) in levels.iter_mut().zip(values) {
-        *level = round(value * per_step);
+impl Layers {
+    pub fn new<S: Simd>(s: S, states: &[&[f32]], fineness: Fineness) -> Self {
+        let rounded = Vec::with_capacity(states.len() * states[0].len() / GROUP);
+        let mut layers = Layers { rounded, counts: Vec::new(), changes: Vec::new() };
+        states.iter().for_each(|state| layers.add(s, state, fineness));
+        layers
     }
-    levels
+
+    fn add<S: Simd>(&mut self, s: S, state: &[f32], fineness: Fineness) {
+        let mut rest = state.to_vec();
+        // It ends, as a negligible rest counts as none.
+        for count in 1.. {
+            let first = self.rounded.len();
+            self.rounded.extend(rest.as_chunks().0.iter().map(|values| match fineness {
+                Fineness::Bytes if count == 1 => Rounded::new(s, values),
+                _ => Rounded::in_binary(s, values),
+            }));
+            let layer = &self.rounded[first..];
+            let squares: f64 = layer.iter().map(Rounded::squared_change).sum();
+            let is_enough = match fineness {
+                Fineness::Bytes => count == 2 || !has_outliers(layer, squares),
+                Fineness::TwoLayers => count == 2,
+                Fineness::Exact => count >= LEAST_EXACT_LAYERS && is_exact(s, state, squares),
+            };
+            if is_enough || squares == 0.0 {
+                self.counts.push(count);
+                self.changes.push(squares.sqrt() as f32);
+                return;
+            }
+            vectorised!(s, {
+                for (values, group) in rest.as_chunks_mut::<GROUP>().0.iter_mut().zip(layer) {
+                    for (value, level) in values.iter_mut().zip(group.levels) {
+                        *value -= group.step * f32::from(level);
+                    }
+                }
+            });
+        }
+    }
 }
 
-/// One group of one state, as bytes.
+/// `squares` is the squared norm of what the layer leaves over.
+fn has_outliers(layer: &[Rounded], squares: f64) -> bool {
+    let fine = layer.iter().filter(|group| group.squared_change() * OUTLYING * (layer.len() as f64) < squares);
+    2 * fine.count() > layer.len()
+}
+
+/// `squares` is the squared norm of what its layers leave over.
+fn is_exact<S: Simd>(s: S, state: &[f32], squares: f64) -> bool {
+    let count_from = |least: f32| vectorised!(s, state.iter().filter(|value| value.abs() >= least).count());
+    let nonzero = count_from(NEGLIGIBLE);
+    let typical_error = (squares / nonzero as f64).sqrt() as f32;
+    2 * count_from(typical_error / EXACT) >= nonzero
+}
+
+/// One group of one layer.
 #[derive(Clone, Copy)]
 pub(crate) struct Rounded {
     pub levels: [i8; GROUP],
@@ -70,12 +119,18 @@ pub(crate) struct Rounded {
 }
 
 impl Rounded {
+    const NOTHING: Rounded = Rounded { levels: [0; GROUP], step: 0.0, error: 0.0 };
+
+    fn squared_change(&self) -> f64 {
+        f64::from(self.error) * f64::from(self.step).powi(2)
+    }
+
     /// Takes the best of several steps, ggml's among them.
     pub fn new<S: Simd>(s: S, values: &[f32; GROUP]) -> Self {
         vectorised!(s, {
             let peak = largest(values);
             if peak < NEGLIGIBLE {
-                return Rounded { levels: [0; GROUP], step: 0.0, error: 0.0 };
+                return Rounded::NOTHING;
             }
             let (mut steps, mut per_steps, shift) = ([0.0; TRIALS], [0.0; TRIALS], s.splat(SHIFT));
             for trial in 0..TRIALS {
@@ -105,13 +160,24 @@ impl Rounded {
         })
     }
 
-    /// Rounds what this leaves over of `values`.
-    pub fn remainder<S: Simd>(&self, s: S, values: &[f32; GROUP]) -> Self {
-        Rounded::new(s, &std::array::from_fn(|i| values[i] - self.step * f32::from(self.levels[i])))
-    }
-
-    /// The norm of what rounding changed in this group and in others, for which that was `change`.
-    pub fn with_change(&self, change: f32) -> f32 {
-        (f64::from(change).powi(2) + f64::from(self.error) * f64::from(self.step).powi(2)).sqrt() as f32
+    /// Its step is a power of two, so f32 holds exactly both the rounded values and what they leave over.
+    fn in_binary<S: Simd>(s: S, values: &[f32; GROUP]) -> Self {
+        const MANTISSA: u32 = (1 << 23) - 1;
+        vectorised!(s, {
+            let peak = largest(values);
+            if peak < NEGLIGIBLE {
+                return Rounded::NOTHING;
+            }
+            let step = f32::from_bits(((peak / 127.0).to_bits() + MANTISSA) & !MANTISSA);
+            let (mut levels, mut squares, per_step) = ([0; GROUP], s.splat(0.0), 1.0 / step);
+            for (level, value) in levels.iter_mut().zip(values) {
+                *level = round(value * per_step) as i8;
+            }
+            for (levels, values) in levels.as_chunks::<LANES>().0.iter().zip(values.as_chunks().0) {
+                let error = s.sub(s.mul(s.load(values), s.splat(per_step)), s.load_i8(bytemuck::must_cast_ref(levels)));
+                squares = s.mul_add(error, error, squares);
+            }
+            Rounded { levels, step, error: s.sum(squares) }
+        })
     }
 }

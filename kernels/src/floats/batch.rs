@@ -32,11 +32,10 @@ pub(crate) fn converted<S: Simd, W: Registers<S>, F: Elements>(s: S, states: &[&
     }
 }
 
-/// For f16 where no instruction converts it. `None` if a state is too extreme.
-pub(crate) fn scaled_halves<S: Simd, W: Registers<S>>(s: S, states: &[&[f32]]) -> Option<Prepared> {
+/// For f16 where no instruction converts it. The states must [suit](halves::suits) it.
+pub(crate) fn scaled_halves<S: Simd, W: Registers<S>>(s: S, states: &[&[f32]]) -> Prepared {
     let pack = |states: &[&[f32]]| streamed::pack(states, halves::STATE_SCALE, halves::column);
-    let are_suited = states.iter().all(|state| halves::suits(state));
-    are_suited.then(|| Batch::<S, W, HalfDot<W>>::prepare(s, states, halves::UNIT, pack))
+    Batch::<S, W, HalfDot<W>>::prepare(s, states, halves::UNIT, pack)
 }
 
 struct Batch<S: Simd, W, D: Dot<S>> {

@@ -1,6 +1,6 @@
 //! What a format implements.
 
-use crate::simd::{GROUP, LINE, Registers, Simd};
+use crate::simd::{GROUP, Registers, Simd};
 
 /// The facts about a format.
 pub struct Spec {
@@ -77,7 +77,6 @@ pub(crate) trait Tuned {
     fn generic(self) -> Self::Output;
     fn elements<F: Elements>(self) -> Self::Output;
     fn panels<F: Panels>(self) -> Self::Output;
-    fn small_blocks<F: SmallBlocks>(self) -> Self::Output;
 }
 
 /// A format whose weights convert to floats one by one.
@@ -143,11 +142,6 @@ pub(super) fn decode_groups<F: Groups, S: Simd>(s: S, bytes: &[u8], weights: &mu
     if F::SPEC.block_weights < GROUP {
         each_block::<F>(units.remainder(), outputs.into_remainder());
     }
-}
-
-/// A format whose block is one group, after an f16 scale.
-pub(crate) trait SmallBlocks: Panels {
-    fn codes<S: Simd>(s: S, block: &[u8]) -> S::Codes;
 }
 
 #[inline(always)]
@@ -228,9 +222,6 @@ pub(super) fn set_f16(block: &mut [u8], offset: usize, value: f32) {
     block[offset..offset + 2].copy_from_slice(&half::f16::from_f32(value).to_le_bytes());
 }
 
-/// Rows in a *panel*: a cache line holds a word of each.
-pub const PANEL: usize = LINE;
-
 /// Runs of four columns in a group.
 pub(crate) const QUADS: usize = GROUP / 4;
 
@@ -242,14 +233,13 @@ pub(crate) struct Coding {
     pub is_signed: bool,
     /// Whether each half of a group is a *run* with its own scale and min. Otherwise the group is one run.
     pub is_split: bool,
-    pub has_mins: bool,
     /// The column, within its group, of each unpacked code.
     pub columns: [u8; GROUP],
 }
 
 impl Coding {
     pub(super) const fn around(zero: u8) -> Self {
-        Coding { zero, is_signed: false, is_split: false, has_mins: false, columns: [0; GROUP] }.with_fields(1)
+        Coding { zero, is_signed: false, is_split: false, columns: [0; GROUP] }.with_fields(1)
     }
 
     /// For codes that lie in order, this many in a byte, and are unpacked as one field of each byte of a word at a time.
@@ -268,12 +258,10 @@ impl Coding {
 /// of each of 8 or 16 rows. A *unit* of it is a block, or as many as make a group.
 pub(crate) trait Panels: Encoding {
     const CODING: Coding;
-    /// Whether even one state is rounded to bytes, and not to 16 bits.
-    const TAKES_BYTES: bool = false;
     /// Whether the table can have scales beside it. A unit is then one group.
     const SCALES_APART: bool = false;
-    /// With this, it can be repacked: the bytes of a block before its first whole word.
-    const LEAD: Option<usize> = None;
+    /// With this, it can be repacked.
+    const REPACKED: Option<RepackedBlock> = None;
     const UNIT_GROUPS: usize = Self::SPEC.block_weights.div_ceil(GROUP);
     const UNIT_BYTES: usize = Self::UNIT_GROUPS * GROUP / Self::SPEC.block_weights * Self::SPEC.block_bytes;
 
@@ -281,16 +269,28 @@ pub(crate) trait Panels: Encoding {
     fn unpack<S: Simd, W: Registers<S>>(s: S, blocks: &impl Fields<S, W>, sink: &mut impl Sink<S, W>);
 }
 
-/// How a block is cut into words of four bytes. What is left at either end is a shorter one.
+/// How a format's blocks lie in a repacked table. A block is cut into words of four bytes, and what is left at either end is
+/// an f16.
 #[derive(Clone, Copy)]
-pub struct Words {
+pub(crate) struct RepackedBlock {
     /// The bytes before the first whole word.
     pub lead: usize,
-    pub block_bytes: usize,
+    /// These move bits within a block, to where they are cheaper to unpack, and back.
+    pub from_file: fn(&mut [u8]),
+    pub to_file: fn(&mut [u8]),
+}
+
+impl RepackedBlock {
+    /// For a block whose bits stay where they are.
+    pub(super) const fn with_lead(lead: usize) -> Self {
+        RepackedBlock { lead, from_file: |_| {}, to_file: |_| {} }
+    }
 }
 
 /// One unit of each of a register's rows. Each row's field comes in its own lane.
 pub(crate) trait Fields<S: Simd, W: Registers<S>> {
+    /// Whether the blocks have been through [`RepackedBlock::from_file`].
+    fn is_repacked(&self) -> bool;
     fn word(&self, s: S, offset: usize) -> W::Bytes;
     fn words(&self, s: S, offset: usize) -> [W::Bytes; 4];
     /// An f16 that is no part of a word.
@@ -299,8 +299,14 @@ pub(crate) trait Fields<S: Simd, W: Registers<S>> {
     fn beside(&self, s: S) -> [W::Floats; 2];
 }
 
-/// Receives the runs of a block, in registers.
+/// Receives the groups of a unit, in registers.
 pub(crate) trait Sink<S: Simd, W: Registers<S>> {
-    /// `index` counts the block's runs. Each of `codes` is a quad.
-    fn run<const Q: usize>(&mut self, index: usize, codes: [W::Bytes; Q], scale: W::Floats, min: Option<W::Floats>);
+    /// Each of `codes` is a quad. There is a scale, and any min, for each of the group's runs.
+    fn group<const RUNS: usize>(
+        &mut self,
+        index: usize,
+        codes: [W::Bytes; QUADS],
+        scales: [W::Floats; RUNS],
+        mins: Option<[W::Floats; RUNS]>,
+    );
 }

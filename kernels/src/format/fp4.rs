@@ -190,7 +190,7 @@ impl Panels for Mxfp4 {
     #[inline(always)]
     fn unpack<S: Simd, W: Registers<S>>(s: S, blocks: &impl Fields<S, W>, sink: &mut impl Sink<S, W>) {
         let codes = looked_up::<S, W, 8>(s, UNSIGNED, split_nibbles::<S, W>(s, blocks.words(s, 1)));
-        sink.run(0, codes, scale_at::<S, W>(s, &HALF_POWERS, blocks.word(s, 0), 0), None);
+        sink.group(0, codes, [scale_at::<S, W>(s, &HALF_POWERS, blocks.word(s, 0), 0)], None);
     }
 }
 
@@ -202,12 +202,12 @@ impl Panels for Nvfp4 {
         let scales = blocks.word(s, 0);
         unroll!(group in [0, 1] {
             let words = blocks.words(s, 4 + 16 * group);
-            let ([a, b, c, d], [e, f, g, h]) = (bits::<S, W>(s, words, [0, 4, 0]), bits::<S, W>(s, words, [4, 4, 0]));
-            unroll!(half in [0, 1] {
-                let (run, codes) = (2 * group + half, [[a, b, e, f], [c, d, g, h]][half]);
-                let scale = scale_at::<S, W>(s, &HALF_SCALES, scales, run);
-                sink.run(run, looked_up::<S, W, 4>(s, UNSIGNED, codes), scale, None);
-            });
+            let ([a, b, c, d], [e, f, g, h]) = (bits::<S, W, _>(s, words, [0, 4, 0]), bits::<S, W, _>(s, words, [4, 4, 0]));
+            let scales = [
+                scale_at::<S, W>(s, &HALF_SCALES, scales, 2 * group),
+                scale_at::<S, W>(s, &HALF_SCALES, scales, 2 * group + 1),
+            ];
+            sink.group(group, looked_up::<S, W, 8>(s, UNSIGNED, [a, b, e, f, c, d, g, h]), scales, None);
         });
     }
 }
@@ -219,6 +219,6 @@ impl Panels for MlxFp4 {
     #[inline(always)]
     fn unpack<S: Simd, W: Registers<S>>(s: S, blocks: &impl Fields<S, W>, sink: &mut impl Sink<S, W>) {
         let codes = looked_up::<S, W, 8>(s, UNSIGNED, unpack_codes::<S, W, 4>(s, blocks));
-        sink.run(0, codes, W::mul(s, blocks.beside(s)[0], W::splat(s, 0.5)), None);
+        sink.group(0, codes, [W::mul(s, blocks.beside(s)[0], W::splat(s, 0.5))], None);
     }
 }

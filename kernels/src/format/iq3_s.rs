@@ -78,7 +78,6 @@ impl Encoding for Iq3S {
 
 impl Panels for Iq3S {
     const CODING: Coding = Coding::around(15);
-    const TAKES_BYTES: bool = true;
 
     #[inline(always)]
     fn unpack<S: Simd, W: Registers<S>>(s: S, blocks: &impl Fields<S, W>, sink: &mut impl Sink<S, W>) {
@@ -98,7 +97,7 @@ impl Panels for Iq3S {
                     codes[quad] = W::look_up(s, unsigned, W::or(s, halved, spread::<S, W>(s, &[signs], [4 * quad, 1, 3])));
                 });
                 let nibble = W::byte_of_each(s, W::move_in_words(s, scales, [4 * group, 0], 0x0F), 0);
-                sink.run(group, codes, W::mul_add(s, nibble, W::add(s, unit, unit), unit), None);
+                sink.group(group, codes, [W::mul_add(s, nibble, W::add(s, unit, unit), unit)], None);
             }
         }
     }

@@ -118,7 +118,7 @@ impl Panels for Iq4Nl {
 
     #[inline(always)]
     fn unpack<S: Simd, W: Registers<S>>(s: S, blocks: &impl Fields<S, W>, sink: &mut impl Sink<S, W>) {
-        sink.run(0, unpack_codes::<S, W>(s, blocks.words(s, 2)), blocks.f16(s, 0), None);
+        sink.group(0, unpack_codes::<S, W>(s, blocks.words(s, 2)), [blocks.f16(s, 0)], None);
     }
 }
 
@@ -133,7 +133,7 @@ impl Panels for Iq4Xs {
             let low = W::move_in_words(s, lows, [4 * group, 0], 0x0F);
             let scale = W::minus(s, W::or(s, low, W::move_in_words(s, first, [16 + 2 * group, 4], 0x30)), 32);
             let codes = unpack_codes::<S, W>(s, blocks.words(s, 8 + 16 * group));
-            sink.run(group, codes, W::mul(s, W::byte_of_each(s, scale, 0), unit), None);
+            sink.group(group, codes, [W::mul(s, W::byte_of_each(s, scale, 0), unit)], None);
         });
     }
 }

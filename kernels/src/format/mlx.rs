@@ -5,7 +5,7 @@
 use super::encoding::{
     CodeSpan, Coding, Encoding, Fields, Group, Groups, Panels, Sink, Spec, Tuned, decode_groups, field,
 };
-use super::panel::{joined, spread};
+use super::panel::{group_at, spread};
 use crate::simd::{Registers, Simd, unroll};
 
 pub(super) struct Mlx<const BITS: usize>;
@@ -142,7 +142,7 @@ impl<const BITS: usize> Panels for Mlx<BITS> {
     const CODING: Coding = {
         let around = Coding::around(if BITS == 8 { 0 } else { 1 << (BITS - 1) });
         let fields = if BITS.is_power_of_two() { 8 / BITS } else { 1 };
-        Coding { is_signed: BITS == 8, is_split: BITS == 6, has_mins: true, ..around.with_fields(fields) }
+        Coding { is_signed: BITS == 8, is_split: BITS == 6, ..around.with_fields(fields) }
     };
     const SCALES_APART: bool = true;
 
@@ -151,22 +151,20 @@ impl<const BITS: usize> Panels for Mlx<BITS> {
         let (codes, (scale, min)) =
             (unpack_codes::<S, W, BITS>(s, blocks), scale_and_min::<S, W>(s, blocks.beside(s), 1 << (BITS - 1)));
         if Self::CODING.is_split {
-            for (run, &codes) in codes.as_chunks::<4>().0.iter().enumerate() {
-                sink.run(run, codes, scale, Some(min));
-            }
+            sink.group(0, codes, [scale; 2], Some([min; 2]));
         } else {
-            sink.run(0, codes, scale, Some(min));
+            sink.group(0, codes, [scale], Some([min]));
         }
     }
 }
 
 impl Panels for I8 {
-    const CODING: Coding = Coding { is_signed: true, has_mins: true, ..Coding::around(0) };
+    const CODING: Coding = Coding { is_signed: true, ..Coding::around(0) };
     const SCALES_APART: bool = true;
 
     #[inline(always)]
     fn unpack<S: Simd, W: Registers<S>>(s: S, blocks: &impl Fields<S, W>, sink: &mut impl Sink<S, W>) {
         let (scale, min) = scale_and_min::<S, W>(s, blocks.beside(s), 0);
-        sink.run(0, joined([blocks.words(s, 0), blocks.words(s, 16)]), scale, Some(min));
+        sink.group(0, group_at(s, blocks, 0), [scale], Some([min]));
     }
 }

@@ -29,10 +29,10 @@ use std::fmt;
 use std::str::FromStr;
 
 pub use encode::{Encoder, Scaling};
+pub(crate) use encoding::RepackedBlock;
 pub use encoding::{CodeSpan, Spec};
 pub(crate) use encoding::{Coding, Fields, Panels, QUADS, Sink};
-pub(crate) use encoding::{Elements, Encoding, SmallBlocks, Tuned};
-pub use encoding::{PANEL, Words};
+pub(crate) use encoding::{Elements, Encoding, Tuned};
 #[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
 pub(crate) use q4_k::six_bit_factors;
 
@@ -170,11 +170,7 @@ pub(crate) enum Family {
     Floats,
     /// It has [`Panels`].
     Blocks {
-        /// Whether it has [`SmallBlocks`] too.
-        is_small: bool,
-        is_signed: bool,
-        /// If it can be repacked.
-        words: Option<Words>,
+        repacked: Option<RepackedBlock>,
     },
 }
 
@@ -216,11 +212,6 @@ impl Format {
     }
 
     pub(crate) fn family(self) -> Family {
-        fn blocks<F: Panels>(is_small: bool) -> Family {
-            let words = F::LEAD.map(|lead| Words { lead, block_bytes: F::UNIT_BYTES });
-            Family::Blocks { is_small, is_signed: F::CODING.is_signed, words }
-        }
-
         struct Which;
         impl Tuned for Which {
             type Output = Family;
@@ -234,11 +225,7 @@ impl Format {
             }
 
             fn panels<F: Panels>(self) -> Family {
-                blocks::<F>(false)
-            }
-
-            fn small_blocks<F: SmallBlocks>(self) -> Family {
-                blocks::<F>(true)
+                Family::Blocks { repacked: F::REPACKED }
             }
         }
         self.tuned(Which)

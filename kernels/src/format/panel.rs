@@ -2,16 +2,16 @@
 
 use bytemuck::Zeroable;
 
-use super::encoding::QUADS;
-use crate::simd::{LINE, Line, Registers, Simd, unroll};
+use super::encoding::{Fields, QUADS};
+use crate::simd::{LINE, Line, Registers, Simd};
 
-/// [`Simd::move_bits`] of four words.
+/// [`Simd::move_bits`] of some words.
 #[inline(always)]
-pub(super) fn bits<S: Simd, W: Registers<S>>(
+pub(super) fn bits<S: Simd, W: Registers<S>, const N: usize>(
     s: S,
-    mut words: [W::Bytes; 4],
+    mut words: [W::Bytes; N],
     [from, count, to]: [usize; 3],
-) -> [W::Bytes; 4] {
+) -> [W::Bytes; N] {
     for word in &mut words {
         *word = W::move_bits(s, *word, from as u32, count as u32, to as u32);
     }
@@ -19,10 +19,14 @@ pub(super) fn bits<S: Simd, W: Registers<S>>(
 }
 
 #[inline(always)]
-pub(super) fn or<S: Simd, W: Registers<S>>(s: S, mut words: [W::Bytes; 4], others: [W::Bytes; 4]) -> [W::Bytes; 4] {
-    unroll!(index in [0, 1, 2, 3] {
+pub(super) fn or<S: Simd, W: Registers<S>, const N: usize>(
+    s: S,
+    mut words: [W::Bytes; N],
+    others: [W::Bytes; N],
+) -> [W::Bytes; N] {
+    for index in 0..N {
         words[index] = W::or(s, words[index], others[index]);
-    });
+    }
     words
 }
 
@@ -31,10 +35,28 @@ pub(super) fn joined<T>([[a, b, c, d], [e, f, g, h]]: [[T; 4]; 2]) -> [T; QUADS]
     [a, b, c, d, e, f, g, h]
 }
 
+/// The words of 32 bytes of each row.
+#[inline(always)]
+pub(super) fn group_at<S: Simd, W: Registers<S>>(s: S, blocks: &impl Fields<S, W>, offset: usize) -> [W::Bytes; QUADS] {
+    joined([blocks.words(s, offset), blocks.words(s, offset + 16)])
+}
+
 /// A group of nibbles in ggml's order, all the low ones and then all the high, from its four words.
 #[inline(always)]
 pub(super) fn split_nibbles<S: Simd, W: Registers<S>>(s: S, words: [W::Bytes; 4]) -> [W::Bytes; QUADS] {
-    joined([bits::<S, W>(s, words, [0, 4, 0]), bits::<S, W>(s, words, [4, 4, 0])])
+    joined([bits::<S, W, _>(s, words, [0, 4, 0]), bits::<S, W, _>(s, words, [4, 4, 0])])
+}
+
+/// The scales of a group's two runs. `word` has a signed byte for each run of that group and of its neighbour.
+#[inline(always)]
+pub(super) fn scales_of_runs<S: Simd, W: Registers<S>>(
+    s: S,
+    word: W::Bytes,
+    group: usize,
+    unit: W::Floats,
+) -> [W::Floats; 2] {
+    let first = group % 2 * 2;
+    [W::mul(s, W::byte_of_each(s, word, first), unit), W::mul(s, W::byte_of_each(s, word, first + 1), unit)]
 }
 
 /// Replaces each code, a nibble, with its entry of `values`.

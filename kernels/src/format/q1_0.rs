@@ -48,7 +48,6 @@ impl Groups for Q1_0 {
 
 impl Panels for Q1_0 {
     const CODING: Coding = Coding::around(1).with_fields(8);
-    const TAKES_BYTES: bool = true;
 
     #[inline(always)]
     fn unpack<S: Simd, W: Registers<S>>(s: S, blocks: &impl Fields<S, W>, sink: &mut impl Sink<S, W>) {
@@ -58,7 +57,7 @@ impl Panels for Q1_0 {
             unroll!(bit in [0, 1, 2, 3, 4, 5, 6, 7] {
                 codes[bit] = W::move_bits(s, codes[bit], bit as u32, 1, 1);
             });
-            sink.run(group, codes, scale, None);
+            sink.group(group, codes, [scale], None);
         });
     }
 }

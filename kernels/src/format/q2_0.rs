@@ -51,7 +51,6 @@ impl Groups for Q2_0 {
 
 impl Panels for Q2_0 {
     const CODING: Coding = Coding::around(1).with_fields(4);
-    const TAKES_BYTES: bool = true;
 
     #[inline(always)]
     fn unpack<S: Simd, W: Registers<S>>(s: S, blocks: &impl Fields<S, W>, sink: &mut impl Sink<S, W>) {
@@ -61,7 +60,7 @@ impl Panels for Q2_0 {
             unroll!(quad in [0, 1, 2, 3, 4, 5, 6, 7] {
                 codes[quad] = W::move_bits(s, words[2 * group + quad / 4], (quad * 2 % 8) as u32, 2, 0);
             });
-            sink.run(group, codes, scale, None);
+            sink.group(group, codes, [scale], None);
         });
     }
 }

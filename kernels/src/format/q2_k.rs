@@ -9,7 +9,7 @@
 use super::encoding::{
     CodeSpan, Coding, Encoding, Fields, Panels, Sink, Spec, Tuned, affine, f16_at, field, set_f16, store_group,
 };
-use super::panel::bits;
+use super::panel::{bits, group_at, scales_of_runs};
 use crate::simd::{Registers, Simd, in_memory, unroll};
 
 /// The 2-bit codes of a run, from the 64 bytes at `offset`.
@@ -75,21 +75,19 @@ impl Encoding for Q2K {
 }
 
 impl Panels for Q2K {
-    const CODING: Coding = Coding { is_split: true, has_mins: true, ..Coding::around(0) };
-    const TAKES_BYTES: bool = true;
+    const CODING: Coding = Coding { is_split: true, ..Coding::around(0) };
 
     #[inline(always)]
     fn unpack<S: Simd, W: Registers<S>>(s: S, blocks: &impl Fields<S, W>, sink: &mut impl Sink<S, W>) {
         let (units, factors) = (blocks.word(s, 80), blocks.words(s, 0));
         let units = [W::f16_of_each(s, units, 0), W::f16_of_each(s, units, 1)];
-        unroll!(quarter in [0, 1, 2, 3] {
-            let codes = blocks.words(s, 16 + 16 * quarter);
-            unroll!(group in [0, 1, 2, 3] {
-                let index = quarter / 2 * 8 + 2 * group + quarter % 2;
-                let (factors, byte) = (factors[index / 4], index % 4);
-                let scale = W::mul(s, W::byte_of_each(s, W::move_bits(s, factors, 0, 4, 0), byte), units[0]);
-                let min = W::mul(s, W::byte_of_each(s, W::move_bits(s, factors, 4, 4, 0), byte), units[1]);
-                sink.run(index, bits::<S, W>(s, codes, [2 * group, 2, 0]), scale, Some(min));
+        unroll!(half in [0, 1] {
+            let words = group_at(s, blocks, 16 + 32 * half);
+            unroll!(pair in [0, 1, 2, 3] {
+                let group = 4 * half + pair;
+                let scales = scales_of_runs::<S, W>(s, W::move_bits(s, factors[group / 2], 0, 4, 0), group, units[0]);
+                let mins = scales_of_runs::<S, W>(s, W::move_bits(s, factors[group / 2], 4, 4, 0), group, units[1]);
+                sink.group(group, bits::<S, W, _>(s, words, [2 * pair, 2, 0]), scales, Some(mins));
             });
         });
     }

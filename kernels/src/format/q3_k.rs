@@ -12,7 +12,7 @@ use super::encoding::{
     CodeSpan, Coding, Encoding, Fields, Panels, Sink, Spec, Tuned, affine, f16_at, field, no_offsets, set_f16,
     store_group,
 };
-use super::panel::{bits, or};
+use super::panel::{bits, group_at, or, scales_of_runs};
 use super::q2_k::{pair, pairs_of_bits};
 use crate::simd::{Registers, Simd, in_memory, unroll};
 
@@ -69,7 +69,6 @@ impl Encoding for Q3K {
 
 impl Panels for Q3K {
     const CODING: Coding = Coding { is_split: true, ..Coding::around(4) };
-    const TAKES_BYTES: bool = true;
 
     #[inline(always)]
     fn unpack<S: Simd, W: Registers<S>>(s: S, blocks: &impl Fields<S, W>, sink: &mut impl Sink<S, W>) {
@@ -79,16 +78,13 @@ impl Panels for Q3K {
             let lows = W::move_bits(s, scales[word], word as u32 / 2 * 4, 4, 0);
             scales[word] = W::minus(s, W::or(s, lows, W::move_bits(s, tops, 2 * word as u32, 2, 4)), 32);
         });
-        unroll!(run in [0, 1] {
-            let tops = blocks.words(s, 16 * run);
-            unroll!(half in [0, 1] {
-                let lows = blocks.words(s, 32 + 32 * half + 16 * run);
-                unroll!(pair in [0, 1, 2, 3] {
-                    let (group, lows) = (4 * half + pair, bits::<S, W>(s, lows, [2 * pair, 2, 0]));
-                    let index = 2 * group + run;
-                    let scale = W::mul(s, W::byte_of_each(s, scales[index / 4], index % 4), unit);
-                    sink.run(index, or::<S, W>(s, lows, bits::<S, W>(s, tops, [group, 1, 2])), scale, None);
-                });
+        let tops = group_at(s, blocks, 0);
+        unroll!(half in [0, 1] {
+            let lows = group_at(s, blocks, 32 + 32 * half);
+            unroll!(pair in [0, 1, 2, 3] {
+                let (group, lows) = (4 * half + pair, bits::<S, W, _>(s, lows, [2 * pair, 2, 0]));
+                let codes = or::<S, W, _>(s, lows, bits::<S, W, _>(s, tops, [group, 1, 2]));
+                sink.group(group, codes, scales_of_runs::<S, W>(s, scales[group / 2], group, unit), None);
             });
         });
     }

@@ -2,7 +2,7 @@
 //! nibbles are 16 to 31. A nibble of 8 is zero.
 
 use super::encoding::{
-    CodeSpan, Coding, Encoding, Fields, Panels, Sink, SmallBlocks, Spec, Tuned, f16_at, field, no_offsets, set_f16,
+    CodeSpan, Coding, Encoding, Fields, Panels, RepackedBlock, Sink, Spec, Tuned, f16_at, field, no_offsets, set_f16,
     store_group,
 };
 use super::panel::split_nibbles;
@@ -39,23 +39,16 @@ impl Encoding for Q4_0 {
     }
 
     fn tuned<T: Tuned>(kernels: T) -> T::Output {
-        kernels.small_blocks::<Self>()
+        kernels.panels::<Self>()
     }
 }
 
 impl Panels for Q4_0 {
     const CODING: Coding = Coding::around(8);
-    const LEAD: Option<usize> = Some(2);
+    const REPACKED: Option<RepackedBlock> = Some(RepackedBlock::with_lead(2));
 
     #[inline(always)]
     fn unpack<S: Simd, W: Registers<S>>(s: S, blocks: &impl Fields<S, W>, sink: &mut impl Sink<S, W>) {
-        sink.run(0, split_nibbles::<S, W>(s, blocks.words(s, 2)), blocks.f16(s, 0), None);
-    }
-}
-
-impl SmallBlocks for Q4_0 {
-    #[inline(always)]
-    fn codes<S: Simd>(s: S, block: &[u8]) -> S::Codes {
-        s.load_nibble_codes(field(block, 2))
+        sink.group(0, split_nibbles::<S, W>(s, blocks.words(s, 2)), [blocks.f16(s, 0)], None);
     }
 }

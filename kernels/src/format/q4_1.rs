@@ -52,12 +52,12 @@ impl Groups for Q4_1 {
 }
 
 impl Panels for Q4_1 {
-    const CODING: Coding = Coding { has_mins: true, ..Coding::around(0) };
+    const CODING: Coding = Coding::around(0);
 
     #[inline(always)]
     fn unpack<S: Simd, W: Registers<S>>(s: S, blocks: &impl Fields<S, W>, sink: &mut impl Sink<S, W>) {
         let factors = blocks.word(s, 0);
         let min = W::mul(s, W::f16_of_each(s, factors, 1), W::splat(s, -1.0));
-        sink.run(0, split_nibbles::<S, W>(s, blocks.words(s, 4)), W::f16_of_each(s, factors, 0), Some(min));
+        sink.group(0, split_nibbles::<S, W>(s, blocks.words(s, 4)), [W::f16_of_each(s, factors, 0)], Some([min]));
     }
 }

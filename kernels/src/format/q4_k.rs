@@ -7,7 +7,7 @@
 //! | 16..144 | four runs of 32 bytes: the low nibbles are one group, the high nibbles the next |
 
 use super::encoding::{
-    CodeSpan, Coding, Encoding, Fields, Panels, Sink, Spec, Tuned, f16_at, field, set_f16, store_group,
+    CodeSpan, Coding, Encoding, Fields, Panels, RepackedBlock, Sink, Spec, Tuned, f16_at, field, set_f16, store_group,
 };
 use super::panel::{bits, joined, or};
 use crate::simd::{Registers, Simd, in_memory, unroll};
@@ -71,9 +71,8 @@ impl Encoding for Q4K {
 }
 
 impl Panels for Q4K {
-    const CODING: Coding = Coding { has_mins: true, ..Coding::around(0) };
-    const TAKES_BYTES: bool = true;
-    const LEAD: Option<usize> = Some(0);
+    const CODING: Coding = Coding::around(0);
+    const REPACKED: Option<RepackedBlock> = Some(RepackedBlock::with_lead(0));
 
     #[inline(always)]
     fn unpack<S: Simd, W: Registers<S>>(s: S, blocks: &impl Fields<S, W>, sink: &mut impl Sink<S, W>) {
@@ -117,15 +116,15 @@ pub(super) fn unpack<S: Simd, W: Registers<S>, const FIFTH_BITS: bool>(
         unroll!(odd in [0, 1] {
             let (group, mut codes) = (2 * pair + odd, nibbles);
             unroll!(half in [0, 1] {
-                codes[half] = bits::<S, W>(s, codes[half], [4 * odd, 4, 0]);
+                codes[half] = bits::<S, W, _>(s, codes[half], [4 * odd, 4, 0]);
                 if let Some(tops) = tops {
-                    codes[half] = or::<S, W>(s, codes[half], bits::<S, W>(s, tops[half], [group, 1, 4]));
+                    codes[half] = or::<S, W, _>(s, codes[half], bits::<S, W, _>(s, tops[half], [group, 1, 4]));
                 }
             });
             let scale = W::mul(s, W::byte_of_each(s, scales[group / 4], group % 4), units[0]);
             let min = W::mul(s, W::byte_of_each(s, mins[group / 4], group % 4), units[1]);
             let min = if FIFTH_BITS { W::mul_add(s, scale, W::splat(s, -16.0), min) } else { min };
-            sink.run(group, joined(codes), scale, Some(min));
+            sink.group(group, joined(codes), [scale], Some([min]));
         });
     });
 }

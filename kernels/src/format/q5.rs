@@ -117,18 +117,18 @@ impl Panels for Q5_0 {
 
     #[inline(always)]
     fn unpack<S: Simd, W: Registers<S>>(s: S, blocks: &impl Fields<S, W>, sink: &mut impl Sink<S, W>) {
-        sink.run(0, unpack_codes(s, blocks, blocks.word(s, 2), 6), blocks.f16(s, 0), None);
+        sink.group(0, unpack_codes(s, blocks, blocks.word(s, 2), 6), [blocks.f16(s, 0)], None);
     }
 }
 
 impl Panels for Q5_1 {
-    const CODING: Coding = Coding { has_mins: true, ..Coding::around(16) };
+    const CODING: Coding = Coding::around(16);
 
     #[inline(always)]
     fn unpack<S: Simd, W: Registers<S>>(s: S, blocks: &impl Fields<S, W>, sink: &mut impl Sink<S, W>) {
         let [factors, tops, ..] = blocks.words(s, 0);
         let (scale, offset) = (W::f16_of_each(s, factors, 0), W::f16_of_each(s, factors, 1));
         let min = W::mul(s, W::mul_add(s, scale, W::splat(s, 16.0), offset), W::splat(s, -1.0));
-        sink.run(0, unpack_codes(s, blocks, tops, 8), scale, Some(min));
+        sink.group(0, unpack_codes(s, blocks, tops, 8), [scale], Some([min]));
     }
 }

@@ -1,7 +1,7 @@
 //! Q5_K: 256 weights in 176 bytes. It is Q4_K with 32 more bytes after the first 16, in which bit `g` is the fifth bit
 //! of group `g`.
 
-use super::encoding::{CodeSpan, Coding, Encoding, Fields, Panels, Sink, Spec, Tuned, set_f16};
+use super::encoding::{CodeSpan, Coding, Encoding, Fields, Panels, RepackedBlock, Sink, Spec, Tuned, set_f16};
 use super::q4_k::{decode, scale_and_min, unpack};
 use crate::simd::{Registers, Simd};
 
@@ -45,9 +45,8 @@ impl Encoding for Q5K {
 }
 
 impl Panels for Q5K {
-    const CODING: Coding = Coding { has_mins: true, ..Coding::around(16) };
-    const TAKES_BYTES: bool = true;
-    const LEAD: Option<usize> = Some(0);
+    const CODING: Coding = Coding::around(16);
+    const REPACKED: Option<RepackedBlock> = Some(RepackedBlock::with_lead(0));
 
     #[inline(always)]
     fn unpack<S: Simd, W: Registers<S>>(s: S, blocks: &impl Fields<S, W>, sink: &mut impl Sink<S, W>) {

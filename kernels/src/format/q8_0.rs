@@ -1,10 +1,10 @@
 //! Q8_0: 32 weights in 34 bytes. An f16 scale, then a signed byte a weight.
 
 use super::encoding::{
-    CodeSpan, Coding, Encoding, Fields, Panels, Sink, SmallBlocks, Spec, Tuned, f16_at, field, no_offsets, set_f16,
+    CodeSpan, Coding, Encoding, Fields, Panels, RepackedBlock, Sink, Spec, Tuned, f16_at, field, no_offsets, set_f16,
     store_group,
 };
-use super::panel::joined;
+use super::panel::group_at;
 use crate::simd::{Registers, Simd};
 
 pub(super) struct Q8_0;
@@ -36,23 +36,16 @@ impl Encoding for Q8_0 {
     }
 
     fn tuned<T: Tuned>(kernels: T) -> T::Output {
-        kernels.small_blocks::<Self>()
+        kernels.panels::<Self>()
     }
 }
 
 impl Panels for Q8_0 {
     const CODING: Coding = Coding { is_signed: true, ..Coding::around(0) };
-    const LEAD: Option<usize> = Some(2);
+    const REPACKED: Option<RepackedBlock> = Some(RepackedBlock::with_lead(2));
 
     #[inline(always)]
     fn unpack<S: Simd, W: Registers<S>>(s: S, blocks: &impl Fields<S, W>, sink: &mut impl Sink<S, W>) {
-        sink.run(0, joined([blocks.words(s, 2), blocks.words(s, 18)]), blocks.f16(s, 0), None);
-    }
-}
-
-impl SmallBlocks for Q8_0 {
-    #[inline(always)]
-    fn codes<S: Simd>(s: S, block: &[u8]) -> S::Codes {
-        s.load_codes(field(block, 2))
+        sink.group(0, group_at(s, blocks, 2), [blocks.f16(s, 0)], None);
     }
 }

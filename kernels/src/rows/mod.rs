@@ -6,6 +6,6 @@ mod scales;
 mod view;
 
 pub use layout::{Layout, MAX_ROWS, MAX_WIDTH};
-pub use repacked::{RepackedView, repack};
+pub use repacked::{RepackedView, Repacking};
 pub use scales::ScalesView;
 pub use view::Rows;

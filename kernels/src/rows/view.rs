@@ -100,10 +100,10 @@ impl<'a> Rows<'a> {
         self.repacked.is_some()
     }
 
-    /// If the table is repacked, the panel that holds a row, and its lane there.
+    /// The panel of a repacked table that holds a row, and its lane there.
     #[inline(always)]
-    pub(crate) fn repacked(&self, row: usize) -> Option<(&'a [u8], usize)> {
-        Some(self.repacked?.panel(self.source(row), self.row_bytes))
+    pub(crate) fn repacked(&self, row: usize) -> (&'a [u8], usize) {
+        self.repacked.expect("the table is repacked").panel(self.source(row), self.row_bytes)
     }
 
     #[inline(always)]

@@ -57,6 +57,16 @@ pub fn forbid(isa: Isa, mask: &[u32], values: &mut [[f32; 32]]) {
     }));
 }
 
+/// Calls `each` with the place of every set flag of a run.
+#[inline(always)]
+fn each_set(flags: impl Iterator<Item = bool>, mut each: impl FnMut(usize)) {
+    let mut bits = flags.enumerate().fold(0u32, |bits, (at, flag)| bits | u32::from(flag) << at);
+    while bits != 0 {
+        each(bits.trailing_zeros() as usize);
+        bits &= bits - 1;
+    }
+}
+
 /// The positions whose upper bound is NaN or reaches the threshold, but for tokens that cannot be had.
 pub fn reaching(isa: Isa, upper: &[f32], threshold: f32) -> Vec<usize> {
     let threshold = threshold.max(f32::MIN);
@@ -64,26 +74,49 @@ pub fn reaching(isa: Isa, upper: &[f32], threshold: f32) -> Vec<usize> {
     with_simd!(isa, s => vectorised!(s, {
         for (run, bounds) in upper.chunks(RUN).enumerate() {
             if !bounds.iter().fold(true, |all, &bound| all & (bound < threshold)) {
-                let reaches = |&at: &usize| bounds[at] >= threshold || bounds[at].is_nan();
-                found.extend((0..bounds.len()).filter(reaches).map(|at| run * RUN + at));
+                each_set(bounds.iter().map(|&bound| (bound >= threshold) | bound.is_nan()), |at| found.push(run * RUN + at));
             }
         }
     }));
     found
 }
 
-/// The positions that could win a draw in which the best score plus noise so far is `lead`.
-pub fn rivals(isa: Isa, ids: &[u32], upper: &[f32], draw: Draw, lead: f32) -> Vec<usize> {
+/// The tokens that could win a draw.
+#[derive(Default)]
+pub struct Rivals {
+    pub positions: Vec<usize>,
+    /// Each one's upper bound plus its noise.
+    pub noisy: Vec<f32>,
+}
+
+impl Rivals {
+    /// Keeps those that could still win, now that the best score plus noise is `lead`.
+    pub fn retain(&mut self, lead: f32) {
+        let each = self.positions.iter().copied().zip(self.noisy.iter().copied());
+        (self.positions, self.noisy) = each.filter(|&(_, noisy)| noisy >= lead).unzip();
+    }
+}
+
+/// Those of a draw in which the best score plus noise so far is `lead`.
+pub fn rivals(isa: Isa, ids: &[u32], upper: &[f32], draw: Draw, lead: f32) -> Rivals {
     let Draw { floor, temperature, noise } = draw;
-    let mut found = Vec::new();
+    let mut found = Rivals::default();
     with_simd!(isa, s => vectorised!(s, {
         let can_win = |bound: f32, noise: f32| (bound >= floor) & (bound + temperature * noise >= lead);
         for (run, (bounds, ids)) in upper.chunks(RUN).zip(ids.chunks(RUN)).enumerate() {
+            // Each test rules out most runs that the next would, for a fraction of its cost.
             let may_win = |(&bound, &id): (&f32, &u32)| can_win(bound, noise::at_most(noise.bits(id)));
-            if bounds.iter().zip(ids).fold(false, |any, each| any | may_win(each)) {
-                let wins = |&at: &usize| may_win((&bounds[at], &ids[at])) && can_win(bounds[at], noise.at(ids[at]));
-                found.extend((0..ids.len()).filter(wins).map(|at| run * RUN + at));
+            if !bounds.iter().fold(false, |any, &bound| any | can_win(bound, noise::at_most(0)))
+                || !bounds.iter().zip(ids).fold(false, |any, each| any | may_win(each))
+            {
+                continue;
             }
+            let mut noises = [0.0; RUN];
+            noises.iter_mut().zip(ids).for_each(|(own, &id)| *own = noise.at(id));
+            each_set(bounds.iter().zip(noises).map(|(&bound, noise)| can_win(bound, noise)), |at| {
+                found.positions.push(run * RUN + at);
+                found.noisy.push(bounds[at] + temperature * noises[at]);
+            });
         }
     }));
     found

@@ -4,6 +4,6 @@ mod bounds;
 mod noise;
 mod scores;
 
-pub use bounds::{Margin, WEIGHTLESS, forbid, mass_of_bounds, reaching, rivals};
+pub use bounds::{Margin, Rivals, WEIGHTLESS, forbid, mass_of_bounds, reaching, rivals};
 pub use noise::{Noise, mix};
 pub use scores::{Draw, best, count_equal, exp, masses, next_run_above, winner};

@@ -5,7 +5,7 @@ use std::arch::x86_64::*;
 
 use bytemuck::must_cast;
 
-use super::{EACH_BIT, GROUP, LANES, Packed, Simd, Spreading};
+use super::{EACH_BIT, GROUP, LANES, Simd, Spreading};
 
 /// Proof that the processor has AVX2, FMA and F16C. With `AVX512`, it has 32 registers and `avx512.rs` too.
 #[derive(Clone, Copy, Debug)]
@@ -41,9 +41,6 @@ type Shorts = [__m256i; 2];
 impl<const AVX512: bool> Simd for Avx2<AVX512> {
     type Floats = __m256;
     type Bytes = __m256i;
-    type Codes = Shorts;
-    type Levels = Shorts;
-    type Sums = __m256i;
 
     #[inline(always)]
     fn run<R>(self, kernel: impl FnOnce() -> R) -> R {
@@ -225,52 +222,6 @@ impl<const AVX512: bool> Simd for Avx2<AVX512> {
     fn widen(self, v: __m256i) -> [__m256; 4] {
         let [a, b, c, d]: [[u8; 8]; 4] = must_cast(v);
         [self.load_i8(&a), self.load_i8(&b), self.load_i8(&c), self.load_i8(&d)]
-    }
-
-    #[inline(always)]
-    fn load_codes(self, bytes: &[u8; GROUP]) -> Shorts {
-        let [low, high]: [__m128i; 2] = must_cast(*bytes);
-        // SAFETY: `self` proves the features.
-        unsafe { [_mm256_cvtepi8_epi16(low), _mm256_cvtepi8_epi16(high)] }
-    }
-
-    #[inline(always)]
-    fn load_nibble_codes(self, bytes: &[u8; 16]) -> Shorts {
-        // SAFETY: `self` proves the features.
-        unsafe {
-            let pairs = self.pin(_mm256_cvtepu8_epi16(must_cast(*bytes)));
-            [_mm256_and_si256(pairs, _mm256_set1_epi16(0x0F)), _mm256_srli_epi16::<4>(pairs)]
-        }
-    }
-
-    #[inline(always)]
-    fn pack_levels(self, levels: &[i16; GROUP]) -> Packed {
-        must_cast(*levels)
-    }
-
-    #[inline(always)]
-    fn load_levels(self, levels: &Packed) -> Shorts {
-        must_cast(*levels)
-    }
-
-    #[inline(always)]
-    fn no_sums(self) -> __m256i {
-        must_cast([0i32; LANES])
-    }
-
-    #[inline(always)]
-    fn dot(self, sums: __m256i, codes: Shorts, levels: Shorts) -> __m256i {
-        // SAFETY: `self` proves the features.
-        unsafe {
-            let first = _mm256_add_epi32(sums, _mm256_madd_epi16(codes[0], levels[0]));
-            _mm256_add_epi32(first, _mm256_madd_epi16(codes[1], levels[1]))
-        }
-    }
-
-    #[inline(always)]
-    fn total(self, sums: __m256i) -> __m256 {
-        // SAFETY: `self` proves the features.
-        unsafe { _mm256_cvtepi32_ps(sums) }
     }
 
     #[inline(always)]

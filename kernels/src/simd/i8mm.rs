@@ -10,7 +10,7 @@ use bytemuck::must_cast;
 
 use super::multiply::{Bytes, Floats};
 use super::neon::Neon;
-use super::{Line, Multiplier, Plain, Quad, Registers, Simd, Vectors, unroll};
+use super::{Multiplier, Plain, Quad, Simd, Vectors, unroll};
 
 /// Proof that the processor has i8mm and the dot product extension.
 #[derive(Clone, Copy, Debug)]
@@ -56,20 +56,12 @@ impl I8mm {
         // SAFETY: `self` proves NEON.
         unsafe { (must_cast(vzip1q_u64(first, second)), must_cast(vzip2q_u64(first, second))) }
     }
-
-    #[inline(always)]
-    fn swap_all<const V: usize>(self, pairs: &mut [[[Bytes<Self>; V]; 2]]) {
-        for [first, second] in pairs {
-            for (first, second) in first.as_flattened_mut().iter_mut().zip(second.as_flattened_mut()) {
-                (*first, *second) = self.swap_halves(*first, *second);
-            }
-        }
-    }
 }
 
 impl Multiplier for I8mm {
     type Simd = Neon<true>;
     type Registers = Vectors;
+    const PAIRS_LAYERS: bool = true;
 
     #[inline(always)]
     fn simd(self) -> Neon<true> {
@@ -96,36 +88,33 @@ impl Multiplier for I8mm {
         self.0.byte_total(signed, sums)
     }
 
-    /// Pairing the rows pays from four states on.
+    /// The rows' pairs are the same for every pair of layers, so the compiler makes them once.
     #[inline(always)]
-    fn accumulate<const T: usize, const V: usize>(
+    fn accumulate<const N: usize>(
         self,
         signed: bool,
-        sums: &mut [[Bytes<Self>; V]; T],
-        (codes, first): (&[Line], usize),
-        levels: [&[[u8; 4]]; T],
+        sums: &mut [Bytes<Self>; N],
+        codes: &[Bytes<Self>],
+        levels: [&[[u8; 4]]; N],
     ) {
-        if T < 4 {
-            return Plain::<_, Vectors>::new(self.0).accumulate(signed, sums, (codes, first), levels);
+        let [first, second] = &mut sums[..] else {
+            return Plain::<_, Vectors>::new(self.0).accumulate(signed, sums, codes, levels);
+        };
+        for half in 0..2 {
+            (first[half], second[half]) = self.swap_halves(first[half], second[half]);
         }
-        let pairs = sums.as_chunks_mut::<2>().0;
-        self.swap_all(pairs);
         unroll!(step in [0, 1, 2, 3] {
             if let Some([early, late]) = codes.as_chunks().0.get(step) {
-                for part in 0..V {
-                    let [early, late] = [early, late].map(|line| Vectors::load_bytes(self.0, line, first + part));
-                    for half in 0..2 {
-                        let rows = self.pair_rows(early[half], late[half]);
-                        for (sums, levels) in pairs.iter_mut().zip(levels.as_chunks::<2>().0) {
-                            let states = must_cast(levels.map(|levels| levels.as_chunks::<2>().0[step]));
-                            for (sums, rows) in sums.iter_mut().zip(rows) {
-                                sums[part][half] = self.smmla(sums[part][half], states, rows);
-                            }
-                        }
-                    }
+                let layers = must_cast([levels[0].as_chunks::<2>().0[step], levels[N - 1].as_chunks::<2>().0[step]]);
+                for half in 0..2 {
+                    let rows = self.pair_rows(early[half], late[half]);
+                    first[half] = self.smmla(first[half], layers, rows[0]);
+                    second[half] = self.smmla(second[half], layers, rows[1]);
                 }
             }
         });
-        self.swap_all(pairs);
+        for half in 0..2 {
+            (first[half], second[half]) = self.swap_halves(first[half], second[half]);
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! The choice of instruction set.
 
-use super::Multiplier;
+use super::{Multiplier, Registers};
 #[cfg(target_arch = "x86_64")]
 use super::{avx2::Avx2, avx512::Avx512, vnni::Vnni};
 #[cfg(target_arch = "aarch64")]
@@ -50,10 +50,18 @@ impl Isa {
         Isa::available().next().unwrap_or(Isa::Baseline)
     }
 
-    /// Whether it multiplies signed codes by bytes twice as fast as by 16-bit levels.
-    pub fn has_fast_signed_bytes(self) -> bool {
+    /// The rows in a panel: the lanes of its widest register.
+    pub(crate) fn lanes(self) -> usize {
+        fn of<M: Multiplier>(_: M) -> usize {
+            M::Registers::LANES
+        }
+        super::with_multiplier!(self, m => of(m))
+    }
+
+    /// Whether one instruction sums products of bytes into 32 bits.
+    pub(crate) fn has_byte_dot(self) -> bool {
         fn of<M: Multiplier>(_: M) -> bool {
-            M::SIGNED_IS_FAST
+            M::HAS_BYTE_DOT
         }
         super::with_multiplier!(self, m => of(m))
     }

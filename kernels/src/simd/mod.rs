@@ -11,8 +11,6 @@
 pub(crate) mod avx2;
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod avx512;
-#[cfg(target_arch = "x86_64")]
-pub(crate) mod avx512_blocks;
 #[cfg(target_arch = "aarch64")]
 mod i8mm;
 mod isa;
@@ -42,8 +40,6 @@ pub(crate) const CACHE_LINE: usize = 64;
 pub(crate) const LANES: usize = 8;
 /// Byte lanes in a vector, and so the codes in one integer dot product.
 pub const GROUP: usize = 32;
-/// The largest magnitude of a level. NEON splits a level into two signed bytes, and 127 * 256 leaves both in range.
-pub(crate) const MAX_LEVEL: f32 = 32512.0;
 
 /// 1.5 * 2^23. Adding it to a float leaves the nearest integer in the low bits, and vectorises where a cast does not.
 pub(crate) const SHIFT: f32 = 12_582_912.0;
@@ -52,11 +48,6 @@ pub(crate) const SHIFT: f32 = 12_582_912.0;
 pub(crate) const TINY_HALF_BITS: u32 = 0x8FFF_E000;
 
 const EACH_BIT: [u8; 8] = [1, 2, 4, 8, 16, 32, 64, 128];
-
-/// 32 levels (hidden values rounded to 16 bits), in the order that one instruction set multiplies them.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C, align(64))]
-pub(crate) struct Packed(pub [u32; 16]);
 
 /// Eight floats that never straddle a cache line.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -90,15 +81,9 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     type Floats: Copy;
     /// 32 bytes.
     type Bytes: Copy;
-    /// 32 signed bytes, ready to multiply.
-    type Codes: Copy;
-    /// 32 levels, ready to multiply.
-    type Levels: Copy;
-    /// Eight integer sums in progress.
-    type Sums: Copy;
 
-    /// Whether [`Simd::byte_dot`] on signed codes is twice as fast as [`Simd::dot`].
-    const SIGNED_BYTE_DOT: bool = false;
+    /// Whether [`Simd::byte_dot`] is one instruction.
+    const HAS_BYTE_DOT: bool = false;
     /// Whether only eight vectors fit the registers, and not sixteen.
     const CRAMPED: bool = false;
     /// Whether it goes without the panel kernel: on plain arrays that is slower than decoding, and wasm has `wasm/`.
@@ -145,18 +130,6 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     fn load_fields(self, signs: Self::Bytes, fields: Self::Bytes) -> [Self::Floats; 4];
     /// Signed bytes as floats.
     fn widen(self, v: Self::Bytes) -> [Self::Floats; 4];
-
-    /// Signed bytes.
-    fn load_codes(self, bytes: &[u8; GROUP]) -> Self::Codes;
-    /// As [`Simd::load_nibbles`].
-    fn load_nibble_codes(self, bytes: &[u8; 16]) -> Self::Codes;
-    /// No level may be larger than [`MAX_LEVEL`].
-    fn pack_levels(self, levels: &[i16; GROUP]) -> Packed;
-    fn load_levels(self, levels: &Packed) -> Self::Levels;
-    fn no_sums(self) -> Self::Sums;
-    /// Adds four of the 32 products to each sum; which four is up to the instruction set. 64 calls cannot overflow.
-    fn dot(self, sums: Self::Sums, codes: Self::Codes, levels: Self::Levels) -> Self::Sums;
-    fn total(self, sums: Self::Sums) -> Self::Floats;
 
     fn store_bytes(self, v: Self::Bytes) -> [u8; GROUP];
     /// Four bytes, eight times over.

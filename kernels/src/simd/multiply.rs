@@ -5,7 +5,7 @@
 
 use std::marker::PhantomData;
 
-use super::{Line, Quad, Registers, Simd, keep_order, unroll};
+use super::{Quad, Registers, Simd, unroll};
 
 pub(crate) type Bytes<M> = <<M as Multiplier>::Registers as Registers<<M as Multiplier>::Simd>>::Bytes;
 pub(crate) type Floats<M> = <<M as Multiplier>::Registers as Registers<<M as Multiplier>::Simd>>::Floats;
@@ -15,8 +15,10 @@ pub(crate) trait Multiplier: Copy + Send + Sync + 'static {
     type Simd: Simd;
     type Registers: Registers<Self::Simd>;
 
-    /// Whether it multiplies signed codes by bytes twice as fast as [`Simd::dot`] does by 16-bit levels.
-    const SIGNED_IS_FAST: bool = true;
+    /// Whether [`Multiplier::dot`] is one instruction.
+    const HAS_BYTE_DOT: bool = true;
+    /// Whether two layers go through [`Multiplier::accumulate`] at once. With 16 registers, the codes would not stay in them.
+    const PAIRS_LAYERS: bool = <Self::Registers as Registers<Self::Simd>>::PARTS == 1;
 
     fn simd(self) -> Self::Simd;
     /// As [`Simd::run`].
@@ -25,33 +27,20 @@ pub(crate) trait Multiplier: Copy + Send + Sync + 'static {
     fn dot(self, signed: bool, sums: Bytes<Self>, codes: Bytes<Self>, levels: Quad<'_>) -> Bytes<Self>;
     fn total(self, signed: bool, sums: Bytes<Self>) -> Floats<Self>;
 
-    /// Adds to the sums of `V` registers of rows, from the part `first` of each line on, their products with each of `T`
-    /// states. There are four or eight `codes`, and a quad of each state's `levels` for each.
+    /// Adds to the sums of each of `N` layers its products with four or eight `codes`. It has a quad of `levels` for each.
     #[inline(always)]
-    fn accumulate<const T: usize, const V: usize>(
+    fn accumulate<const N: usize>(
         self,
         signed: bool,
-        sums: &mut [[Bytes<Self>; V]; T],
-        (codes, first): (&[Line], usize),
-        levels: [&[[u8; 4]]; T],
+        sums: &mut [Bytes<Self>; N],
+        codes: &[Bytes<Self>],
+        levels: [&[[u8; 4]]; N],
     ) {
-        let s = self.simd();
         unroll!(quad in [0, 1, 2, 3, 4, 5, 6, 7] {
-            if let Some(line) = codes.get(quad) {
-                let last = Self::Registers::load_bytes(s, line, first + V - 1);
-                let rows = [Self::Registers::load_bytes(s, line, first), last];
-                unroll!(state in [0, 1, 2, 3, 4, 5, 6, 7] {
-                    if let (Some(sums), Some(levels)) = (sums.get_mut(state), levels.get(state)) {
-                        let levels = (&levels.as_chunks().0[quad / 4], quad % 4);
-                        unroll!(part in [0, 1] {
-                            if let Some(sum) = sums.get_mut(part) {
-                                *sum = Self::Registers::pin(s, self.dot(signed, *sum, rows[part], levels));
-                            }
-                        });
-                    }
-                });
-                if T > 2 {
-                    keep_order();
+            if let Some(&codes) = codes.get(quad) {
+                for layer in 0..N {
+                    let levels = (&levels[layer].as_chunks().0[quad / 4], quad % 4);
+                    sums[layer] = Self::Registers::pin(self.simd(), self.dot(signed, sums[layer], codes, levels));
                 }
             }
         });
@@ -79,7 +68,7 @@ impl<S: Copy, W> Copy for Plain<S, W> {}
 impl<S: Simd, W: Registers<S>> Multiplier for Plain<S, W> {
     type Simd = S;
     type Registers = W;
-    const SIGNED_IS_FAST: bool = S::SIGNED_BYTE_DOT;
+    const HAS_BYTE_DOT: bool = S::HAS_BYTE_DOT;
 
     #[inline(always)]
     fn simd(self) -> S {

@@ -8,7 +8,7 @@ use std::arch::{asm, is_aarch64_feature_detected};
 
 use bytemuck::must_cast;
 
-use super::{EACH_BIT, GROUP, LANES, Packed, Quad, Simd};
+use super::{EACH_BIT, GROUP, LANES, Quad, Simd};
 
 /// Proof that the processor has NEON and, if `DOT`, the dot product extension.
 #[derive(Clone, Copy, Debug)]
@@ -76,34 +76,13 @@ impl<const DOT: bool> Neon<DOT> {
             ]
         }
     }
-
-    /// What `sdot` does, by widening multiplies. `levels` holds the first member of each of four quads, then the
-    /// second of each, and so on.
-    #[inline(always)]
-    fn smlal(self, sums: int32x4_t, codes: int8x16_t, levels: [int8x16_t; 2]) -> int32x4_t {
-        const BY_MEMBER: [u8; 16] = [0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15];
-        let levels: [int16x8_t; 2] = must_cast(levels);
-        // SAFETY: `self` proves NEON.
-        unsafe {
-            let codes = vqtbl1q_s8(codes, must_cast(BY_MEMBER));
-            let (first, second) = (vmovl_s8(vget_low_s8(codes)), vmovl_high_s8(codes));
-            let sums = vmlal_high_s16(vmlal_s16(sums, vget_low_s16(first), vget_low_s16(levels[0])), first, levels[0]);
-            vmlal_high_s16(vmlal_s16(sums, vget_low_s16(second), vget_low_s16(levels[1])), second, levels[1])
-        }
-    }
 }
 
 impl<const DOT: bool> Simd for Neon<DOT> {
     type Floats = Floats;
     type Bytes = Bytes;
-    type Codes = [int8x16_t; 2];
-    /// With `DOT`, 32 high bytes and then 32 low bytes, both signed: a level is 256 * high + low.
-    /// Without, whole levels in `smlal`'s order.
-    type Levels = [int8x16_t; 4];
-    /// Eight sums that count 256 times, then eight that count once.
-    type Sums = [int32x4_t; 4];
 
-    const SIGNED_BYTE_DOT: bool = DOT;
+    const HAS_BYTE_DOT: bool = DOT;
 
     #[inline(always)]
     fn run<R>(self, kernel: impl FnOnce() -> R) -> R {
@@ -246,63 +225,6 @@ impl<const DOT: bool> Simd for Neon<DOT> {
     fn widen(self, v: Bytes) -> [Floats; 4] {
         let [a, b, c, d]: [[u8; 8]; 4] = must_cast(v);
         [self.load_i8(&a), self.load_i8(&b), self.load_i8(&c), self.load_i8(&d)]
-    }
-
-    #[inline(always)]
-    fn load_codes(self, bytes: &[u8; GROUP]) -> Self::Codes {
-        must_cast(*bytes)
-    }
-
-    #[inline(always)]
-    fn load_nibble_codes(self, bytes: &[u8; 16]) -> Self::Codes {
-        must_cast(self.load_nibbles(bytes))
-    }
-
-    #[inline(always)]
-    fn pack_levels(self, levels: &[i16; GROUP]) -> Packed {
-        if DOT {
-            must_cast([levels.map(|level| ((level + 128) >> 8) as i8), levels.map(|level| level as i8)])
-        } else {
-            must_cast::<[i16; GROUP], _>(std::array::from_fn(|i| levels[i / 16 * 16 + i % 4 * 4 + i / 4 % 4]))
-        }
-    }
-
-    #[inline(always)]
-    fn load_levels(self, levels: &Packed) -> Self::Levels {
-        must_cast(*levels)
-    }
-
-    #[inline(always)]
-    fn no_sums(self) -> Self::Sums {
-        must_cast([0i32; 2 * LANES])
-    }
-
-    #[inline(always)]
-    fn dot(self, sums: Self::Sums, codes: Self::Codes, levels: Self::Levels) -> Self::Sums {
-        let [high0, high1, low0, low1] = sums;
-        if DOT {
-            [
-                self.sdot(high0, codes[0], levels[0]),
-                self.sdot(high1, codes[1], levels[1]),
-                self.sdot(low0, codes[0], levels[2]),
-                self.sdot(low1, codes[1], levels[3]),
-            ]
-        } else {
-            [
-                high0,
-                high1,
-                self.smlal(low0, codes[0], [levels[0], levels[1]]),
-                self.smlal(low1, codes[1], [levels[2], levels[3]]),
-            ]
-        }
-    }
-
-    #[inline(always)]
-    fn total(self, sums: Self::Sums) -> Floats {
-        // SAFETY: `self` proves NEON.
-        unsafe {
-            [vcvtq_f32_s32(vmlaq_n_s32(sums[2], sums[0], 256)), vcvtq_f32_s32(vmlaq_n_s32(sums[3], sums[1], 256))]
-        }
     }
 
     #[inline(always)]

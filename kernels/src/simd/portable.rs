@@ -4,7 +4,7 @@ use std::array::from_fn;
 
 use bytemuck::must_cast;
 
-use super::{EACH_BIT, GROUP, LANES, Packed, Simd};
+use super::{EACH_BIT, GROUP, LANES, Simd};
 
 /// Runs anywhere.
 #[derive(Clone, Copy, Debug)]
@@ -12,7 +12,6 @@ pub(crate) struct Portable;
 
 type Floats = [f32; LANES];
 type Bytes = [u8; GROUP];
-type Shorts = [i16; GROUP];
 
 /// Converts without a branch or a call, so that loops over it vectorise. A NaN comes out quiet, as from hardware.
 #[inline(always)]
@@ -30,10 +29,6 @@ pub(crate) fn f16_to_f32(bytes: [u8; 2]) -> f32 {
 impl Simd for Portable {
     type Floats = Floats;
     type Bytes = Bytes;
-    type Codes = Shorts;
-    type Levels = Shorts;
-    /// Sums of pairs, which SSE2 and wasm make in one instruction.
-    type Sums = [i32; 2 * LANES];
 
     const IS_LEAN: bool = true;
     const CONVERTS_F16: bool = false;
@@ -140,42 +135,6 @@ impl Simd for Portable {
     #[inline(always)]
     fn widen(self, v: Bytes) -> [Floats; 4] {
         must_cast(v.map(|byte| f32::from(byte as i8)))
-    }
-
-    #[inline(always)]
-    fn load_codes(self, bytes: &Bytes) -> Shorts {
-        bytes.map(|byte| i16::from(byte as i8))
-    }
-
-    #[inline(always)]
-    fn load_nibble_codes(self, bytes: &[u8; 16]) -> Shorts {
-        self.load_codes(&self.load_nibbles(bytes))
-    }
-
-    #[inline(always)]
-    fn pack_levels(self, levels: &Shorts) -> Packed {
-        must_cast(*levels)
-    }
-
-    #[inline(always)]
-    fn load_levels(self, levels: &Packed) -> Shorts {
-        must_cast(*levels)
-    }
-
-    #[inline(always)]
-    fn no_sums(self) -> Self::Sums {
-        [0; 2 * LANES]
-    }
-
-    #[inline(always)]
-    fn dot(self, sums: Self::Sums, codes: Shorts, levels: Shorts) -> Self::Sums {
-        let product = |i: usize| i32::from(codes[i]) * i32::from(levels[i]);
-        from_fn(|i| sums[i] + product(2 * i) + product(2 * i + 1))
-    }
-
-    #[inline(always)]
-    fn total(self, sums: Self::Sums) -> Floats {
-        from_fn(|i| (sums[2 * i] + sums[2 * i + 1]) as f32)
     }
 
     #[inline(always)]

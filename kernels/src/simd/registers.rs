@@ -32,6 +32,8 @@ pub(crate) trait Registers<S: Simd>: 'static {
     type Bytes: Copy;
     /// The registers that a line fills.
     const PARTS: usize;
+    /// The floats, or the quads of bytes, in a register.
+    const LANES: usize = LINE / Self::PARTS;
 
     fn load(s: S, line: &Line, part: usize) -> Self::Floats;
     fn store(s: S, line: &mut Line, part: usize, v: Self::Floats);

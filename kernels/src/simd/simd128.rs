@@ -5,7 +5,7 @@ use std::arch::wasm32::*;
 
 use bytemuck::must_cast;
 
-use super::{EACH_BIT, GROUP, LANES, Packed, Simd, TINY_HALF_BITS};
+use super::{EACH_BIT, GROUP, LANES, Simd, TINY_HALF_BITS};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Simd128;
@@ -92,9 +92,6 @@ fn interleave(low: v128, high: v128) -> Pair {
 impl Simd for Simd128 {
     type Floats = Pair;
     type Bytes = Pair;
-    type Codes = Shorts;
-    type Levels = Shorts;
-    type Sums = Pair;
 
     /// On x86, where a browser has 16 registers of 128 bits.
     const CRAMPED: bool = true;
@@ -272,44 +269,6 @@ impl Simd for Simd128 {
     }
 
     #[inline(always)]
-    fn load_codes(self, bytes: &[u8; GROUP]) -> Shorts {
-        to_shorts(self.load_bytes(bytes))
-    }
-
-    #[inline(always)]
-    fn load_nibble_codes(self, bytes: &[u8; 16]) -> Shorts {
-        let (pairs, low) = (must_cast(*bytes), u16x8_splat(0x0F));
-        let (a, b) = (u16x8_extend_low_u8x16(pairs), u16x8_extend_high_u8x16(pairs));
-        [v128_and(a, low), v128_and(b, low), u16x8_shr(a, 4), u16x8_shr(b, 4)]
-    }
-
-    #[inline(always)]
-    fn pack_levels(self, levels: &[i16; GROUP]) -> Packed {
-        must_cast(*levels)
-    }
-
-    #[inline(always)]
-    fn load_levels(self, levels: &Packed) -> Shorts {
-        must_cast(*levels)
-    }
-
-    #[inline(always)]
-    fn no_sums(self) -> Pair {
-        [i32x4_splat(0); 2]
-    }
-
-    #[inline(always)]
-    fn dot(self, sums: Pair, codes: Shorts, levels: Shorts) -> Pair {
-        let product = |at: usize| i32x4_dot_i16x8(codes[at], levels[at]);
-        each(sums, [i32x4_add(product(0), product(1)), i32x4_add(product(2), product(3))], |a, b| i32x4_add(a, b))
-    }
-
-    #[inline(always)]
-    fn total(self, [low, high]: Pair) -> Pair {
-        [f32x4_convert_i32x4(low), f32x4_convert_i32x4(high)]
-    }
-
-    #[inline(always)]
     fn store_bytes(self, v: Pair) -> [u8; GROUP] {
         must_cast(v)
     }
@@ -374,7 +333,7 @@ impl Simd for Simd128 {
     }
 
     #[inline(always)]
-    fn byte_total(self, _signed: bool, sums: Pair) -> Pair {
-        self.total(sums)
+    fn byte_total(self, _signed: bool, [low, high]: Pair) -> Pair {
+        [f32x4_convert_i32x4(low), f32x4_convert_i32x4(high)]
     }
 }

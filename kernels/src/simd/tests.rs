@@ -11,22 +11,6 @@ fn every_f16_converts_as_the_half_crate_does() {
     }
 }
 
-#[test]
-fn integer_sums_hold_the_largest_products() {
-    fn sums<S: Simd>(s: S, code: i8, level: i16) -> [f32; LANES] {
-        let codes = s.load_codes(&[code as u8; GROUP]);
-        let levels = s.load_levels(&s.pack_levels(&[level; GROUP]));
-        s.lanes(s.total((0..64).fold(s.no_sums(), |sums, _| s.dot(sums, codes, levels))))
-    }
-    let top = MAX_LEVEL as i16;
-    for isa in Isa::available() {
-        for (code, level) in [(-128, top), (-128, -top), (127, top - 128), (127, top - 129), (-1, -129), (1, 128)] {
-            let expected = (256 * i64::from(code) * i64::from(level)) as f32;
-            assert_eq!(with_simd!(isa, s => sums(s, code, level)), [expected; LANES], "{}", isa.name());
-        }
-    }
-}
-
 /// CI sets the variable for each processor that it emulates, so that a fallback cannot pass for the real thing.
 #[test]
 fn the_fastest_instruction_set_is_chosen() {

@@ -17,7 +17,7 @@ const STREAMS: usize = 4;
 /// Steps in a strip.
 const STRIP: usize = 3;
 /// How far ahead of a single pass to prefetch, in bytes: enough to cover the latency of memory.
-const PREFETCH_DISTANCE: usize = 512;
+const PREFETCH_DISTANCE: usize = 1536;
 /// The bytes of hidden states in one pass: half of the smallest common L1 cache.
 const HIDDEN_BUDGET: usize = 16 << 10;
 /// With more sums, a second chunk costs more to reduce. This holds eight of SmolLM2's states.

@@ -7,7 +7,7 @@ use std::hint::black_box;
 use bytemuck::must_cast;
 
 use super::tiles::{Narrow, ROWS, Sums, Tiles, place, row_of, totals};
-use crate::floats::halves::{NOT_FINITE, STATE_SCALE, UNIT, suits};
+use crate::floats::halves::{NOT_FINITE, STATE_SCALE, UNIT};
 use crate::format::Format;
 use crate::products::Prepared;
 use crate::rows::Rows;
@@ -18,10 +18,10 @@ const STEP: usize = 8;
 /// The top bit of an f16's exponent. Few weights have it, and looking for it takes half the work of [`is_finite`].
 const FROM_TWO_ON: u16 = 0x4000;
 
-/// `None` if its rows are no whole steps, or a state is too extreme for F16's arithmetic.
+/// `None` if its rows are no whole steps.
 pub(crate) fn prepare(table: &Rows<'_>, states: &[&[f32]]) -> Option<Prepared> {
     let (format, steps) = (table.layout.format, table.layout.width / STEP);
-    if !table.layout.width.is_multiple_of(STEP) || (format == Format::F16 && !states.iter().all(|state| suits(state))) {
+    if !table.layout.width.is_multiple_of(STEP) {
         return None;
     }
     let mut packed = vec![f32x4_splat(0.0); states.len() * 2 * steps];

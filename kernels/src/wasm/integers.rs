@@ -9,12 +9,24 @@ use bytemuck::{Pod, Zeroable, must_cast};
 
 use super::scales::{Values, values_of};
 use super::tiles::{Narrow, ROWS, Sums, Tiles, place, row_of, totals};
-use crate::blocks::rounding::{most_change, safe_peak, short_step, to_shorts};
+use crate::blocks::rounding::{SAFE_PEAKS, is_safe, round};
 use crate::format::Format;
 use crate::products::Prepared;
 use crate::rows::Rows;
-use crate::simd::simd128::{Simd128, multiply_add};
-use crate::simd::{GROUP, unroll};
+use crate::simd::simd128::multiply_add;
+use crate::simd::{GROUP, largest, unroll};
+
+/// A state's largest value is this many steps.
+const MAX_LEVEL: f32 = 32512.0;
+/// How far a state's largest value may stand above its median group's. Within this, one 16-bit scale for the whole
+/// state is finer than bytes in that group. GPT-2's states reach about 500.
+const MOST_SPREAD: f32 = 2048.0;
+
+/// Whether one step can serve all of a state.
+pub(crate) fn suits(state: &[f32]) -> bool {
+    let least = largest(state) / MOST_SPREAD;
+    is_safe(state) && 2 * state.chunks(GROUP).filter(|group| largest(group) >= least).count() > state.len() / GROUP
+}
 
 /// A group of one state.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -35,7 +47,7 @@ struct Integers {
     shift: u32,
 }
 
-/// `None` if a state is too extreme to round, or the table is of another kind.
+/// `None` if the table is of another kind.
 pub(crate) fn prepare(table: &Rows<'_>, states: &[&[f32]]) -> Option<Prepared> {
     let (format, groups) = (table.layout.format, table.layout.width / GROUP);
     let (scales_format, each) = match format {
@@ -51,12 +63,14 @@ pub(crate) fn prepare(table: &Rows<'_>, states: &[&[f32]]) -> Option<Prepared> {
     };
     let (mut packed, mut steps, mut changes) = (vec![Levels::zeroed(); states.len() * groups], Vec::new(), Vec::new());
     for (state, &values) in states.iter().enumerate() {
-        let step = short_step(safe_peak(Simd128, values)?);
-        for (group, values) in values.as_chunks().0.iter().enumerate() {
-            packed[place(state, group, [states.len(), groups])] = Levels::new(format, to_shorts(values, step));
+        let step = largest(values).max(SAFE_PEAKS.start) / MAX_LEVEL;
+        let per_step = 1.0 / step;
+        for (group, values) in values.as_chunks::<GROUP>().0.iter().enumerate() {
+            let levels = values.map(|value| round(value * per_step));
+            packed[place(state, group, [states.len(), groups])] = Levels::new(format, levels);
         }
         steps.push(step);
-        changes.push(most_change(&(values, step)));
+        changes.push(step / 2.0 * (values.len() as f32).sqrt());
     }
     let (values, shift) =
         ((scales_format != Format::F32).then(|| values_of(scales_format)), each.next_power_of_two().ilog2());

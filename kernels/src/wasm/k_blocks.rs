@@ -9,13 +9,12 @@ use bytemuck::{Pod, Zeroable, must_cast};
 
 use super::scales::{Values, values_of};
 use super::tiles::{Narrow, ROWS, Sums, Tiles, place, row_of, totals};
-use crate::blocks::panel::Terms;
-use crate::blocks::rounding::Rounded;
+use crate::blocks::rounding::{Fineness, Layers, Rounded};
 use crate::format::{Format, six_bit_factors};
 use crate::products::Prepared;
 use crate::rows::Rows;
-use crate::simd::simd128::{IS_RELAXED, multiply_add};
-use crate::simd::unroll;
+use crate::simd::simd128::{IS_RELAXED, Simd128, multiply_add};
+use crate::simd::{GROUP, unroll};
 
 /// In a block.
 const GROUPS: usize = 8;
@@ -35,31 +34,23 @@ struct Levels {
 }
 
 struct KBlocks {
-    /// The block of each step. One comes twice if any of its groups has a second term.
-    blocks: Vec<usize>,
+    /// The most that a state has. A step is a block of a layer, and a state with fewer has zeros for the rest.
+    layers: usize,
     packed: Vec<Levels>,
     values: &'static Values,
 }
 
-/// `terms` has one layer for each of the `states`.
-pub(crate) fn prepare(format: Format, terms: Terms, states: usize) -> Prepared {
-    let Terms { groups, rounded, changes } = terms;
-    let is_second = |term: usize| term > 0 && groups[term - 1] == groups[term];
-    let (mut blocks, mut steps) = (Vec::from_iter(0..=groups[groups.len() - 1] / GROUPS), Vec::new());
-    let firsts = blocks.len();
-    for (term, block) in groups.iter().map(|group| group / GROUPS).enumerate() {
-        if is_second(term) && blocks[firsts..].last() != Some(&block) {
-            blocks.push(block);
-        }
-        steps.push(if is_second(term) { blocks.len() - 1 } else { block });
-    }
-    let mut packed = vec![Levels::zeroed(); states * blocks.len()];
-    for (state, layer) in rounded.chunks(groups.len()).enumerate() {
-        for (term, rounded) in layer.iter().enumerate() {
-            packed[place(state, steps[term], [states, blocks.len()])].set(format, groups[term] % GROUPS, rounded);
+pub(crate) fn prepare(format: Format, states: &[&[f32]]) -> Prepared {
+    let Layers { rounded, counts, changes } = Layers::new(Simd128, states, Fineness::Bytes);
+    let (groups, layers) = (states[0].len() / GROUP, counts.iter().copied().fold(1, usize::max));
+    let (steps, mut rest) = (layers * groups / GROUPS, rounded.iter());
+    let mut packed = vec![Levels::zeroed(); states.len() * steps];
+    for (state, count) in counts.into_iter().enumerate() {
+        for (group, rounded) in rest.by_ref().take(count * groups).enumerate() {
+            packed[place(state, group / GROUPS, [states.len(), steps])].set(format, group % GROUPS, rounded);
         }
     }
-    Prepared::new(Narrow(KBlocks { blocks, packed, values: values_of(Format::F16) }), changes)
+    Prepared::new(Narrow(KBlocks { layers, packed, values: values_of(Format::F16) }), changes)
 }
 
 impl Levels {
@@ -200,7 +191,8 @@ impl Tiles for KBlocks {
 impl KBlocks {
     #[inline(never)]
     fn tile_of<const N: usize, const B: usize>(&self, table: &Rows<'_>, rows: &[usize; ROWS], first: usize) -> Sums<B> {
-        let (steps, blocks) = (self.blocks.len(), table.row_bytes / N);
+        let blocks = table.row_bytes / N;
+        let steps = self.layers * blocks;
         let states = &self.packed.as_chunks::<B>().0[first / B * steps..][..steps];
         // V8 would make a constant anew at each use.
         let masks =
@@ -212,9 +204,9 @@ impl KBlocks {
         if first == 0 {
             touch(&bytes);
         }
-        for step in 0..steps {
+        for (levels, block) in states.iter().zip((0..blocks).cycle()) {
             for at in 0..ROWS {
-                Block(&bytes[at][self.blocks[step]]).add(&mut sums[at], &states[step], self.values, masks);
+                Block(&bytes[at][block]).add(&mut sums[at], levels, self.values, masks);
             }
         }
         let mut products = [[0.0; ROWS]; B];

@@ -147,8 +147,9 @@ pub struct Hardware {
     #[arg(long, value_name = "DEVICE")]
     spill_to: Vec<Device>,
     /// Copy a head that stays on the CPU into the order that its kernels read fastest; the file's pages are released
-    #[arg(long)]
-    repack: bool,
+    /// [default: true, unless it is screened]
+    #[arg(long, value_name = "WHETHER", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    repack: Option<bool>,
     /// Ignore what `bookend tune` has stored
     #[arg(long)]
     no_tuning: bool,
@@ -186,7 +187,8 @@ impl Hardware {
     }
 
     pub fn options(&self, exact: bool) -> Options {
-        let mut options = Options::default().device(self.device.clone()).tuning(!self.no_tuning).repack(self.repack);
+        let mut options = Options::default().device(self.device.clone()).tuning(!self.no_tuning);
+        options = self.repack.into_iter().fold(options, Options::repack);
         options = self.threads.map(usize::from).into_iter().fold(options, Options::threads);
         options = self.spill_to.iter().cloned().fold(options, Options::spill_to);
         if let Some(bytes) = self.max_binding {

@@ -12,7 +12,10 @@ use crate::sample::{Allowed, Batch, Found, Request};
 
 pub(crate) struct HeadOnGpu {
     pub link: Arc<Link>,
+    /// Under kernels that round nothing, so every token is the exact one.
     pub rows: GpuHead,
+    /// The same for an app's logits, under the kernels that its precision allows.
+    pub for_logits: GpuHead,
     pub proofs: Arc<Proofs>,
 }
 
@@ -30,7 +33,7 @@ impl HeadOnGpu {
     /// Proves the kernels of a recorded projection, if this is their first use.
     pub fn require_logits(&self, batch: usize) -> Result<()> {
         let mut slabs = cut(0..batch, self.rows.slab_tokens());
-        slabs.try_for_each(|slab| self.proofs.require(&self.link, &self.rows, Use::Logits, slab.len()))
+        slabs.try_for_each(|slab| self.proofs.require(&self.link, &self.for_logits, Use::Logits, slab.len()))
     }
 
     /// The same for a full scan.
@@ -39,14 +42,15 @@ impl HeadOnGpu {
     }
 
     /// Says whether the GPU did it.
-    pub async fn project(&self, hidden: &[f32], logits: &mut [&mut [f32]]) -> Result<bool> {
+    pub async fn project(&self, hidden: &[f32], logits: &mut [&mut [f32]], exact: bool) -> Result<bool> {
+        let rows = if exact { &self.rows } else { &self.for_logits };
         let outcome = async {
-            for slab in cut(0..logits.len(), self.rows.slab_tokens()) {
-                if !self.proofs.allow(&self.link, &self.rows, Use::Logits, slab.len()).await? {
+            for slab in cut(0..logits.len(), rows.slab_tokens()) {
+                if !self.proofs.allow(&self.link, rows, Use::Logits, slab.len()).await? {
                     return Ok(false);
                 }
             }
-            self.rows.project(&self.link.gpu, hidden, logits).await.map(|()| true)
+            rows.project(&self.link.gpu, hidden, logits).await.map(|()| true)
         };
         Ok(self.link.kept(outcome.await)?.unwrap_or(false))
     }

@@ -72,16 +72,14 @@ impl Proofs {
     }
 
     /// The trials for calls of this batch. They count as passed, so a load must fail unless they are.
-    pub fn trials_for_load(&self, head: &GpuHead, batch: usize) -> Result<Vec<Trial>> {
-        let (batch, mut trials) = (batch.min(head.slab_tokens()), Vec::new());
-        for usage in [Use::Logits, Use::Scan] {
-            let kernel = head.kernels.at(batch);
-            if self.find(usage, kernel).is_none() {
-                let new = self.trials(head, usage, batch)?;
-                locked(&self.begun).extend((!new.is_empty()).then_some((usage, kernel, Proof::Done)));
-                trials.extend(new);
-            }
+    pub fn trials_for_load(&self, head: &GpuHead, usage: Use, batch: usize) -> Result<Vec<Trial>> {
+        let batch = batch.min(head.slab_tokens());
+        let kernel = head.kernels.at(batch);
+        if self.find(usage, kernel).is_some() {
+            return Ok(Vec::new());
         }
+        let trials = self.trials(head, usage, batch)?;
+        locked(&self.begun).extend((!trials.is_empty()).then_some((usage, kernel, Proof::Done)));
         Ok(trials)
     }
 

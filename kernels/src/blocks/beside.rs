@@ -53,11 +53,10 @@ impl Beside {
         }
     }
 
-    /// Those of each group in turn, from one on.
+    /// Those of each group in turn.
     #[inline(always)]
-    pub fn groups_from(&self, group: usize) -> Groups<'_> {
-        let each = self.groups_in_a_block;
-        Groups { blocks: &self.blocks[group / each..], each, left: each - group % each }
+    pub fn groups(&self) -> Groups<'_> {
+        Groups { blocks: &self.blocks, each: self.groups_in_a_block, left: self.groups_in_a_block }
     }
 }
 

@@ -1,8 +1,8 @@
-//! A term as the kernels read it.
+//! A *term* is one group of one layer of a state, as the inner loop reads it.
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::blocks::rounding::Rounded;
+use super::rounding::Rounded;
 use crate::format::{Coding, QUADS};
 use crate::simd::{GROUP, Multiplier, Registers, vectorised};
 
@@ -13,20 +13,22 @@ pub(super) struct Term {
     pub step: f32,
     /// For each run, the sum to start from so that the zero code adds nothing.
     pub starts: [[u8; 4]; 2],
-    /// The sum of each run's rounded values, negated, to multiply by a min.
+    /// The sum of each run's levels, negated, to multiply by a min.
     pub negated_sums: [f32; 2],
 }
 
 impl Term {
-    /// Turns `[layer][term]` into `[term][layer]`.
+    /// Turns `[layer][unit][group]` into `[unit][layer][group]`.
     #[inline(never)]
-    pub fn pack<M: Multiplier>(m: M, coding: Coding, rounded: &[Rounded], layers: usize) -> Vec<Term> {
-        let (mut packed, count) = (vec![Term::zeroed(); rounded.len()], rounded.len() / layers);
+    pub fn pack<M: Multiplier>(m: M, coding: Coding, rounded: &[Rounded], layers: usize, groups: usize) -> Vec<Term> {
+        let (mut packed, in_a_layer) = (vec![Term::zeroed(); rounded.len()], rounded.len() / layers);
         vectorised!(
             m,
-            for (term, layers) in packed.chunks_exact_mut(layers).enumerate() {
-                for (layer, packed) in layers.iter_mut().enumerate() {
-                    *packed = Term::new(m, coding, &rounded[layer * count + term]);
+            for (unit, of_unit) in packed.chunks_exact_mut(layers * groups).enumerate() {
+                for (layer, terms) in of_unit.chunks_exact_mut(groups).enumerate() {
+                    for (term, rounded) in terms.iter_mut().zip(&rounded[layer * in_a_layer + unit * groups..]) {
+                        *term = Term::new(m, coding, rounded);
+                    }
                 }
             }
         );
@@ -45,7 +47,7 @@ impl Term {
             }
             let sum: i32 = quads.as_flattened().iter().map(|&level| i32::from(level as i8)).sum();
             term.starts[run] = M::Registers::first_quad(s, start);
-            term.negated_sums[run] = -rounded.step * sum as f32;
+            term.negated_sums[run] = -sum as f32;
         }
         term
     }

@@ -1,40 +1,33 @@
-//! Skipping a sketch that reads more bytes than it saves. Costs are in full scans of the same batch.
+//! Skipping bounds, from a sketch or from a rounded scan, while they cost more than they save. Costs are in the scans of
+//! the same batch that would serve without them.
 
 /// The most savings that are remembered.
 const MOST_CREDIT: f64 = 2.0;
-/// Calls skip the sketch once it is this far behind.
+/// Calls skip the bounds once those are this far behind.
 const MOST_LOSS: f64 = 0.25;
 /// No one call counts for more.
 const MOST_COST: f64 = 3.0;
-/// The calls that skip it the first time. Each time that it loses again, there are four times as many, up to the most.
+/// The calls that skip them the first time. Each time that they lose again, there are four times as many, up to the most.
 const FIRST_SKIPS: u32 = 4;
 const MOST_SKIPS: u32 = 128;
 
-/// What a screened call reads before it rescores.
-#[derive(Clone, Copy)]
-pub(super) struct Read {
-    pub sketch_bytes: u64,
-    /// The rows that its full scan would read instead.
-    pub allowed_rows: usize,
-}
-
 #[derive(Default)]
-pub(super) struct BackOff {
-    /// What the sketch has saved of late.
+pub(crate) struct BackOff {
+    /// What the bounds have saved of late.
     balance: f64,
     last_skips: u32,
     skips_left: u32,
 }
 
 impl BackOff {
-    /// Counts a call, and says whether it skips the sketch.
+    /// Counts a call, and says whether it skips the bounds.
     pub fn skips(&mut self) -> bool {
         let skips = self.skips_left > 0;
         self.skips_left -= u32::from(skips);
         skips
     }
 
-    /// Notes what a screened call cost.
+    /// Notes what a call with bounds cost.
     pub fn charge(&mut self, cost: f64) {
         self.balance += 1.0 - cost.min(MOST_COST);
         if self.balance >= MOST_CREDIT {
