@@ -72,15 +72,16 @@ fn a_repacked_table_is_in_memory_once_and_its_file_is_not_read_again() {
     let shaped = Tensor::floats("token_embd.weight", &[ROWS as u64, 2048], &[]);
     let path = folder.put("m.gguf", gguf(&[], &[Tensor { ggml_type: 12, bytes: rows.repeat(ROWS / 1000), ..shaped }]));
     let ids = Vec::from_iter((0..ROWS as u32).step_by(200));
-    let run = |repacks: bool| {
-        let (model, options) = (Model::open(&path).unwrap(), Options::default().device(Device::Cpu).repack(repacks));
+    let run = |options: Options| {
+        let (model, options) = (Model::open(&path).unwrap(), options.device(Device::Cpu));
         let (mapped_before, vocab) =
             (status("RssFile") + status("RssShmem"), Engine::new(options).unwrap().load(&model).unwrap());
-        let results = (project(&vocab, &hidden), embed(&vocab, &ids));
+        let best = vocab.best(&hidden, &bookend::Sampler::default(), 5).unwrap();
+        let results = (project(&vocab, &hidden), embed(&vocab, &ids), best);
         (results, status("RssFile") + status("RssShmem") - mapped_before)
     };
-    let (expected, mapped) = run(false);
-    let (peak, (found, still_mapped)) = peak_of(|| run(true));
+    let (expected, mapped) = run(Options::default().repack(false));
+    let (peak, (found, still_mapped)) = peak_of(|| run(Options::default()));
     println!("{:.1} MiB beyond the table", (peak - table) as f64 / MIB as f64);
     assert!(found == expected && mapped >= table);
     assert!(peak < table + 16 * MIB && still_mapped < 4 * MIB, "{peak}, {still_mapped}");

@@ -1,9 +1,9 @@
-"""Times bookend against ggml and candle on the same table, in turn, and prints Markdown. Run `build` first.
+"""Times bookend against ggml, ik_llama.cpp and candle on the same table, in turn, and prints Markdown.
 
-Each side is a worker process that loads the table and prints its device, then answers a line for each request:
-`use INPUT OUTPUT` (project raw f32 states and save the logits), `time` (once more, in milliseconds) and `read`
-(GFLOP/s in f32 and on bytes, and the GB/s of each way to read memory). Every answer is checked against an f64 product
-before it is timed. Where a peer has two ways to do a case, both run and the faster counts.
+Run `build` first. Each side is a worker process that loads the table and prints its device, then answers a line for
+each request: `use INPUT OUTPUT` (project raw f32 states and save the logits), `time` (once more, in milliseconds) and
+`read` (GFLOP/s in f32 and on bytes, and the GB/s of each way to read memory). Every answer is checked against an f64
+product before it is timed. Where a peer has two ways to do a case, both run and the faster counts.
 """
 
 import argparse
@@ -27,7 +27,7 @@ REST_SECONDS = 0.03
 WRONG = 0.05
 # A peer that takes over this long, and twice as long as another, is timed only once.
 SLOW_MS = 500
-OURS = ["bookend", "repacked"]
+OURS = ["bookend", "mapped"]
 
 
 class Worker:
@@ -73,9 +73,11 @@ def start_workers(table: Path, name: str, device: str, threads: int, only: list[
     commands: list[tuple[str, list[str | Path]]]
     ours: list[str | Path] = [BUILT / "bookend/release/bookend-worker", table, str(threads), device]
     commands = [("bookend", ours)]
-    if only and "repacked" in only:
-        commands += [("repacked", [*ours, "repack"])]
+    if only and "mapped" in only:
+        commands += [("mapped", [*ours, "mapped"])]
     commands += [("ggml", [*ggml, mode]) for mode in (["plain", "repack"] if device == "cpu" else ["vulkan"])]
+    if only and "ik" in only:
+        commands += [("ik", [*ggml, mode]) for mode in ["ik", "ik-repack"]]
     if device == "cpu":
         modes = ["quantized", "dense"] if name == "f16" else ["quantized"]
         commands += [("candle", [BUILT / "candle/release/candle-worker", table, mode]) for mode in modes]
@@ -136,7 +138,8 @@ def compare(args: argparse.Namespace, name: str, folder: Path, peers: list[str])
         for ours in medians[: len(args.ours)]:
             size, flops = rows * distinct.shape[1], 2 * batch * rows * width
             share = f", {ceiling_share(ceilings, name, size, flops, ours)}" if ceilings else ""
-            cells.append(f"{ours:.2f} ({min(best)[0] / ours:.2f}x{share})")
+            ratios = " / ".join(f"{ms / ours:.2f}x" for ms, _ in best)
+            cells.append(f"{ours:.2f} ({ratios}{share})")
         cells.append(f"{errors[0]:.0e}, {best[0][1]:.0e}")
         print("|", " | ".join(cells), "|", flush=True)
     for worker in workers:
@@ -149,7 +152,7 @@ def main() -> None:
     parser.add_argument("--shape", default="128256x2048")
     parser.add_argument("--format", default="f16,bf16,q8_0,q6_k,q5_k,q4_k,q4_0")
     parser.add_argument("--batch", default="1,2,4,8,64,512")
-    parser.add_argument("--peers", default="ggml,candle")
+    parser.add_argument("--peers", default="ggml,ik,candle")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=9)
     args = parser.parse_args()

@@ -1,6 +1,7 @@
 """ggml through ctypes: its quantisers, its decoders and its matrix product.
 
-As a program, `ggml.py TABLE.gguf THREADS plain|repack|vulkan` is a worker for compare.py.
+As a program, `ggml.py TABLE.gguf THREADS plain|repack|vulkan|ik|ik-repack` is a worker for compare.py. The last two are
+the ggml of ik_llama.cpp.
 """
 
 import ctypes
@@ -16,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 BUILT = Path(os.environ.get("PEERS_DIR", Path(__file__).parent / "target"))
+LIBRARIES = {"cpu": "ggml/lib/libggml-cpu.*", "vulkan": "ggml-vulkan/lib/libggml-vulkan.*", "ik": "ik/lib/libggml.*"}
 Floats = NDArray[np.float32]
 Bytes = NDArray[np.uint8]
 
@@ -32,8 +34,7 @@ class Ggml:
     """One build of ggml's shared libraries."""
 
     def __init__(self, backend: str = "cpu") -> None:
-        folder = BUILT / ("ggml" if backend == "cpu" else "ggml-vulkan") / "lib"
-        self.library = ctypes.CDLL(str(next(folder.glob(f"libggml-{backend}.*"))))
+        self.library = ctypes.CDLL(str(next(BUILT.glob(LIBRARIES[backend]))))
 
     def call(self, name: str, *args: Any, returns: Any = c_void_p) -> Any:
         """Plain integers go as 64 bits, which suits pointers and sizes; arrays go as their address."""
@@ -66,15 +67,18 @@ class Product:
     """A table in one of ggml's buffers, and `ggml_mul_mat` on it from host input to host result."""
 
     def __init__(self, table: Bytes, kind: gguf.GGMLQuantizationType, threads: int, mode: str) -> None:
-        self.ggml = Ggml("vulkan" if mode == "vulkan" else "cpu")
+        self.ggml = Ggml({"vulkan": "vulkan", "ik": "ik", "ik-repack": "ik"}.get(mode, "cpu"))
         call = self.ggml.call
         if mode == "vulkan":
             self.backend = call("ggml_backend_vk_init", 0)
         else:
             self.backend = call("ggml_backend_cpu_init")
             call("ggml_backend_cpu_set_n_threads", self.backend, c_int(threads))
-        device = call("ggml_backend_get_device", self.backend)
-        self.device = str(call("ggml_backend_dev_description", device, returns=c_char_p).decode())
+        if mode.startswith("ik"):
+            self.device = "CPU"
+        else:
+            device = call("ggml_backend_get_device", self.backend)
+            self.device = str(call("ggml_backend_dev_description", device, returns=c_char_p).decode())
         buffer_type = call("ggml_backend_get_default_buffer_type", self.backend)
         if mode == "repack":
             registry = call("ggml_backend_dev_backend_reg", device)
@@ -88,6 +92,10 @@ class Product:
         if not call("ggml_backend_supports_op", self.backend, self.result, returns=c_bool):
             raise UnsupportedError
         call("ggml_backend_tensor_set", self.table, table, 0, table.nbytes)
+        if mode == "ik-repack":
+            if call("iqk_repacked_type", self.table, returns=c_int) == kind:
+                raise UnsupportedError
+            call("iqk_repack_tensor", self.table)
 
     def prepare(self, batch: int) -> None:
         call, context = self.ggml.call, self.ggml.context()

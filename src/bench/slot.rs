@@ -163,7 +163,9 @@ impl<'a> Slot<'a> {
         // The ceilings are those of one device.
         let record = &self.report.devices[self.device_index];
         let ceilings = if device == record.info && parts.len() == 1 { record.ceilings } else { Ceilings::default() };
-        let rounds = case.shape.format.may_round() && vocab.precision == Precision::Fast;
+        // The CPU multiplies exact states as bytes too.
+        let rounds =
+            case.shape.format.may_round() && (device.kind == DeviceKind::Cpu || vocab.precision == Precision::Fast);
         let [floor, kernel_floor] =
             [device.kind != DeviceKind::Cpu, false].map(|trip| ceilings.floor((bytes, flops), rounds, trip));
         let kernel_ms = kernel.as_ref().map(Samples::median);

@@ -293,8 +293,8 @@ pub unsafe extern "C" fn bookend_log_probs(
     })
 }
 
-/// Turns screening on, with a sketch that suits the settings that `usual` has now. Tokens are then exact. With the option
-/// "screen" at auto, this only sizes the sketch.
+/// Turns screening on, with a sketch that suits the settings that `usual` has now. Logits are then exact too. With the
+/// option "screen" at auto, this only sizes the sketch.
 #[unsafe(no_mangle)]
 pub extern "C" fn bookend_options_screen(
     options: Option<&mut BookendOptions>,

@@ -79,9 +79,9 @@ impl Cpu {
         kernels::choose::rounds(self.isa, table.layout())
     }
 
-    /// The same table with its rows in the panel kernel's order, if that kernel can read it so.
+    /// The same table with its rows in the panel kernel's order, if that kernel can read it so and there is memory.
     pub fn repack(&self, table: &Table, reporter: &Reporter) -> Result<Option<Table>> {
         let repacking = kernels::choose::repacking(self.isa, table.format());
-        repacking.map(|repacking| table.repacked(repacking, &self.threads, reporter)).transpose()
+        repacking.map_or(Ok(None), |repacking| table.repacked(repacking, &self.threads, reporter))
     }
 }

@@ -55,8 +55,10 @@ impl RoundedScan {
         allowed: &Allowed,
     ) -> Result<Option<Vec<Option<Found>>>> {
         let need_few_scores = requests.iter().all(|request| Goal::of(request).is_some());
-        if !cpu.rounds(head.table()) || allowed.count <= FEW_ROWS || !need_few_scores || locked(&self.back_off).skips()
-        {
+        // A narrow mask is no reason to read every row for its norm.
+        let least_rows = if self.norms.get().is_some() { FEW_ROWS } else { FEW_ROWS.max(head.table().rows() / 4) };
+        let could_pay = cpu.rounds(head.table()) && need_few_scores && allowed.count > least_rows;
+        if !could_pay || locked(&self.back_off).skips() {
             return Ok(None);
         }
         let norms = self.norms(cpu, head.table())?;

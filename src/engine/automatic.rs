@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use super::loading::{Loaded, Loading};
 use super::on_gpus::{self, role};
-use super::options::Options;
 use super::setup::Engine;
 use super::{on_cpu, race};
 use crate::error::{Result, error};
@@ -33,8 +32,8 @@ pub(crate) async fn load(engine: &Engine, model: &Model) -> Result<Loading> {
     if let Some(outcome) = later.wait_unless(|| engine.gpus.iter().any(|open| open.gpu.is_compiling()), PATIENCE) {
         return outcome.clone().map(Loading::from);
     }
-    // A sketch gives the same tokens, and would only delay the first.
-    let mut first = on_cpu::load(&engine.with_options(Options::unscreened), model)?;
+    // A sketch gives the same tokens, and would only delay the first. A repacked copy would outlast its use.
+    let mut first = on_cpu::load(&engine.with_options(|options| options.unscreened().repack(false)), model)?;
     let reason = format!("the CPU answers until {} has compiled its shaders", engine.device().name);
     log::info!("{reason}");
     Arc::make_mut(&mut first.placement).reasons.push(reason);

@@ -35,7 +35,7 @@ pub(super) fn no_parts(engine: &Engine) -> Parts {
 pub(super) fn prepare(engine: &Engine, parts: &mut Parts, sketch_bits: Option<u32>) -> Result<()> {
     let Engine { cpu, options, .. } = engine;
     for part in parts.head.iter_mut().filter(|part| part.gpu.is_none() && part.screen.is_none()) {
-        if options.repacks() && part.end.table().is_mapped() {
+        if options.repacks(sketch_bits.is_some()) && part.end.table().is_mapped() {
             let repacked = cpu.repack(part.end.table(), &options.reporter)?;
             let is_tied = |each: &&mut EmbeddingPart| each.gpu.is_none() && each.end.table().is(part.end.table());
             for tied in parts.embedding.iter_mut().filter(is_tied) {

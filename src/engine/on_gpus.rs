@@ -58,10 +58,11 @@ pub(super) async fn load(engine: &Engine, model: &Model, race: Option<Race>) -> 
         let mut attempt = Attempt::new(engine, &mut setbacks);
         let Failure { gpu, error, refused } = match attempt.load(model, &plan, caches_rows).await {
             Ok(mut parts) => {
+                let model = as_loaded(model, &parts);
                 on_cpu::prepare(engine, &mut parts, plan.sketch_bits)?;
                 setbacks[engine.setbacks.len()..].iter().for_each(|setback| log::warn!("{setback}"));
                 let placement = Arc::new(Placement { setbacks, ..plan });
-                return Ok(Loaded { model: as_loaded(model, &parts), parts: Arc::new(parts), placement });
+                return Ok(Loaded { model, parts: Arc::new(parts), placement });
             }
             Err(failure) => failure,
         };

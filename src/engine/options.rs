@@ -216,7 +216,7 @@ impl Options {
     /// is slower.
     ///
     /// It applies to a table that is mapped from a file, in the formats that `docs/placement.md` lists. Any other stays as
-    /// it is. It is on by default, unless the head is screened.
+    /// it is. It is on by default, unless the head gets a sketch.
     pub fn repack(self, repacks: bool) -> Self {
         Options { repacks: Some(repacks), ..self }
     }
@@ -239,8 +239,8 @@ impl Options {
     }
 
     /// Screening reads hundreds of single rows for a token, which a repacked table has spread out.
-    pub(crate) fn repacks(&self) -> bool {
-        self.repacks.unwrap_or(!self.screens())
+    pub(crate) fn repacks(&self, has_sketch: bool) -> bool {
+        self.repacks.unwrap_or(!has_sketch)
     }
 
     pub(crate) fn screens(&self) -> bool {

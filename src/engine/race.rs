@@ -60,13 +60,10 @@ fn course(engine: &Engine, open: &OpenGpu, head: &Head, plan: &Placement) -> Cou
         rows: table.rows(),
         width: table.width(),
         batch,
-        exact: engine.options.is_exact(),
+        exact: true,
         sketch_bits: plan.sketch_bits,
         tier: plan.head[0].tier.to_string(),
-        kernel: open
-            .choice(engine.options.is_exact())
-            .tuned(table.format(), table.width(), batch)
-            .map(|kernel| kernel.to_string()),
+        kernel: open.choice(true).tuned(table.format(), table.width(), batch).map(|kernel| kernel.to_string()),
         isa: engine.cpu.isa.name().into(),
         threads: engine.cpu.threads.count(),
     }

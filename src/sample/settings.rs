@@ -178,7 +178,7 @@ impl Sampling {
         Sampling { window: Some(tokens), ..self }
     }
 
-    /// Chooses the noise. At exact precision, one seed gives the same tokens on every device, near-ties aside.
+    /// Chooses the noise. One seed gives the same tokens on every device, near-ties aside.
     pub fn seed(self, seed: u64) -> Self {
         Sampling { seed, ..self }
     }

@@ -5,7 +5,7 @@ use kernels::rows::Repacking;
 
 use super::repacked::Repacked;
 use super::{Fresh, Plane, Table};
-use crate::error::{Result, error};
+use crate::error::Result;
 use crate::progress::Reporter;
 use crate::threads::{Grain, Threads};
 
@@ -47,12 +47,19 @@ impl Table {
     }
 
     /// The same table, with a copy that the CPU reads in place of its own bytes. A mapped source leaves resident memory as
-    /// it goes.
-    pub(crate) fn repacked(&self, repacking: Repacking, threads: &Threads, reporter: &Reporter) -> Result<Table> {
+    /// it goes. `None` if there is no memory for the copy.
+    pub(crate) fn repacked(
+        &self,
+        repacking: Repacking,
+        threads: &Threads,
+        reporter: &Reporter,
+    ) -> Result<Option<Table>> {
         let (rows, row_bytes, lanes) = (self.rows(), self.layout.row_bytes(), repacking.panel_rows);
         let fresh = Fresh::zeroed(rows.next_multiple_of(lanes) as u64 * row_bytes as u64);
-        let mut fresh =
-            fresh.ok_or_else(|| error!(Unsupported, "there is no memory to repack a table of {}", self.layout))?;
+        let Some(mut fresh) = fresh else {
+            log::warn!("there is no memory to repack a table of {}, so it stays mapped", self.layout);
+            return Ok(None);
+        };
         let (mut rest, step_rows) = (fresh.contents_mut(), COPY_STEP.div_ceil(row_bytes).next_multiple_of(lanes));
         for step in cut(0..rows, step_rows) {
             let source = self.view(step.clone()).bytes;
@@ -64,6 +71,6 @@ impl Table {
             self.release(step.start.saturating_sub(step_rows)..step.end);
             reporter.report("repacking", self.bytes_of(step).end, self.layout.bytes())?;
         }
-        Ok(Table { repacked: Some(Repacked::new(fresh.into_plane(), repacking)), ..self.clone() })
+        Ok(Some(Table { repacked: Some(Repacked::new(fresh.into_plane(), repacking)), ..self.clone() }))
     }
 }

@@ -177,10 +177,12 @@ impl Table {
         rows.start as u64 * row_bytes..rows.end as u64 * row_bytes
     }
 
-    /// Asks the system to start reading a row of a mapped file.
+    /// Asks the system to start reading a row of a mapped file, unless a repacked copy is read in its place.
     pub(crate) fn prefetch(&self, row: usize) {
         let row_bytes = self.layout.row_bytes();
-        self.weights.prefetch(row * row_bytes..(row + 1) * row_bytes);
+        if self.repacked.is_none() {
+            self.weights.prefetch(row * row_bytes..(row + 1) * row_bytes);
+        }
     }
 
     /// Lets rows of a mapped file leave resident memory until they are next read.

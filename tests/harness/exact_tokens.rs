@@ -261,13 +261,14 @@ fn tokens_of_hard_states_are_exact() {
 
 #[test]
 fn outliers_that_a_table_ignores_do_not_hide_the_rest_of_an_exact_state() {
-    let weights = (0..).zip(Random::new(1).normals(20 * 256)).map(|(at, own)| if at % 32 == 7 { 0.0 } else { own });
-    let table = Table::from_f32(Vec::from_iter(weights), 20, 256).unwrap().compress(Format::Q8_0).unwrap();
-    for size in [1e2, 1e6, 1e12] {
-        let state = (0..).zip(Random::new(2).normals(256)).map(|(at, own)| if at % 32 == 7 { size } else { own });
-        let (state, model) = (Vec::from_iter(state), headed(Head::new(table.clone())));
+    for (ignored, size) in [(1, 1e2), (1, 1e6), (1, 1e12), (24, 1e2), (24, 1e3)] {
+        let with_ignored = |values: Vec<f32>, times: f32| {
+            Vec::from_iter((0..).zip(values).map(|(at, own)| if at % 32 < ignored { own * times } else { own }))
+        };
+        let weights = Table::from_f32(with_ignored(Random::new(1).normals(20 * 256), 0.0), 20, 256).unwrap();
+        let model = headed(Head::new(weights.compress(Format::Q8_0).unwrap()));
         for target in targets::cpus().iter().filter(|target| !target.may_round(Format::Q8_0)) {
-            target.check_logits(&target.load(&model), &state);
+            target.check_logits(&target.load(&model), &with_ignored(Random::new(2).normals(256), size));
         }
     }
 }

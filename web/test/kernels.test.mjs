@@ -49,7 +49,7 @@ async function check(cases) {
     // The gather's decoders are held to ggml's, MLX's and onnxruntime's elsewhere.
     const [weights, hidden] = [await vocab.embed([...Array(rows).keys()]), noise(batch * width, seed + 3)];
     if (blockBytes && batch > 4) {
-      // A batch gives an outlier's group a second term. With one, the rest of the group would be lost.
+      // Outliers give a state a second layer. With one, the rest of the group would be lost.
       hidden.set(hidden.map((value, at) => ([6, 200].includes(at % width) ? 300 : value)));
     }
     const [expected, name] = [product(hidden, weights, width), `${format} ${rows} x ${width}, batch ${batch}`];
@@ -64,10 +64,17 @@ async function check(cases) {
     found.push([name, worst([0, ...expected.map((logit, at) => (logits[at] - logit) / norms[at % rows])]), most]);
 
     const [sampler, state] = [engine.createSampler(), noise(width, seed + 4)];
+    // Once a draw has had every row, a masked call goes by bounds too.
+    await vocab.sample(state, sampler);
     sampler.setMask(new Uint32Array(Math.ceil(rows / 32)).fill(0x80402011));
     const [listed, ofState] = [await vocab.best(state, 50, sampler), product(state, weights, width)];
-    const errors = listed.map(({ id, logit }) => (logit - ofState[id]) / norms[id]);
-    found.push([`${name}, masked`, worst([listed.length > 0 ? 0 : 1, ...errors]), most]);
+    // These are the exact best, with their exact logits, though `project` rounds.
+    const allowed = [...ofState.keys()].filter((id) => (0x80402011 >>> (id % 32)) & 1);
+    const ranked = allowed.sort((a, b) => ofState[b] - ofState[a]).slice(0, 50);
+    const errors = listed.flatMap(({ id, logit }, at) =>
+      [id, ranked[at]].map((own) => (logit - ofState[own]) / norms[id]),
+    );
+    found.push([`${name}, masked`, worst([listed.length - ranked.length, ...errors]), 2e-6]);
     await vocab.dispose();
   }
   return found;

@@ -1,4 +1,4 @@
-//! `bookend-worker TABLE.gguf THREADS DEVICE [screen | repack]`: the public call, on the mapped file.
+//! `bookend-worker TABLE.gguf THREADS DEVICE [screen | mapped]`: the public call, on the mapped file.
 
 mod protocol;
 
@@ -35,7 +35,7 @@ fn main() -> Outcome {
     let model = Model::open(&args[1])?;
     let options = Options::default().threads(args[2].parse()?).device(args[3].parse()?);
     let engine = Engine::new(match args.get(4).map(String::as_str) {
-        Some("repack") => options.repack(true),
+        Some("mapped") => options.repack(false),
         Some(_) => options.screen(&Sampling::greedy()),
         None => options,
     })?;

@@ -248,10 +248,9 @@ enum BookendStatus bookend_log_probs(const struct BookendVocabulary *vocabulary,
                                      size_t count,
                                      float *log_probs);
 
-// Turns screening on, with a sketch that suits the settings that `usual` has now. Tokens are then exact. With the option
-// "screen" at auto, this only sizes the sketch.
-enum BookendStatus bookend_options_screen(struct BookendOptions *options,
-                                          const struct BookendSampler *usual);
+// Turns screening on, with a sketch that suits the settings that `usual` has now. Logits are then exact too. With the
+// option "screen" at auto, this only sizes the sketch.
+enum BookendStatus bookend_options_screen(struct BookendOptions *options, const struct BookendSampler *usual);
 
 // Has the CPU's kernels run on up to `most` threads of the caller's, and start none. That suits an app whose own workers
 // spin between its tasks. `runner` may be called from any thread, and from several at once, until the vocabulary is

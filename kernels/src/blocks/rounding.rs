@@ -17,9 +17,9 @@ const NEGLIGIBLE: f32 = 1e-33;
 /// A state has outliers if its mean group's squared error is this many times its median group's. Their neighbours are then
 /// mostly lost. The ratio is about 8 for SmolLM2's states, and 600 for GPT-2's.
 const OUTLYING: f64 = 64.0;
-/// Layers are exact once the typical error is this share of the median value. Outliers do not count, as a table may have
-/// tiny weights for them.
-const EXACT: f32 = 7e-6;
+/// Layers are exact once the typical error is at most this share of seven in eight of a state's values. Its norm would not
+/// do, as a table may have tiny weights for the largest values.
+const EXACT: f32 = 1e-5;
 /// Fewer are exact only by chance.
 const LEAST_EXACT_LAYERS: usize = 3;
 
@@ -106,7 +106,7 @@ fn is_exact<S: Simd>(s: S, state: &[f32], squares: f64) -> bool {
     let count_from = |least: f32| vectorised!(s, state.iter().filter(|value| value.abs() >= least).count());
     let nonzero = count_from(NEGLIGIBLE);
     let typical_error = (squares / nonzero as f64).sqrt() as f32;
-    2 * count_from(typical_error / EXACT) >= nonzero
+    8 * count_from(typical_error / EXACT) >= 7 * nonzero
 }
 
 /// One group of one layer.

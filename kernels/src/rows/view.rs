@@ -45,7 +45,7 @@ impl<'a> Rows<'a> {
         self.scales.filter(|scales| scales.along_rows)
     }
 
-    /// Only the rows of `ids`, where the first of these has `first_id`.
+    /// Only the rows of `ids`, which are distinct and in order, where the first of these has `first_id`.
     pub fn listed(self, ids: &'a [u32], first_id: usize) -> Self {
         Rows { layout: Layout { rows: ids.len(), ..self.layout }, list: Some((ids, first_id)), ..self }
     }

@@ -136,7 +136,7 @@ pub struct Sample {
     /// Also list this many of the likeliest tokens at each step, with their log-probabilities
     #[arg(long, value_name = "N")]
     pub candidates: Option<usize>,
-    /// Never round hidden states, so that a seed gives the same tokens on every device
+    /// As for `project`. Tokens are exact without it too
     #[arg(long)]
     pub exact: bool,
     #[command(flatten)]

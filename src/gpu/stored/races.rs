@@ -17,6 +17,7 @@ pub(crate) struct Course {
     pub rows: usize,
     pub width: usize,
     pub batch: usize,
+    /// Whether the draws were exact. They always are, so a stored race whose draws were not is run again.
     pub exact: bool,
     pub sketch_bits: Option<u32>,
     pub tier: String,
