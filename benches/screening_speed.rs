@@ -95,7 +95,7 @@ fn main() -> Outcome<()> {
     let loaded = start.elapsed();
     full.sample(&real[..model.width()], &mut Sampler::default())?;
     println!("The load takes {loaded:.0?}, and the first draw {:.0?}.", start.elapsed() - loaded);
-    let exact = load(Options::default().precision(Precision::Exact))?;
+    let exact = load(Options::default().precision(Precision::Exact).repack(true))?;
 
     let start = Instant::now();
     let screened = load(Options::default().screen_auto())?;

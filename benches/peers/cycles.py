@@ -73,7 +73,7 @@ def build_ggml(processor: Processor, kernels: list[str]) -> None:
     output(compiler, *flags, "-r", *sources, "-o", built / "all.o")
     for kernel in kernels:
         # A kernel's fallbacks are in the rest of ggml, and are not called.
-        link = ["-no-pie", "-Wl,--gc-sections,--unresolved-symbols=ignore-all"]
+        link = ["-static", "-Wl,--gc-sections,--unresolved-symbols=ignore-all"]
         names = f"-Wl,--defsym=as_dot={kernel},--defsym=as_interleaved={kernel}"
         output(compiler, built / "all.o", *link, names, "-o", built / kernel)
 

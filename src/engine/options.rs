@@ -216,7 +216,7 @@ impl Options {
     /// is slower.
     ///
     /// It applies to a table that is mapped from a file, in the formats that `docs/placement.md` lists. Any other stays as
-    /// it is. It is on by default, unless the head gets a sketch.
+    /// it is. It is on by default, unless the head gets a sketch or the precision is [`Precision::Exact`].
     pub fn repack(self, repacks: bool) -> Self {
         Options { repacks: Some(repacks), ..self }
     }
@@ -238,9 +238,10 @@ impl Options {
         self.precision == Precision::Exact || self.screening == Screening::Exact
     }
 
-    /// Screening reads hundreds of single rows for a token, which a repacked table has spread out.
+    /// Screening reads hundreds of single rows for a token, and large exact batches may decode each row by itself. A repacked
+    /// table has spread those out.
     pub(crate) fn repacks(&self, has_sketch: bool) -> bool {
-        self.repacks.unwrap_or(!has_sketch)
+        self.repacks.unwrap_or(!has_sketch && !self.is_exact())
     }
 
     pub(crate) fn screens(&self) -> bool {

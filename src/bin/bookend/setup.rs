@@ -147,7 +147,7 @@ pub struct Hardware {
     #[arg(long, value_name = "DEVICE")]
     spill_to: Vec<Device>,
     /// Copy a head that stays on the CPU into the order that its kernels read fastest; the file's pages are released
-    /// [default: true, unless it is screened]
+    /// [default: true, unless it is screened or --exact]
     #[arg(long, value_name = "WHETHER", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     repack: Option<bool>,
     /// Ignore what `bookend tune` has stored
