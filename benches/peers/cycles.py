@@ -16,8 +16,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from executed import ARM, X86, trace
 from ggml import BUILT
-from tracing import ARM, X86, trace
 
 ROOT = Path(__file__).parents[2]
 ROWS, WIDTH = 32, 2048
@@ -67,10 +67,10 @@ def build_ggml(processor: Processor, kernels: list[str]) -> None:
     compiler, arch = ("aarch64-linux-gnu-g++", "arm") if processor.target == ARM else ("g++", "x86")
     includes = [f"-I{ggml / folder}" for folder in ["include", "src", "src/ggml-cpu"]]
     folder = ggml / "src/ggml-cpu/arch" / arch
-    sources = [folder / "repack.cpp", ROOT / "benches/peers/src/traced.cpp", "-xc", folder / "quants.c"]
+    sources = [folder / "repack.cpp", ROOT / "benches/peers/src/traced.cpp"]
     flags = ["-O3", "-DNDEBUG", "-ffunction-sections", *processor.flags.split(), *includes]
     built.mkdir(exist_ok=True)
-    output(compiler, *flags, "-r", *sources, "-o", built / "all.o")
+    output(compiler, *flags, "-r", *sources, "-xc", folder / "quants.c", "-o", built / "all.o")
     for kernel in kernels:
         # A kernel's fallbacks are in the rest of ggml, and are not called.
         link = ["-static", "-Wl,--gc-sections,--unresolved-symbols=ignore-all"]

@@ -1,7 +1,7 @@
 //! The exact token for the cost of a fast scan. A kernel that rounds a state moves each product by at most the row's
 //! norm times the norm of the rounding, so its logits bound the exact ones closely, and few rows need scoring again.
 
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::Arc;
 
 use kernels::ranges::take;
 use kernels::select::Margin;
@@ -14,7 +14,7 @@ use crate::error::Result;
 use crate::memory;
 use crate::sample::{Allowed, BackOff, Batch, Found, Goal};
 use crate::table::{Head, Table};
-use crate::threads::{Grain, locked};
+use crate::threads::{Grain, Lock};
 
 /// Weights in a task of finding norms.
 const TASK_WEIGHTS: usize = 1 << 19;
@@ -31,18 +31,26 @@ const VISIT: f64 = 2.0;
 pub(crate) type Norms = Arc<Vec<f32>>;
 
 /// What the rounded scans of one head keep between calls.
-#[derive(Default)]
 pub(crate) struct RoundedScan {
-    norms: OnceLock<Norms>,
-    back_off: Mutex<BackOff>,
+    norms: Lock<Option<Norms>>,
+    back_off: Lock<BackOff>,
+}
+
+impl Default for RoundedScan {
+    fn default() -> Self {
+        RoundedScan { norms: Lock::new(None), back_off: Lock::new(BackOff::default()) }
+    }
 }
 
 impl RoundedScan {
     /// The first call reads the table for them.
     pub fn norms(&self, cpu: &Cpu, table: &Table) -> Result<Norms> {
-        // Outside the cell's lock: while a thread of Rayon waits for the others, it may take up a call that needs them too.
-        let norms = self.norms.get().cloned().map_or_else(|| cpu.norms(table), Ok)?;
-        Ok(self.norms.get_or_init(|| norms).clone())
+        if let Some(known) = self.norms.with(|known| known.clone()) {
+            return Ok(known);
+        }
+        // Outside the lock: while a thread of Rayon waits for the others, it may take up a call that needs them too.
+        let norms = cpu.norms(table)?;
+        Ok(self.norms.with(|known| known.insert(norms).clone()))
     }
 
     /// Answers the requests that bounds can settle, and leaves the rest to the exact scan. `None` if it has not tried.
@@ -56,9 +64,10 @@ impl RoundedScan {
     ) -> Result<Option<Vec<Option<Found>>>> {
         let need_few_scores = requests.iter().all(|request| Goal::of(request).is_some());
         // A narrow mask is no reason to read every row for its norm.
-        let least_rows = if self.norms.get().is_some() { FEW_ROWS } else { FEW_ROWS.max(head.table().rows() / 4) };
+        let has_norms = self.norms.with(|known| known.is_some());
+        let least_rows = if has_norms { FEW_ROWS } else { FEW_ROWS.max(head.table().rows() / 4) };
         let could_pay = cpu.rounds(head.table()) && need_few_scores && allowed.count > least_rows;
-        if !could_pay || locked(&self.back_off).skips() {
+        if !could_pay || self.back_off.with(BackOff::skips) {
             return Ok(None);
         }
         let norms = self.norms(cpu, head.table())?;
@@ -72,7 +81,8 @@ impl RoundedScan {
 
         let rescoring: f64 = answers.iter().map(|own| own.rows as f64 * listed_row + own.visits as f64 * VISIT).sum();
         let needs_scan = answers.iter().any(|answer| answer.found.is_none());
-        locked(&self.back_off).charge((rounded_scan + rescoring) / exact_scan + f64::from(needs_scan));
+        let cost = (rounded_scan + rescoring) / exact_scan + f64::from(needs_scan);
+        self.back_off.with(|back_off| back_off.charge(cost));
         Ok(Some(answers.into_iter().map(|answer| answer.found).collect()))
     }
 }
