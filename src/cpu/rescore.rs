@@ -17,7 +17,7 @@ use crate::threads::Grain;
 
 /// Weights in the smallest task of bounding, and in the largest.
 const TASK_WEIGHTS: [usize; 2] = [1 << 20, 1 << 25];
-/// A short row of a block format that is fetched by itself and scored exactly takes as long as this many in a rounded scan.
+/// A row of a block format that is fetched by itself and scored exactly takes as long as this many in a rounded scan.
 const LISTED_ROW: usize = 4;
 
 /// What came of rescoring for a state.

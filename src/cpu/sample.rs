@@ -20,8 +20,8 @@ pub(crate) fn states_at_once(rows: usize) -> usize {
 }
 
 impl Cpu {
-    /// Answers a request for each state, by scoring every allowed row exactly. `allowed` starts at the head's first row and is not empty, and
-    /// [`states_at_once`] bounds `requests`.
+    /// Answers a request for each state, by scoring every allowed row exactly. `allowed` starts at the head's first row and
+    /// is not empty, and [`states_at_once`] bounds `requests`.
     pub fn scan(&self, head: &Head, hidden: &[f32], allowed: &Allowed, requests: &[Request<'_>]) -> Result<Vec<Found>> {
         let scratch = &mut self.scratch().memory;
         allowed.list(&mut scratch.ids);

@@ -211,9 +211,8 @@ impl Options {
     }
 
     /// Says whether a head that stays on the CPU is copied at load into the order that the kernels read fastest. The
-    /// results are the same. The file's pages are released as it goes, so it takes no more memory,
-    /// but that memory is then the process's own and not the page cache's. A tied embedding is read from the copy, which
-    /// is slower.
+    /// results are the same. The file's pages are released as it goes, so it takes no more memory, but that memory is then
+    /// the process's own and not the page cache's. A tied embedding is read from the copy, which is slower.
     ///
     /// It applies to a table that is mapped from a file, in the formats that `docs/placement.md` lists. Any other stays as
     /// it is. It is on by default, unless the head gets a sketch or the precision is [`Precision::Exact`].
